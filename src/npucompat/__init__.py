@@ -1,0 +1,1 @@
+"""Which operators work on which torch / torch_npu / CANN combination."""

@@ -1,0 +1,3 @@
+from npucompat.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,53 @@
+"""The command line. A command's module has `configure(parser)` and `run(args) -> int`, and loads only when used."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from npucompat.errors import InputError, SetupError
+
+COMMANDS = {
+    "init": "write a starter matrix.toml and noxfile.py, or a CI pipeline",
+    "list": "show the combinations",
+    "matrix": "install and measure the combinations, then draw the grid",
+    "run": "measure the current Python environment",
+    "grid": "draw the grid from stored results",
+    "check": "tell whether an upgrade is safe",
+    "bisect": "find the torch_npu release in which an operator changed",
+    "record": "note the operator calls that a program makes",
+    "repro": "write a script that shows one case's fault",
+    "doctor": "diagnose the current environment",
+    "disk": "show or free the disk space in use",
+}
+
+
+def _dispatch(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="npucompat", description="Which operators work on which torch / torch_npu / CANN combination."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if arguments[:1] == [name]:
+            module = importlib.import_module(f"npucompat.cli.{name}")
+            module.configure(command)
+            command.set_defaults(handler=module.run)
+    args = parser.parse_args(arguments)
+    return int(args.handler(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`; Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError, SetupError) as error:
+        print(f"npucompat: {error}", file=sys.stderr)
+        return 1 if isinstance(error, SetupError) else 2
+    except KeyboardInterrupt:
+        print("npucompat: interrupted", file=sys.stderr)
+        return 130

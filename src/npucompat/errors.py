@@ -1,0 +1,18 @@
+"""Failures that reach the user as a message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """A file or an option is wrong. Exit code 2."""
+
+
+class SetupError(Exception):
+    """A combination cannot be measured. The message becomes the cause of a `not-run` column."""
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append to the message about an unknown name; empty if nothing is near."""
+    near = difflib.get_close_matches(typed, list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""

@@ -1,0 +1,1 @@
+"""Measurements: their records, their files, and how they are merged and compared."""

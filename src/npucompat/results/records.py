@@ -1,0 +1,174 @@
+"""What a result file holds. docs/result-format.md describes it for other programs."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+FORMAT = 1
+
+
+class _Text(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Status(_Text):
+    """Declared from best to worst."""
+
+    ABSENT = "absent"
+    PASS = "pass"
+    DISPATCHED = "dispatched"
+    NEEDS_DEVICE = "needs-device"
+    NOT_RUN = "not-run"
+    UNSUPPORTED = "unsupported"
+    FAIL = "fail"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    CRASH = "crash"
+
+
+SEVERITY = {status: rank for rank, status in enumerate(Status)}
+HOLDS = frozenset({Status.PASS, Status.DISPATCHED})
+BROKEN = frozenset({Status.UNSUPPORTED, Status.FAIL, Status.ERROR, Status.TIMEOUT, Status.CRASH})
+
+
+class Route(_Text):
+    HOST = "host"
+    NATIVE = "native"
+    ACLNN = "aclnn"
+    ACLOP = "aclop"
+    CPU_FALLBACK = "cpu-fallback"
+
+
+class Evidence(_Text):
+    NPU = "npu"
+    TEST_KERNELS = "test-kernels"
+    DRY = "dry"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+class Worst(Struct, frozen=True, gc=False):
+    """The element that is furthest from the reference. Values are text, since JSON has no NaN."""
+
+    output: int
+    index: tuple[int, ...]
+    expected: str
+    actual: str
+    error: float
+    ulps: float
+    # The error over the allowed error: above 1 is a failure.
+    share_of_bound: float
+
+
+class CaseResult(Struct, omit_defaults=True, gc=False):
+    # operator/variant/dtype/label; only the label may hold further slashes.
+    id: str
+    status: Status
+    route: Route | None = None
+    kernels: tuple[str, ...] = ()
+    # NaN, extremes, odd layouts and the like: failing only these makes a cell partial.
+    edge: bool = False
+    # The check that failed, such as "values" or "out-resize".
+    check: str = ""
+    detail: str = ""
+    # Missing where values were not judged, or were exactly right.
+    worst: Worst | None = None
+    # A fingerprint of the reference's values; compare with `same_reference`.
+    reference: float | None = None
+    # It failed, and then held in a clean process. The status is that of the failure.
+    flaky: bool = False
+    # How often a recorded workload makes this call.
+    calls: int = 0
+
+    @property
+    def cell(self) -> tuple[str, str, str]:
+        """Operator, variant and dtype."""
+        op, variant, dtype, _ = self.id.split("/", 3)
+        return op, variant, dtype
+
+
+def same_reference(one: float, other: float) -> bool:
+    # Two right float64 references differ in their last bits between builds and processors.
+    return abs(one - other) <= 1e-5
+
+
+class Asked(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The combination as it was requested. An empty version is not part of it."""
+
+    id: str
+    torch: str = ""
+    torch_npu: str = ""
+    cann: str = ""
+    python: str = ""
+    soc: str = ""
+    device: str = ""
+    # Why the vendor's table does not have this combination; empty if it does.
+    unlisted: str = ""
+
+
+class Loaded(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the measuring process really had."""
+
+    evidence: Evidence
+    # Exact builds, such as 2.9.0+cu128.
+    torch: str
+    torch_npu: str = ""
+    # In a dry run, the version and the chip that the stand-in played.
+    cann: str = ""
+    chip: str = ""
+    python: str
+    numpy: str
+    machine: str
+    # Versions of "toolkit", "ops", "nnal" and "driver", where there are any.
+    components: dict[str, str] = {}
+    # jit_compile, allow_internal_format, matmul_hf32, conv_hf32, inf_nan, and variables that change results.
+    settings: dict[str, str] = {}
+    # Dry run: the stand-in offered only the kernels of a CANN on disk, not every kernel.
+    kernels_from_cann: bool = False
+
+
+class Api(Struct, frozen=True, omit_defaults=True):
+    """torch_npu's surface: each name with its signature, schema or value."""
+
+    functions: dict[str, str] = {}
+    schemas: dict[str, str] = {}
+    defaults: dict[str, str] = {}
+
+
+class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Which part of the suite a run covers. The default is all of it."""
+
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    # Shard I of N, counted from 1.
+    shard: tuple[int, int] | None = None
+    # A digest of the workload that was replayed in place of the catalogue.
+    workload: str = ""
+
+
+class Run(Struct, kw_only=True, omit_defaults=True):
+    """One combination's measurement: the content of one result file."""
+
+    format: int
+    asked: Asked
+    # UTC, ISO 8601.
+    date: str
+    # A digest of the suite's code, and of the user's operators, tests and tolerances.
+    suite: str
+    selection: Selection = Selection()
+    loaded: Loaded | None = None
+    # Why nothing was measured, or why the run was cut short.
+    not_run: str = ""
+    # Equal keys mean that measuring again would repeat this run.
+    reuse_key: str = ""
+    # The family of each operator.
+    families: dict[str, str] = {}
+    api: Api = Api()
+    # Workload calls that could not be replayed, counted by "operator: reason".
+    not_replayed: dict[str, int] = {}
+    cases: list[CaseResult] = []
+
+    @property
+    def complete(self) -> bool:
+        return not self.not_run and bool(self.cases) and all(case.status is not Status.NOT_RUN for case in self.cases)
