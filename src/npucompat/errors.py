@@ -1,6 +1,7 @@
 """Failures that reach the user as a message, with no traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -16,3 +17,12 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     """A sentence to append to the message about an unknown name; empty if nothing is near."""
     near = difflib.get_close_matches(typed, list(known), n=1)
     return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def cause_of(error: BaseException) -> str:
+    """With the errors behind it, since torch_npu wraps the one that tells."""
+    if isinstance(error, SetupError):
+        return str(error)
+    behind = error.__cause__ or error.__context__
+    own = "".join(traceback.format_exception_only(type(error), error)).strip()
+    return f"{cause_of(behind)}\n{own}" if behind else own

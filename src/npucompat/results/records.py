@@ -48,17 +48,18 @@ class Evidence(_Text):
     CUDA = "cuda"
 
 
-class Worst(Struct, frozen=True, gc=False):
-    """The element that is furthest from the reference. Values are text, since JSON has no NaN."""
+class Worst(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The element that is furthest from the reference."""
 
     output: int
     index: tuple[int, ...]
-    expected: str
-    actual: str
     error: float
     ulps: float
     # The error over the allowed error: above 1 is a failure.
     share_of_bound: float
+    # Only for a failure. They are text, since JSON has no NaN.
+    expected: str = ""
+    actual: str = ""
 
 
 class CaseResult(Struct, omit_defaults=True, gc=False):
@@ -67,6 +68,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     status: Status
     route: Route | None = None
     kernels: tuple[str, ...] = ()
+    # The NPU format that each input really got, where the case asks for one.
+    formats: tuple[int, ...] = ()
     # NaN, extremes, odd layouts and the like: failing only these makes a cell partial.
     edge: bool = False
     # The check that failed, such as "values" or "out-resize".
@@ -129,11 +132,10 @@ class Loaded(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Api(Struct, frozen=True, omit_defaults=True):
-    """torch_npu's surface: each name with its signature, schema or value."""
+    """torch_npu's surface: each name with its signature or schema."""
 
     functions: dict[str, str] = {}
     schemas: dict[str, str] = {}
-    defaults: dict[str, str] = {}
 
 
 class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -1,10 +1,4 @@
-"""What the host side asks of the suite. Imports neither torch nor numpy.
-
-`python -m npucompat.suite JOB.json`, run by the combination's interpreter, probes the set-up (versions as asked,
-import, one operator, the CANN that is mapped), measures, shows progress on stderr and writes a result file to
-`Job.output`. A failed probe gives a result with `not_run` set and no cases. The exit code is 0 for a complete
-result, 2 for bad input and 1 otherwise.
-"""
+"""What the host side asks of the suite. Imports neither torch nor numpy."""
 
 import hashlib
 from pathlib import Path
@@ -18,11 +12,8 @@ DeviceName = Literal["npu", "dry", "cpu", "cuda"]
 
 # Requirements of the suite itself, beside torch and torch_npu, which imports the last three without declaring them.
 REQUIREMENTS = (
-    "msgspec>=0.18", "numpy", "packaging", "pyelftools", "pytest>=8", "pytest-xdist>=3.5", "rich",
+    "filelock", "msgspec>=0.18", "numpy", "packaging", "pyelftools", "pytest>=8", "pytest-xdist>=3.5", "rich",
     "expecttest", "pyyaml", "setuptools",
-)  # fmt: skip
-DTYPES = (
-    "float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64",
 )  # fmt: skip
 
 
@@ -70,8 +61,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     cann_home: str = ""
     # Goes to `Loaded.components`.
     components: dict[str, str] = {}
-    # npu: one worker for each of these cards, in the numbering of ASCEND_RT_VISIBLE_DEVICES.
-    cards: tuple[int, ...] = ()
+    # On an NPU, each worker has a card of its own.
     workers: int = 1
     # Seconds for one case.
     timeout: float = 120.0

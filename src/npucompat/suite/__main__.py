@@ -1,0 +1,26 @@
+"""`python -m npucompat.suite JOB.json`: measures the job, and writes its result file."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+
+from npucompat.errors import InputError
+from npucompat.results.store import write_run
+from npucompat.suite.job import Job
+from npucompat.suite.launch import measure
+
+
+def main() -> int:
+    try:
+        job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
+        write_run(Path(job.output), measure(job))
+    except (InputError, OSError) as error:
+        print(f"npucompat: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+raise SystemExit(main())

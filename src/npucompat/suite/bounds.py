@@ -1,0 +1,152 @@
+"""Judges values. docs/verdicts.md gives the rule and where its numbers come from."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npucompat.results.records import Worst
+from npucompat.suite.dtypes import FORMATS, Array, rounded
+from npucompat.suite.job import Tolerance
+
+
+class Limits(NamedTuple):
+    # For every element: rtol and atol of CANN's mixed-tolerance standard.
+    rtol: float
+    atol: float
+    # For the mean relative error: the threshold of CANN's single-benchmark standard.
+    mean: float
+
+
+LIMITS = {
+    "float16": Limits(2.0**-9, 2.0**-9, 2.0**-10),
+    "bfloat16": Limits(2.0**-6, 2.0**-6, 2.0**-7),
+    "float32": Limits(2.0**-10, 2.0**-16, 2.0**-13),
+    "hf32": Limits(2.0**-9, 2.0**-10, 2.0**-11),
+    # CANN publishes none. These are float32's times 2^-20, which a kernel that computes in float32 cannot meet.
+    "float64": Limits(2.0**-30, 2.0**-36, 2.0**-33),
+}
+LIMITS |= {"complex64": LIMITS["float32"], "complex128": LIMITS["float64"]}
+# The single-benchmark standard adds this to |expected| before it divides.
+RELATIVE_FLOOR = 1e-7
+_FLOAT16_SMALL_VALUE_ERROR = 2.0**-16
+_FEWEST_FOR_A_MEAN = 32
+
+
+class Rule(NamedTuple):
+    """How one output is judged."""
+
+    dtype: str
+    # None demands the exact value.
+    limits: Limits | None
+    floor: float = 0.0
+    # Ever larger estimates of the terms that cancel. The costly ones are computed only if the others do not suffice.
+    scales: Sequence[Callable[[], Array | float]] = ()
+    override: Tolerance | None = None
+    saturates: bool = False
+    signed_zeros: bool = False
+
+
+class Verdict(NamedTuple):
+    problem: str = ""
+    worst: Worst | None = None
+
+
+def _worst(output: int, place: int, expected: Array, actual: Array, dtype: str, share: float) -> Worst:
+    want, got = expected.flat[place].item(), actual.flat[place].item()
+    error = abs(got - want) if want == want and got == got and got != want else 0.0
+    ulp = 1.0
+    if dtype in FORMATS and math.isfinite(abs(want)):
+        bits, lowest, _ = FORMATS[dtype]
+        ulp = 2.0 ** (max(math.frexp(abs(want))[1] - 1 if want else lowest, lowest) - bits)
+    # JSON has no infinity.
+    numbers = [float(f"{min(number, 1e300):.3g}") for number in (error, error / ulp, share)]
+    if (want != want) != (got != got):
+        numbers[:2] = 1e300, 1e300
+    index = tuple(map(int, np.unravel_index(place, expected.shape)))
+    return Worst(output, index, *numbers, *((repr(want), repr(got)) if share > 1 else ("", "")))
+
+
+def _mismatch(output: int, shares: Array, expected: Array, actual: Array, dtype: str) -> Verdict:
+    place = int(shares.argmax())
+    worst = _worst(output, place, expected, actual, dtype, float(shares.flat[place]))
+    wrong = int(np.count_nonzero(shares > 1))
+    where = f"output {output}, " * bool(output) + f"at {list(worst.index)}"
+    return Verdict(f"{wrong} of {shares.size} wrong; {where} expected {worst.expected}, got {worst.actual}", worst)
+
+
+def _saturated(expected: Array, actual: Array, dtype: str) -> Array:
+    """Where a saturating chip gave what it should: the largest number for infinity, and 0 for NaN."""
+    largest = FORMATS[dtype].largest
+    beyond = (np.abs(expected) >= largest) & (actual == np.sign(expected.real) * largest)
+    return np.asarray(beyond | (np.isnan(expected) & (actual == 0)))
+
+
+def _judge_exact(output: int, expected: Array, actual: Array, rule: Rule) -> Verdict:
+    expected = rounded(expected, rule.dtype)
+    if expected.tobytes() == actual.tobytes():
+        return Verdict()
+    wrong = expected != actual
+    if rule.dtype in FORMATS:
+        if rule.signed_zeros and expected.dtype.kind == "f":
+            wrong = wrong | (np.signbit(expected) != np.signbit(actual))
+        wrong = wrong & ~(np.isnan(expected) & np.isnan(actual))
+        if rule.saturates:
+            wrong = wrong & ~_saturated(expected, actual, rule.dtype)
+    return _mismatch(output, np.where(wrong, np.inf, 0), expected, actual, rule.dtype) if wrong.any() else Verdict()
+
+
+def _errors(expected: Array, actual: Array, rule: Rule) -> Array:
+    errors = np.asarray(np.abs(actual - expected))
+    if math.isfinite(errors.max()) and not rule.saturates:
+        return errors
+    right = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    if expected.dtype.kind == "f":
+        # Infinity stands for every value from the largest number up.
+        largest = FORMATS[rule.dtype].largest
+        overflowed = np.isinf(actual) & np.isfinite(expected)
+        errors = np.where(overflowed, np.maximum(largest - expected * np.sign(actual), 0), errors)
+    else:
+        right |= ~np.isfinite(actual) & ~np.isfinite(rounded(expected, rule.dtype))
+    if rule.saturates:
+        right |= _saturated(expected, actual, rule.dtype)
+    return np.where(right, 0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def judge(output: int, expected: Array, actual: Array, rule: Rule) -> Verdict:
+    if not expected.size:
+        return Verdict()
+    limits = rule.limits
+    if rule.dtype not in FORMATS or (limits is None and not rule.override):
+        return _judge_exact(output, expected, actual, rule)
+    errors = _errors(expected, actual, rule)
+    if not errors.any():
+        return Verdict()
+    sizes = np.abs(expected)
+    if not math.isfinite(sizes.max()):
+        sizes = np.where(np.isfinite(sizes), sizes, 0)
+    mean_share = math.inf
+    if rule.override or limits is None:
+        assert rule.override
+        shares = np.where(errors > 0, errors / (rule.override.atol + rule.override.rtol * sizes), 0)
+    else:
+        # Results below the smallest normal number may be flushed to zero.
+        underflow = _FLOAT16_SMALL_VALUE_ERROR if rule.dtype == "float16" else 2.0 ** FORMATS[rule.dtype].min_exponent
+        bound = limits.rtol * sizes + (limits.rtol * rule.floor + underflow)
+        if expected.size >= _FEWEST_FOR_A_MEAN:
+            mean_share = limits.mean / limits.rtol
+        shares = np.asarray(errors / bound)
+        for scale in rule.scales:
+            if shares.max() <= 1 and shares.sum() <= mean_share * shares.size:
+                break
+            bound = bound + limits.atol * np.nan_to_num(scale(), posinf=0)
+            shares = np.asarray(errors / bound)
+    place = int(shares.argmax())
+    share = float(shares.flat[place])
+    if not share <= 1:
+        return _mismatch(output, shares, expected, actual, rule.dtype)
+    if (mean := float(shares.sum()) / shares.size) > mean_share:
+        worst = _worst(output, place, expected, actual, rule.dtype, mean / mean_share)
+        return Verdict(f"the mean error is {mean / mean_share:.3g} times its limit", worst)
+    return Verdict("", _worst(output, place, expected, actual, rule.dtype, share))

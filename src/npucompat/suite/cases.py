@@ -1,0 +1,208 @@
+"""Operators and cases as data. Nothing here needs torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, Flag, auto
+from types import EllipsisType
+from typing import Any
+
+from msgspec import Struct
+
+from npucompat.suite.dtypes import FLOATS
+
+
+class Domain(Struct, frozen=True):
+    """Where a tensor's ordinary values come from. values.py has a generator for each kind."""
+
+    kind: str = "uniform"
+    low: float = -2.0
+    high: float = 2.0
+    items: tuple[Any, ...] = ()
+
+
+class Tensor(Struct, frozen=True):
+    # A letter is a size that the suite varies (see derive.py); `...` alone is any shape.
+    shape: tuple[Any, ...]
+    domain: Domain = Domain()
+    # Empty for the dtype of the case.
+    dtype: str = ""
+    # Its values have a structure that edge values or an expanded layout would break.
+    fixed: bool = False
+    grad: bool = True
+    # It stays on the CPU, whatever the device.
+    host: bool = False
+    # The call writes to it, as to a running mean; it is judged as a further output.
+    updated: bool = False
+    strides: tuple[int, ...] | None = None
+    npu_format: int | None = None
+
+    @property
+    def varies(self) -> bool:
+        return not (self.fixed or self.dtype)
+
+
+class Scalar(Struct, frozen=True):
+    """A number that is an operand, not a setting: it also takes special values, and is whole for integer dtypes."""
+
+    value: float
+
+
+class Dtype(Struct, frozen=True):
+    """A dtype argument. Empty for the dtype of the case."""
+
+    name: str = ""
+
+
+class Constant(Struct, frozen=True):
+    """An attribute of torch, such as `channels_last`."""
+
+    name: str
+
+
+class Placeholder(Enum):
+    DEVICE = "device"
+    EVERY_DIM = "dim"
+
+
+class Variants(Flag):
+    """The variants that an operator has beside the functional one."""
+
+    NONE = 0
+    OUT = auto()
+    INPLACE = auto()
+    BACKWARD = auto()
+    ALL = OUT | INPLACE | BACKWARD
+
+
+class Sample(Struct, frozen=True):
+    """The arguments of one call."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # Narrow the operator's dtypes and variants for this call.
+    dtypes: tuple[str, ...] | None = None
+    variants: Variants = Variants.ALL
+    edge: bool = False
+    # The class of edge values in its tensors; empty for ordinary values.
+    values: str = ""
+
+    def tensors(self) -> list[Tensor]:
+        return [leaf for leaf in leaves((self.args, self.kwargs)) if type(leaf) is Tensor]
+
+    def map(self, change: Callable[[Any], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments with `change` applied to every leaf, in the order of `tensors`."""
+        return _mapped(self.args, change), {name: _mapped(value, change) for name, value in self.kwargs.items()}
+
+
+class Accuracy(Enum):
+    # Selects or moves values, or rounds them once: no error is allowed.
+    EXACT = auto()
+    # Each element is right relative to its own size.
+    RELATIVE = auto()
+    # Terms may cancel: the bound grows with the sensitivity of the result to its inputs.
+    CONDITIONED = auto()
+
+
+class Operator(Struct, frozen=True):
+    name: str
+    # The first sample, and every sample with a letter in a shape, is varied in shape, layout and values.
+    samples: Sequence[Sample]
+    # The same call on numpy arrays. Without one, torch's float64 result on the CPU is the reference.
+    formula: Callable[..., Any] | None = None
+    dtypes: tuple[str, ...] = FLOATS
+    variants: Variants = Variants.NONE
+    accuracy: Accuracy = Accuracy.CONDITIONED
+    # Each output element depends only on the input elements at its place.
+    elementwise: bool = False
+    # Classes of edge values (see values.py); None for the usual ones.
+    edges: tuple[str, ...] | None = None
+    # The size of terms that cancel inside the operator, as a number or a function of the arguments.
+    slack: float | Callable[..., Any] = 0.0
+    # Where several answers are right: turns (outputs, *arguments) into arrays that are the same for all of them.
+    canonical: Callable[..., Any] | None = None
+    # Where values cannot be compared: takes (outputs, *arguments) and returns what is wrong, or "".
+    verify: Callable[..., str] | None = None
+    # Plain torch that stands in for an operator that the CPU does not have.
+    reference: Callable[..., Any] | None = None
+    # The outputs that are specified; None for all.
+    outputs: tuple[int, ...] | None = None
+    # The dotted path of the function, if it cannot be found by name.
+    path: str = ""
+    # The class in torch.nn that takes the samples' keywords.
+    module: str = ""
+    # "matmul" or "conv": the HF32 switch that governs it.
+    cube: str = ""
+    view: bool = False
+    signed_zeros: bool = False
+    # It exists only in place, as `fill_` does.
+    inplace_only: bool = False
+    # It has no result for a tensor with no elements.
+    needs_elements: bool = False
+    family: str = "user"
+
+
+class Case(Struct, frozen=True):
+    id: str
+    operator: Operator
+    variant: str
+    dtype: str
+    sample: Sample
+    # The part of the id that decides the input values. Cases with one seed share their reference.
+    seed: str
+    layout: str = ""
+    # How `out=` or `self` is prepared.
+    mode: str = ""
+    # The shape, dtype and format of an `out=` tensor that is given, not derived.
+    out: Tensor | None = None
+    edge: bool = False
+    calls: int = 0
+
+
+def t(*shape: int | str | EllipsisType, of: Domain | None = None, **options: Any) -> Tensor:
+    """Describes a tensor argument."""
+    return Tensor(shape, of or Domain(), **options)
+
+
+def call(*args: Any, **kwargs: Any) -> Sample:
+    return Sample(args, kwargs)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            yield from leaves(item)
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind([_mapped(item, change) for item in value])
+    return change(value)
+
+
+def _text(value: Any) -> str:
+    if type(value) is Tensor:
+        parts = ["x".join(map(str, value.shape)) or "0d", value.dtype]
+        if value.npu_format is not None:
+            parts.append(f"format{value.npu_format}")
+        return ".".join(filter(None, parts))
+    if isinstance(value, (tuple, list)):
+        return ":".join(map(_text, value)) or "none"
+    if isinstance(value, slice):
+        return "..".join("" if end is None else str(end) for end in (value.start, value.stop, value.step))
+    if isinstance(value, (Dtype, Constant)):
+        return value.name or "same"
+    if isinstance(value, Scalar):
+        return str(value.value)
+    return "..." if value is ... else str(value).replace(">", "").replace(" ", "")
+
+
+def label(sample: Sample) -> str:
+    """The arguments in a few characters, none of which a shell reads."""
+    named = [f"{name}={_text(value)}" for name, value in sample.kwargs.items() if value is not Placeholder.DEVICE]
+    text = ",".join([*map(_text, sample.args), *named])
+    return f"{text}@{sample.values}" if sample.values else text

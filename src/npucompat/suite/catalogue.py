@@ -1,0 +1,57 @@
+"""All declared operators, the user's among them, and their cases."""
+
+import functools
+import importlib
+import runpy
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from npucompat.errors import InputError
+from npucompat.suite.cases import Case, Operator
+from npucompat.suite.derive import derive
+from npucompat.suite.dtypes import ALL
+from npucompat.suite.vendor_cases import vendor_cases
+
+# Modules of operators/. The costliest come first, so that workers end together.
+FAMILIES = (
+    "softmax", "reductions", "normalisation", "matmul", "convolution", "pooling", "scans", "sorting", "elementwise",
+    "binary", "comparison", "activations", "special", "interpolation", "attention", "recurrent", "losses", "indexing",
+    "scatter", "shapes", "casts", "factories", "linalg", "fft", "random", "foreach", "vendor",
+)  # fmt: skip
+
+
+def _from_file(path: str) -> list[Operator]:
+    try:
+        declared = runpy.run_path(path).get("OPERATORS")
+        if not isinstance(declared, (list, tuple)) or not all(isinstance(entry, Operator) for entry in declared):
+            raise ValueError("it must set OPERATORS to a list of Operator")
+        for operator in declared:
+            if not operator.name or "/" in operator.name or not set(operator.dtypes) <= set(ALL):
+                raise ValueError(f"{operator.name!r} needs a name without slashes, and dtypes out of {', '.join(ALL)}")
+            if not cases_of(operator):
+                raise ValueError(f"{operator.name!r} has no samples")
+    except Exception as error:
+        raise InputError(f"{path}: cannot load its operators: {type(error).__name__}: {error}") from None
+    return list(declared)
+
+
+@functools.cache
+def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
+    found = {
+        operator.name: replace(operator, family=family)
+        for family in FAMILIES
+        for operator in importlib.import_module(f"npucompat.suite.operators.{family}").OPERATORS
+    }
+    for path in user_files:
+        for operator in _from_file(path):
+            if operator.name in found:
+                raise InputError(f"{path}: there is already an operator named {operator.name!r}. Choose another name.")
+            found[operator.name] = operator
+    return found
+
+
+def cases_of(operator: Operator, dtypes: Iterable[str] = ()) -> list[Case]:
+    wanted = set(dtypes or operator.dtypes)
+    derived = [case for dtype in operator.dtypes if dtype in wanted for case in derive(operator, dtype)]
+    return derived + [case for case in vendor_cases(operator) if case.dtype in wanted]

@@ -1,0 +1,169 @@
+"""Turns an operator's declaration into its cases. The result does not depend on the installed torch."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from npucompat.suite import samples
+from npucompat.suite.cases import Accuracy, Case, Operator, Sample, Tensor, Variants, label
+from npucompat.suite.dtypes import FLOATS, FORMATS
+from npucompat.suite.layouts import geometry
+from npucompat.suite.values import expanded_position
+
+# The dtypes that models compute in get every shape and layout. The others get every sample, value class and variant.
+FULL_DEPTH = ("float32", "float16", "bfloat16")
+WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64", "int32": "int64"}
+# For each rank, CANN's blocked formats: NC1HWC0 (3), FRACTAL_NZ (29) and NDC1HWC0 (32).
+_NPU_FORMATS = {2: (29,), 3: (29,), 4: (3,), 5: (32,)}
+_OUT_MODES = ("empty", "reshaped", "strided", "transposed", "offset", "wider", "refused")
+_GRADIENT_EDGES = ("boundaries", "wide", "large-mean")
+
+
+class _Plan(NamedTuple):
+    variant: str
+    sample: Sample
+    layout: str = ""
+    mode: str = ""
+
+
+def _layouts(sample: Sample) -> list[str]:
+    tensors = sample.tensors()
+    if not tensors:
+        return []
+    layouts = [name for name in ("strided", "offset", "transposed", "channels_last") if geometry(tensors[0].shape, name)]
+    if any(len(tensor.shape) >= 2 for tensor in tensors[1:]):
+        layouts.append("rest-transposed")
+    return layouts if expanded_position(tensors) is None else [*layouts, "expanded"]
+
+
+def _in_npu_formats(operator: Operator, sample: Sample) -> Iterator[Sample]:
+    first = sample.args[0] if sample.args else None
+    if type(first) is Tensor and not first.dtype and not operator.view:
+        for npu_format in _NPU_FORMATS.get(len(first.shape), ()):
+            yield replace(sample, args=(replace(first, npu_format=npu_format), *sample.args[1:]), edge=True)
+
+
+def _each_variant(operator: Operator, sample: Sample) -> Iterator[_Plan]:
+    yield _Plan("functional", sample)
+    yield _Plan("out", sample, mode="prefilled")
+    yield _Plan("inplace", sample)
+    yield _Plan("backward", sample)
+    if operator.module:
+        yield _Plan("module", sample)
+
+
+def _contracts(operator: Operator, base: Sample, dtype: str) -> Iterator[_Plan]:
+    """The ways of handing over `out=` and `self`."""
+    for mode in _OUT_MODES if dtype in FULL_DEPTH else ("empty", "strided", "wider"):
+        if mode != "wider" or dtype in WIDER:
+            yield _Plan("out", base, mode=mode)
+    if dtype not in FULL_DEPTH:
+        return
+    layouts = _layouts(base)
+    if "channels_last" in layouts:
+        yield _Plan("out", base, mode="channels_last")
+    if operator.elementwise and layouts and base.tensors()[0].varies:
+        yield _Plan("out", base, mode="aliased")
+    yield from (_Plan("inplace", base, name) for name in layouts if name not in ("expanded", "rest-transposed"))
+    if layouts and geometry(base.tensors()[0].shape, "expanded") and not operator.view:
+        yield _Plan("inplace", base, mode="overlap")
+    yield from (_Plan("backward", base, name) for name in layouts if name in ("transposed", "channels_last"))
+
+
+def _shapes_and_layouts(operator: Operator, declared: Sample, dtype: str) -> Iterator[_Plan]:
+    bases = [samples.sized(declared)]
+    if ... in samples.symbols(declared) and dtype == "float32":
+        bases.append(samples.sized(declared, {...: (2, 3, 4, 5)}))
+    for base in bases:
+        yield from _contracts(operator, base, dtype)
+        layouts = _layouts(base)
+        yield from (_Plan("functional", base, name) for name in (layouts if dtype in FULL_DEPTH else layouts[:1]))
+        if dtype in ("float32", "float16"):
+            yield from (_Plan("functional", sample) for sample in _in_npu_formats(operator, base))
+    shapes = list(samples.other_shapes(operator, declared))
+    for sample in shapes if dtype in FULL_DEPTH else shapes[-3:]:
+        yield _Plan("functional", sample)
+        if dtype == "float32" and sample.edge:
+            yield from _each_variant(operator, sample)
+    stress = [name for name in samples.edge_classes(operator, dtype) if name in ("large-mean", "zeros")]
+    for sample in samples.longest(declared) if dtype in FULL_DEPTH else ():
+        yield _Plan("functional", sample)
+        for name in stress if any(tensor.varies for tensor in sample.tensors()) else ():
+            stressed = replace(sample, values=name)
+            yield _Plan("functional", stressed)
+            # Kernels for other layouts often sum in another way.
+            if name == "large-mean" and "channels_last" in _layouts(sample):
+                yield _Plan("functional", stressed, "channels_last")
+
+
+def _edge_values(operator: Operator, declared: Sample, dtype: str, deep: bool) -> Iterator[_Plan]:
+    varied = [tensor for tensor in declared.tensors() if tensor.varies]
+    for name in samples.edge_classes(operator, dtype) if varied else ():
+        landmarks = name in ("special", "boundaries", "extremes")
+        if not (deep or (operator.elementwise and (landmarks or dtype == "float32"))):
+            continue
+        sample = samples.with_edge(declared, name)
+        yield _Plan("functional", sample)
+        if operator.elementwise and landmarks and deep:
+            # A strided tensor sends every value down the scalar path, as the tail does.
+            yield _Plan("functional", sample, "strided")
+        elif name == "large-mean":
+            yield from (_Plan("functional", sample, name) for name in _layouts(sample) if name == "transposed")
+        smooth = operator.elementwise or operator.accuracy is Accuracy.CONDITIONED
+        if name in _GRADIENT_EDGES and smooth and dtype == "float32" and varied[0].domain.low < -1:
+            yield _Plan("backward", sample)
+
+
+def _plans(operator: Operator, dtype: str) -> Iterator[_Plan]:
+    usable = [sample for sample in operator.samples if sample.dtypes is None or dtype in sample.dtypes]
+    for position, written in enumerate(usable):
+        deep = position == 0 or bool(samples.symbols(written))
+        for declared in samples.each_dim(samples.for_dtype(written, dtype)):
+            base = samples.sized(declared)
+            if deep or dtype in FULL_DEPTH:
+                yield from _each_variant(operator, base)
+            else:
+                yield _Plan("functional", base)
+            if deep:
+                yield from _shapes_and_layouts(operator, declared, dtype)
+            yield from _edge_values(operator, declared, dtype, deep)
+            if dtype not in ("bfloat16", "float64"):
+                yield from (_Plan("functional", sample) for sample in samples.special_scalars(base, dtype))
+
+
+def _applies(operator: Operator, plan: _Plan, dtype: str) -> bool:
+    offered = operator.variants & plan.sample.variants
+    match plan.variant:
+        case "out":
+            return Variants.OUT in offered
+        case "inplace":
+            return Variants.INPLACE in offered
+        case "backward":
+            return Variants.BACKWARD in offered and dtype in FORMATS
+        case "module":
+            return dtype in FLOATS
+    return True
+
+
+def derive(operator: Operator, dtype: str) -> list[Case]:
+    cases: dict[str, Case] = {}
+    # Samples that differ only in their range of values have one label; a number tells them apart.
+    namesakes: dict[str, list[str]] = {}
+    for plan in _plans(operator, dtype):
+        if not _applies(operator, plan, dtype):
+            continue
+        variant, sample, layout, mode = plan
+        variant = "inplace" if operator.inplace_only else variant
+        text = label(sample)
+        known = namesakes.setdefault(text, [])
+        description = repr((sample.args, sample.kwargs)).replace("Scalar(value=", "").replace(")", "")
+        if description not in known:
+            known.append(description)
+        if number := known.index(description):
+            text += f"+{number}"
+        seed = f"{operator.name}/{dtype}/{text}" + ("/expanded" if layout == "expanded" else "")
+        case_id = "/".join(filter(None, (operator.name, variant, dtype, text or "-", layout, mode)))
+        edge = sample.edge or bool(layout) or mode not in ("", "prefilled", "empty")
+        cases.setdefault(case_id, Case(case_id, operator, variant, dtype, sample, seed, layout, mode, edge=edge))
+    return list(cases.values())

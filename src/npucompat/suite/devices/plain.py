@@ -1,0 +1,35 @@
+"""Plain torch, on the CPU or on a GPU."""
+
+import torch
+
+from npucompat.errors import SetupError
+from npucompat.results.records import Evidence
+from npucompat.suite.devices.base import Arithmetic, Device
+
+
+class Cpu(Device):
+    evidence = Evidence.CPU
+    torch_device = torch.device("cpu")
+
+    def settings(self) -> dict[str, str]:
+        # Each instruction set has kernels, and faults, of its own.
+        return {"cpu_capability": torch.backends.cpu.get_cpu_capability()}
+
+
+class Cuda(Device):
+    evidence = Evidence.CUDA
+
+    def __init__(self) -> None:
+        if not torch.cuda.is_available():
+            raise SetupError(f"--device cuda: torch {torch.__version__} finds no GPU.")
+        self.torch_device = torch.device("cuda", torch.cuda.current_device())
+        self.chip = torch.cuda.get_device_name()
+        self.tf32 = {"matmul": torch.backends.cuda.matmul.allow_tf32, "conv": torch.backends.cudnn.allow_tf32}
+        # TF32 has the mantissa of HF32.
+        self.arithmetic = Arithmetic(cube={unit: "hf32" for unit, allowed in self.tf32.items() if allowed})
+
+    def settings(self) -> dict[str, str]:
+        return {f"{unit}_tf32": str(allowed).lower() for unit, allowed in self.tf32.items()}
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()

@@ -1,0 +1,53 @@
+"""The environment variables of the measuring process. They must be set before it starts."""
+
+import os
+from pathlib import Path
+
+from npucompat.suite.devices.chips import DEFAULT_SOC, is_first_generation
+from npucompat.suite.job import Job
+
+CHANGE_RESULTS = (
+    "ACL_OP_INIT_MODE", "ASCEND_CUSTOM_OPP_PATH", "ASCEND_LAUNCH_BLOCKING", "CLOSE_MATMUL_K_SHIFT", "COMBINED_ENABLE",
+    "INF_NAN_MODE_ENABLE", "INF_NAN_MODE_FORCE_DISABLE", "TASK_QUEUE_ENABLE", "TORCH_NPU_FALLBACK_CPU_DISABLE",
+    "TORCH_NPU_USE_COMPATIBLE_IMPL",
+)  # fmt: skip
+# Each of these hides a part of the error texts that the suite reads, or wraps them in a stack dump.
+_HIDE_ERRORS = ("TORCH_NPU_COMPACT_ERROR_OUTPUT", "TORCH_SHOW_CPP_STACKTRACES")
+
+
+def _dry_variables(job: Job) -> dict[str, str]:
+    # Imported here, so that the host side can read CHANGE_RESULTS cheaply.
+    from npucompat.suite.devices.standin.build import standin_home
+    from npucompat.suite.devices.standin.symbols import kernels_of
+
+    home = standin_home(kernels_of(Path(job.cann_home)) if job.cann_home else None)
+    soc = job.asked.soc or DEFAULT_SOC
+    return {
+        "ASCEND_HOME_PATH": str(home),
+        "ASCEND_OPP_PATH": str(home / "opp"),
+        "ASCEND_CUSTOM_OPP_PATH": "",
+        "ASCEND_RT_VISIBLE_DEVICES": "",
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(home / "lib64"), os.environ.get("LD_LIBRARY_PATH")])),
+        "TASK_QUEUE_ENABLE": "0",
+        "PYTORCH_NPU_ALLOC_CONF": "expandable_segments:False",
+        # torch_npu refuses to load beside another accelerator.
+        "CUDA_VISIBLE_DEVICES": "-1",
+        "NPUCOMPAT_STANDIN_SOC": soc,
+        "NPUCOMPAT_STANDIN_CANN": job.asked.cann,
+        "NPUCOMPAT_STANDIN_JIT": "enable" if is_first_generation(soc) else "disable",
+    }
+
+
+def variables_for(job: Job) -> dict[str, str]:
+    wanted = {
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
+        # One thread gives the same sums on every host, and makes forking safe.
+        **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+        **dict.fromkeys(_HIDE_ERRORS, ""),
+    }
+    if job.settings.inf_nan is not None:
+        wanted["INF_NAN_MODE_ENABLE"] = str(int(job.settings.inf_nan))
+        wanted["INF_NAN_MODE_FORCE_DISABLE"] = str(int(not job.settings.inf_nan))
+    if job.device == "dry":
+        wanted |= _dry_variables(job)
+    return {name: value for name, value in {**os.environ, **wanted}.items() if value or name not in wanted}

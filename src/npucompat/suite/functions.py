@@ -1,0 +1,46 @@
+"""Finds the function that an operator's variant calls in the installed torch."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from npucompat.suite.cases import Operator
+
+
+def candidates(operator: Operator, variant: str) -> list[str]:
+    """Dotted paths, of which the first that exists is called."""
+    name = operator.name
+    if variant == "module":
+        return [f"torch.nn.{operator.module}"]
+    if operator.path and (variant != "inplace" or operator.inplace_only):
+        return [operator.path]
+    if name.startswith("npu_"):
+        return [f"torch_npu.{name}{'_' * (variant == 'inplace')}"]
+    homes = ["torch.nn.functional", "torch", "torch.Tensor"]
+    if variant == "inplace":
+        return [f"{home}.{name}_" for home in ("torch.Tensor", *homes[:2], "torch._C._nn")]
+    if variant == "out":
+        # Most Python wrappers in torch.nn.functional do not pass `out=` on.
+        homes = ["torch", "torch._C._nn", "torch.nn.functional"]
+    return [f"{home}.{name}" for home in homes]
+
+
+@functools.cache
+def at_path(path: str) -> Callable[..., Any] | None:
+    root, *names = path.split(".")
+    found: Any = sys.modules.get(root)
+    for name in names:
+        found = getattr(found, name, None)
+    return found if callable(found) else None
+
+
+def path_of(operator: Operator, variant: str) -> str | None:
+    return next((path for path in candidates(operator, variant) if at_path(path)), None)
+
+
+def find(operator: Operator, variant: str) -> Callable[..., Any] | None:
+    found = at_path(path_of(operator, variant) or "")
+    if found is None or variant != "module":
+        return found
+    return lambda *tensors, **settings: found(**settings)(*tensors)

@@ -1,0 +1,79 @@
+"""Where a tensor's elements lie in its buffer."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npucompat.suite.cases import Case, Tensor
+from npucompat.suite.dtypes import Array
+from npucompat.suite.values import expanded_position
+
+# Odd, so that the first element is off every alignment boundary.
+_MARGIN = 3
+
+
+class Geometry(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    buffer_size: int
+
+    def view(self, buffer: Array) -> Array:
+        steps = [stride * buffer.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(buffer[self.offset :], self.shape, steps)
+
+
+def _dense(shape: Sequence[int], innermost_first: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for dim in innermost_first:
+        strides[dim], step = step, step * shape[dim]
+    return tuple(strides)
+
+
+def with_strides(shape: tuple[int, ...], strides: tuple[int, ...], margin: int = 0) -> Geometry:
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return Geometry(shape, strides, margin, span + 2 * margin)
+
+
+def geometry(shape: tuple[int, ...], layout: str) -> Geometry | None:
+    """None for a plain contiguous tensor, also where the layout does not apply to the shape."""
+    if not layout or not math.prod(shape):
+        return None
+    rank = len(shape)
+    backwards = list(reversed(range(rank)))
+    contiguous = _dense(shape, backwards)
+    match layout:
+        case "offset":
+            return with_strides(shape, contiguous, _MARGIN)
+        case "strided":
+            return Geometry(shape, tuple(2 * stride for stride in contiguous), 0, 2 * math.prod(shape))
+        case "transposed" if rank >= 2:
+            return with_strides(shape, _dense(shape, [rank - 2, rank - 1, *backwards[2:]]))
+        case "channels_last" if rank in (4, 5):
+            return with_strides(shape, _dense(shape, [1, *backwards[:-2], 0]))
+        case "expanded" if rank:
+            return with_strides(shape, (0, *contiguous[1:]))
+    return None
+
+
+def input_geometries(case: Case, tensors: Sequence[Tensor]) -> list[Geometry | None]:
+    """`strided` and `offset` apply to every argument. The others apply to some, so that layouts meet."""
+    layouts = [""] * len(tensors)
+    if case.layout in ("strided", "offset"):
+        layouts = [case.layout] * len(tensors)
+    elif case.layout == "rest-transposed":
+        layouts[1:] = ["transposed"] * (len(tensors) - 1)
+    elif case.layout == "expanded":
+        layouts[expanded_position(tensors) or 0] = "expanded"
+    elif case.mode == "overlap":
+        layouts[0] = "expanded"
+    elif case.layout:
+        layouts[0] = case.layout
+    return [
+        with_strides(tensor.shape, tensor.strides)
+        if tensor.strides and math.prod(tensor.shape)
+        else geometry(tensor.shape, "" if tensor.host else layout)
+        for tensor, layout in zip(tensors, layouts, strict=True)
+    ]

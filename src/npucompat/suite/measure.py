@@ -1,0 +1,165 @@
+"""Gives one case its result."""
+
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from npucompat.results.records import CaseResult, Status
+from npucompat.suite import functions
+from npucompat.suite.attempt import Attempt, Finding
+from npucompat.suite.cases import Case
+from npucompat.suite.devices.base import BASE_FORMATS, Device
+from npucompat.suite.devices.messages import first_lines
+from npucompat.suite.devices.plain import Cpu
+from npucompat.suite.dtypes import FORMATS
+from npucompat.suite.job import Tolerance
+from npucompat.suite.reference import NoReference, Reference, differentiated
+from npucompat.suite.tensors import to_values
+from npucompat.suite.verdicts import judge_outputs
+
+_KEPT_REFERENCES = 16
+_KEPT_BYTES = 2**22
+_ASSERTED = "INTERNAL ASSERT"
+
+
+def _absent(detail: str) -> Finding:
+    return Finding(Status.ABSENT, detail)
+
+
+class Measurer:
+    """`on_device` is told when the work passes from the CPU reference to the device, to place the blame for a crash."""
+
+    def __init__(self, device: Device, tolerances: Sequence[Tolerance], on_device: Callable[[], None]) -> None:
+        self.device, self.tolerances, self.on_device = device, tolerances, on_device
+        self.cpu = Cpu()
+        self.references: OrderedDict[str, Reference] = OrderedDict()
+
+    def _reference(self, case: Case) -> Reference:
+        reference = self.references.pop(case.seed, None) or Reference(case)
+        if sum(array.nbytes for array in reference.inputs) < _KEPT_BYTES:
+            self.references[case.seed] = reference
+        if len(self.references) > _KEPT_REFERENCES:
+            self.references.popitem(last=False)
+        return reference
+
+    def _cpu_error(self, case: Case, reference: Reference, function: Callable[..., Any]) -> str:
+        """What the CPU says to the same variant of the call; empty if it takes it."""
+        if case.operator.reference:
+            raise _absent("the CPU has no such operator to compare with")
+        try:
+            Attempt(case, reference, self.cpu).call(function)
+        except Exception as error:
+            return str(error)
+        return ""
+
+    def _must_refuse(self, case: Case, reference: Reference, function: Callable[..., Any]) -> bool:
+        """Also ends, as absent, a case whose way of calling makes no sense for this operator."""
+        result = reference.dtypes[0] if reference.dtypes else ""
+        if case.mode == "aliased" and result != case.dtype:
+            raise _absent("the result has another dtype than the input")
+        if case.mode == "refused" and result not in FORMATS:
+            raise _absent("an integer out= can hold this result")
+        narrowing = case.variant == "inplace" and not torch.can_cast(getattr(torch, result), getattr(torch, case.dtype))
+        if case.mode in ("refused", "overlap") or (narrowing and not case.calls):
+            # The rule is firm for elementwise operators. Others, such as sum and fill_, may accept these.
+            if not case.operator.elementwise and not self._cpu_error(case, reference, function):
+                raise _absent("torch accepts this call on the CPU")
+            return True
+        if case.mode == "wider":
+            error = self._cpu_error(case, reference, function)
+            if error and _ASSERTED not in error:
+                raise _absent("torch takes no wider out= for this operator")
+        return False
+
+    def _measure(self, case: Case, result: CaseResult) -> None:
+        device = self.device
+        function = functions.find(case.operator, case.variant)
+        if function is None:
+            raise _absent("this version has no such function")
+        formats = [spec.npu_format for spec in case.sample.tensors() if spec.npu_format is not None]
+        if not device.has_formats and not BASE_FORMATS.issuperset(formats):
+            raise _absent("NPU formats exist only on an NPU")
+        reference = self._reference(case)
+        backward = case.variant == "backward"
+        result.reference = reference.backward_fingerprint if backward else reference.forward_fingerprint
+        # Random operators have no fingerprint, and their reference is still to be made.
+        _ = reference.outputs
+        if device.arithmetic.saturates and not all(np.isfinite(array).all() for array in reference.inputs):
+            raise _absent("this chip saturates, so it has no defined result for infinite or NaN inputs")
+        must_refuse = self._must_refuse(case, reference, function)
+
+        self.on_device()
+        if case.operator.verify:
+            torch.manual_seed(zlib.crc32(case.seed.encode()))
+        device.begin_case()
+        try:
+            attempt = Attempt(case, reference, device)
+            result.formats = tuple(attempt.formats)
+        except RuntimeError as error:
+            raise Finding(device.classify(error), f"while placing the inputs: {first_lines(error)}") from None
+        raised, result.route, result.kernels = device.observe(lambda: attempt.call(function))
+        if device.needs_values():
+            raise Finding(Status.NEEDS_DEVICE, "torch_npu reads a kernel's output")
+        if isinstance(raised, Finding):
+            raise raised
+        if raised is not None:
+            status = device.classify(raised)
+            if must_refuse and status is not Status.NOT_RUN and not device.spoilt and _ASSERTED not in str(raised):
+                result.status = Status.PASS if device.has_values() else Status.DISPATCHED
+                return
+            raise Finding(status, first_lines(raised))
+        if must_refuse:
+            if not device.has_values():
+                raise Finding(Status.NEEDS_DEVICE, "torch_npu leaves the refusal to CANN")
+            what = "writing to overlapping memory" if case.mode == "overlap" else "a result that its target cannot hold"
+            raise Finding(Status.FAIL, f"no error for {what}", "missing-error")
+        attempt.check_contract()
+        result.status = Status.DISPATCHED
+        if device.has_values():
+            self._judge(attempt, result)
+
+    def _judge(self, attempt: Attempt, result: CaseResult) -> None:
+        case, reference, device = attempt.case, attempt.reference, self.device
+        if case.variant == "backward":
+            shapes, dtypes = reference.gradients, [reference.input_dtypes[place] for place in differentiated(case)]
+        else:
+            shapes, dtypes = reference.outputs, reference.dtypes
+        trespass = None
+        try:
+            actual = [
+                np.zeros_like(like) if output is None else to_values(output, device.is_blocked(output))
+                for output, like in zip(attempt.outputs, shapes, strict=True)
+            ]
+            attempt.check_memory()
+        except Finding as finding:
+            trespass = finding
+        except RuntimeError as error:
+            raise Finding(device.classify(error), f"while reading the result: {first_lines(error)}") from None
+        # Reading back may itself have needed a stand-in kernel.
+        if not device.has_values():
+            return
+        if case.variant == "inplace" and not case.calls:
+            dtypes = [case.dtype] * len(attempt.targets) + dtypes[len(attempt.targets) :]
+        problem, result.worst = judge_outputs(case, reference, actual, dtypes, device.arithmetic, self.tolerances)
+        if problem:
+            raise Finding(Status.FAIL, problem, "values")
+        if trespass:
+            raise trespass
+        result.status = Status.PASS
+
+    def measure(self, case: Case) -> CaseResult:
+        result = CaseResult(case.id, Status.NOT_RUN, edge=case.edge, calls=case.calls)
+        try:
+            self._measure(case, result)
+        except NoReference as error:
+            result.status, result.detail = Status.ABSENT, first_lines(error, named=False)
+        except Finding as finding:
+            result.status, result.detail, result.check = finding.status, finding.detail, finding.check
+        except Exception as error:
+            # A user's formula may raise anything. That is no verdict on the device.
+            result.status, result.detail = Status.NOT_RUN, f"the suite could not judge this case: {first_lines(error)}"
+        return result

@@ -1,0 +1,48 @@
+"""Pieces of numpy that the formulas of several families share."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from npucompat.suite.dtypes import Array
+
+
+def per_element(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    return lambda x: np.fromiter(map(function, x.reshape(-1).tolist()), np.float64, x.size).reshape(x.shape)
+
+
+erf, erfc = per_element(math.erf), per_element(math.erfc)
+
+
+def sigmoid(x: Array) -> Any:
+    return np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x)))
+
+
+def softplus(x: Array) -> Any:
+    return np.logaddexp(x, 0)
+
+
+def axes(x: Array, dim: Any) -> Any:
+    """torch lets a 0-d tensor have dimension 0; numpy does not."""
+    return dim if x.ndim else None
+
+
+def shifted(x: Array, dim: Any) -> Any:
+    return x - np.max(x, axes(x, dim), keepdims=True, initial=-np.inf)
+
+
+def softmax(x: Array, dim: Any) -> Any:
+    powers = np.exp(shifted(x, dim))
+    return powers / np.sum(powers, axes(x, dim), keepdims=True)
+
+
+def log_softmax(x: Array, dim: Any) -> Any:
+    low = shifted(x, dim)
+    return low - np.log(np.sum(np.exp(low), axes(x, dim), keepdims=True))
+
+
+def size_of_operands(*arguments: Any, **keywords: Any) -> Any:
+    """A `slack` for sums and differences that are rounded on the way."""
+    return sum(np.abs(argument) for argument in arguments if isinstance(argument, np.ndarray))

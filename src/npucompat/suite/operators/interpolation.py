@@ -1,0 +1,73 @@
+"""Resampling and padding."""
+
+from typing import Any
+
+import numpy as np
+
+from npucompat.suite.declare import *
+
+_EDGES = ("tiny", "large", "large-mean")
+_INPUTS = {1: t("B", 3, "H"), 2: t("B", 3, "H", "H"), 3: t("B", 2, "D", 4, 4)}
+_UNEVEN = {1: t(2, 3, 8), 2: t(2, 3, 8, 6), 3: t(1, 2, 4, 6, 4)}
+_GRID = Domain("uniform", -1.2, 1.2)
+
+
+def _resampling(mode: str, rank: int, **settings: Any) -> Operator:
+    """One row for each kernel, since `interpolate` is only a switch between them."""
+    nearest = mode.startswith("nearest")
+    samples = [
+        call(_INPUTS[rank], scale_factor=2.0, mode=mode, **settings),
+        # No sample point of these sizes lies within rounding of a border between pixels.
+        call(_UNEVEN[rank], size=(5, 11, 7)[:rank] if mode != "nearest-exact" else (4, 12, 8)[:rank], mode=mode, **settings),
+        *([] if nearest else [call(_UNEVEN[rank], size=(13, 4, 7)[:rank], mode=mode, align_corners=True, **settings)]),
+    ]
+    name = f"interpolate.{mode}{rank}d" + ".antialias" * bool(settings)
+    options: dict[str, Any] = {"accuracy": EXACT} if nearest else {"edges": _EDGES}
+    return Operator(name, samples, variants=BACKWARD, path="torch.nn.functional.interpolate", **options)
+
+
+def _pad(x: Array, pad: tuple[int, ...], mode: str = "constant", value: float = 0) -> Any:
+    widths = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
+    x = x[tuple(slice(max(-left, 0), right if right < 0 else None) for left, right in widths)]
+    widths = [(max(left, 0), max(right, 0)) for left, right in widths]
+    if mode == "constant":
+        return np.pad(x.astype(np.result_type(x, value)), widths, constant_values=np.array(value))
+    numpy_mode: Any = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode]
+    return np.pad(x, widths, numpy_mode)
+
+
+def _padding(mode: str) -> Operator:
+    samples = [call(_INPUTS[2], (1, 2, 3, 0), mode), call(_UNEVEN[1], (2, 1), mode), call(_UNEVEN[3], (1, 2, 0, 1, 2, 1), mode)]
+    return exact(f"pad.{mode}", samples, _pad, dtypes=(*FLOATS, "int32"), path="torch.nn.functional.pad", signed_zeros=True)
+
+
+OPERATORS = [
+    *(_resampling(mode, rank) for mode in ("nearest", "nearest-exact") for rank in (1, 2, 3)),
+    _resampling("linear", 1),
+    _resampling("bilinear", 2),
+    _resampling("bicubic", 2),
+    _resampling("trilinear", 3),
+    _resampling("bilinear", 2, antialias=True),
+    _resampling("bicubic", 2, antialias=True),
+    Operator(
+        "grid_sample",
+        [
+            call(t("B", 3, "H", "H"), t("B", 4, 5, 2, of=_GRID), align_corners=False),
+            *(
+                call(t(2, 3, 8, 6), t(2, 4, 5, 2, of=_GRID), mode=mode, padding_mode=padding, align_corners=True)
+                for mode, padding in (("bilinear", "border"), ("bilinear", "reflection"), ("bicubic", "zeros"))
+            ),
+            call(t(1, 2, 4, 5, 6), t(1, 3, 4, 2, 3, of=_GRID), align_corners=False),
+        ],
+        variants=BACKWARD, edges=_EDGES,
+    ),
+    Operator(
+        "affine_grid", [call(t(2, 2, 3), (2, 3, 5, 7), align_corners=False), call(t(2, 3, 4), (2, 1, 3, 4, 5), align_corners=True)],
+        variants=BACKWARD, edges=_EDGES, cube="matmul",
+    ),
+    exact("pad", [call(t("N", "M"), (1, 2), value=Scalar(1.5)), call(t(2, 3, 4, 5), (1, -2, 0, 3, -1, 1))], _pad, dtypes=REAL),
+    *map(_padding, ("reflect", "replicate", "circular")),
+    exact("pixel_shuffle", [call(t("B", 8, 3, 5), upscale_factor=2)], module="PixelShuffle"),
+    exact("pixel_unshuffle", [call(t("B", 2, 4, 6), downscale_factor=2)], module="PixelUnshuffle"),
+    exact("channel_shuffle", [call(t("B", 6, 3, 5), groups=3)], dtypes=NUMBERS, module="ChannelShuffle"),
+]

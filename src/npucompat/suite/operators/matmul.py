@@ -1,0 +1,68 @@
+"""Matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from npucompat.suite.declare import *
+
+_DTYPES = (*FLOATS, "int32", "complex64")
+_EDGES = ("tiny", "large", "large-mean", "nan")
+
+
+def _product(name: str, samples: list[Sample], formula: Any, variants: Any = OUT | BACKWARD, **options: Any) -> Operator:
+    return Operator(name, samples, formula, **{"dtypes": _DTYPES, "variants": variants, "edges": _EDGES, "cube": "matmul", **options})
+
+
+def _accumulating(name: str, product: Any, added: Tensor, left: Tensor, right: Tensor) -> Operator:
+    def formula(old: Array, x: Array, y: Array, beta: float = 1, alpha: float = 1) -> Any:
+        # With beta 0 the old values are ignored, even NaN.
+        return alpha * product(x, y) + (beta * old if beta else 0)
+
+    usual = [t(*({"N": 3, "M": 5, "J": 19, "B": 2}[size] for size in tensor.shape)) for tensor in (added, left, right)]
+    samples = [
+        call(added, left, right),
+        only(call(*usual, beta=0.5, alpha=-1.5), FLOATS),
+        only(call(t(usual[0].shape[-1]), *usual[1:]), variants=~INPLACE),
+        only(call(literal(np.nan, dtype="", shape=usual[0].shape), *usual[1:], beta=0), FLOATS, ~BACKWARD, edge=True),
+    ]
+    return _product(name, samples, formula, EVERY_VARIANT)
+
+
+OPERATORS = [
+    _product(
+        "matmul",
+        [
+            call(t("N", "J"), t("J", "M")), call(t(2, 3, 4, 19), t(2, 3, 19, 5)), call(t(2, 1, 4, 19), t(3, 19, 5)),
+            call(t(2, 4, 19), t(19, 5)), call(t(19), t(19)), only(call(t(19), t(19, 5)), variants=BACKWARD), call(t(2, 4, 19), t(19)),
+            call(t(129, 65), t(65, 130)), call(t(3, 0), t(0, 5)),
+        ],
+        np.matmul,
+    ),
+    _product("mm", [call(t("N", "J"), t("J", "M"))], np.matmul),
+    _product("bmm", [call(t("B", "N", "J"), t("B", "J", "M"))], np.matmul),
+    _product("mv", [call(t("N", "J"), t("J"))], np.matmul),
+    _product("dot", [call(t("K"), t("K"))], np.dot),
+    _product("vdot", [call(t("K"), t("K"))], np.vdot),
+    _product("inner", [call(t("N", "J"), t("M", "J"))], np.inner),
+    _product("outer", [call(t("N"), t("M"))], np.outer),
+    _product("kron", [call(t("N", 2), t(3, "M"))], np.kron),
+    _accumulating("addmm", np.matmul, t("N", "M"), t("N", "J"), t("J", "M")),
+    _accumulating("addmv", np.matmul, t("M"), t("M", "J"), t("J")),
+    _accumulating("addr", np.outer, t("N", "M"), t("N"), t("M")),
+    _accumulating("baddbmm", np.matmul, t("B", "N", "M"), t("B", "N", "J"), t("B", "J", "M")),
+    _accumulating("addbmm", lambda x, y: (x @ y).sum(0), t("N", "M"), t("B", "N", "J"), t("B", "J", "M")),
+    _product(
+        "linear", [call(t("N", "J"), t("M", "J"), t("M")), call(t(2, 3, 19), t(5, 19)), call(t(2, 3, 19), t(5, 19), t(5))],
+        lambda x, weight, bias=0: x @ weight.T + bias, dtypes=FLOATS,
+    ),
+    _product(
+        "bilinear", [call(t("N", 4), t("N", 6), t(5, 4, 6), t(5))],
+        lambda x, y, weight, bias: np.einsum("ni,oij,nj->no", x, weight, y) + bias, BACKWARD, dtypes=FLOATS,
+    ),
+    _product(
+        "einsum", [call("bnj,bmj->bnm", t("B", "N", "J"), t("B", "M", "J")), call("ii->i", t(4, 4)), call("ij,j,k->ik", t(3, 4), t(4), t(5))],
+        np.einsum, BACKWARD,
+    ),
+    _product("tensordot", [call(t("N", 4, 5), t(4, 5, "M"), dims=2)], lambda x, y, dims: np.tensordot(x, y, dims)),
+]

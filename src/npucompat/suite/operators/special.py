@@ -1,0 +1,41 @@
+"""torch.special, without its aliases of other operators."""
+
+import math
+
+import numpy as np
+
+from npucompat.suite.declare import *
+from npucompat.suite.operators.formulas import erfc
+
+_EDGES = ("tiny", "wide", "special", "boundaries")
+_NO_GRADIENT = {"dtypes": SINGLE_AND_DOUBLE, "variants": OUT, "edges": _EDGES}
+_WITH_GRADIENT = {"variants": OUT | BACKWARD, "edges": _EDGES}
+
+OPERATORS = [
+    unary("i0", lambda x: np.i0(x.reshape(-1)).reshape(x.shape), edges=("tiny", "boundaries")),
+    unary("special.i0e", None, **_WITH_GRADIENT),
+    unary("special.i1", None, variants=OUT | BACKWARD, edges=("tiny", "boundaries")),
+    unary("special.i1e", None, **_WITH_GRADIENT),
+    unary("special.ndtr", lambda x: erfc(-x / math.sqrt(2)) / 2, slack=1.0, **_WITH_GRADIENT),
+    unary("special.ndtri", None, of=PROBABILITY, dtypes=SINGLE_AND_DOUBLE, **_WITH_GRADIENT),
+    unary("special.log_ndtr", None, dtypes=SINGLE_AND_DOUBLE, **_WITH_GRADIENT),
+    unary("special.erfcx", None, dtypes=SINGLE_AND_DOUBLE, **_WITH_GRADIENT),
+    unary(
+        "special.entr", lambda x: np.where(x == 0, 0, np.where(x < 0, -np.inf, -x * np.log(x))), of=POSITIVE,
+        variants=OUT | BACKWARD,
+    ),
+    unary("special.bessel_j0", None, slack=1.0, **_NO_GRADIENT),
+    unary("special.bessel_j1", None, slack=1.0, **_NO_GRADIENT),
+    unary("special.modified_bessel_k0", None, of=POSITIVE, **_NO_GRADIENT),
+    binary(
+        "special.xlog1py", lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * np.log1p(y)), other=POSITIVE,
+        variants=OUT | BACKWARD,
+    ),
+    binary("special.zeta", None, of=between(1.5, 5), dtypes=SINGLE_AND_DOUBLE, variants=OUT, edges=()),
+    binary("igamma", None, of=POSITIVE, variants=OUT | INPLACE, edges=("special",), slack=1.0),
+    binary("igammac", None, of=POSITIVE, variants=OUT | INPLACE, edges=("special",), slack=1.0),
+    Operator(
+        "polygamma", [call(1, t(..., of=POSITIVE)), call(3, t(4, 5, of=POSITIVE))], None, FLOATS, OUT | BACKWARD,
+        RELATIVE, elementwise=True, edges=(),
+    ),
+]

@@ -1,0 +1,118 @@
+"""Varies a declared sample in shape, scalars and values."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from npucompat.suite.cases import Accuracy, Operator, Placeholder, Sample, Scalar, Tensor, leaves
+from npucompat.suite.dtypes import FLOATS, INTEGERS
+
+# For each letter: its usual size, then the others that are tried. 16, 32 and 64 are vector and block widths.
+SIZES: dict[Any, tuple[int, ...]] = {
+    "N": (3, 0, 1, 33, 259),  # rows or batch
+    "B": (2, 0, 1, 9),  # a batch of costly items
+    "M": (5, 1, 16, 17, 131),  # columns or channels
+    "K": (35, 1, 15, 16, 17, 64, 65, 70_001),  # a reduced length; the last is past float16's largest count
+    "J": (19, 1, 16, 33, 2051),  # a reduced length that is costly
+    "H": (8, 7, 17, 64),  # height and width
+    "D": (6, 5, 17),  # the sides of a volume
+    "S": (4, 1, 2, 17),  # the side of a square matrix
+}
+LONG = ("K", "J", "H")
+ANY_SHAPE = ((4, 5), (), (0,), (2, 0, 3), (1,), (15,), (16,), (17,), (63,), (64,), (65,), (2, 3, 4, 5), (16_411,))
+# One short of a power of two, so that vector loops leave their longest tail.
+_EDGE_SHAPES = {1: (127,), 2: (255,), 3: (767,)}
+
+_ELEMENTWISE_EDGES = ("tiny", "near-underflow", "wide", "huge", "near-overflow", "special", "boundaries", "extremes")
+_EXACT_EDGES = ("special", "near-overflow", "ties", "extremes")
+_CONDITIONED_EDGES = ("tiny", "large", "large-mean", "zeros", "nan")
+_FLOAT_SCALARS = (math.nan, math.inf, -math.inf, 0.0, 1.0, -1.0, 2.0, 0.5, -0.375)
+_WHOLE_SCALARS = (1, -1, 2.5)
+
+
+def rewritten(sample: Sample, change: Callable[[Any], Any], **fields: Any) -> Sample:
+    args, kwargs = sample.map(change)
+    return replace(sample, args=args, kwargs=kwargs, **fields)
+
+
+def symbols(sample: Sample) -> list[Any]:
+    found = (size for tensor in sample.tensors() for size in tensor.shape if not isinstance(size, int))
+    return list(dict.fromkeys(found))
+
+
+def sized(sample: Sample, chosen: dict[Any, Any] | None = None, **fields: Any) -> Sample:
+    """The sample with numbers for its letters, in shapes and in other arguments: the chosen ones, or the usual."""
+    sizes: dict[Any, Any] = {name: ANY_SHAPE[0] if name is ... else SIZES[name][0] for name in symbols(sample)}
+    sizes |= chosen or {}
+
+    def change(leaf: Any) -> Any:
+        if type(leaf) is Tensor:
+            return replace(leaf, shape=tuple(leaves([sizes.get(size, size) for size in leaf.shape])))
+        return sizes.get(leaf, leaf) if type(leaf) is str else leaf
+
+    return rewritten(sample, change, **fields)
+
+
+def longest(sample: Sample) -> Iterator[Sample]:
+    """With each long size at its largest, and the other sizes small to keep the cost down."""
+    small = {name: size for name, size in (("N", 1), ("B", 1), ("M", 2)) if name in symbols(sample)}
+    for name in symbols(sample):
+        if name in LONG:
+            yield sized(sample, {**small, name: SIZES[name][-1]}, edge=True)
+
+
+def other_shapes(operator: Operator, sample: Sample) -> Iterator[Sample]:
+    for name in symbols(sample):
+        options = ANY_SHAPE[1:] if name is ... else SIZES[name][1 : -1 if name in LONG else None]
+        for size in options:
+            dims = size if isinstance(size, tuple) else (size,)
+            if not (operator.needs_elements and 0 in dims):
+                yield sized(sample, {name: size}, edge=sample.edge or not dims or 0 in dims)
+
+
+def each_dim(sample: Sample) -> list[Sample]:
+    if not any(leaf is Placeholder.EVERY_DIM for leaf in leaves((sample.args, sample.kwargs))):
+        return [sample]
+
+    def along(dim: int) -> Sample:
+        return rewritten(sample, lambda leaf: dim if leaf is Placeholder.EVERY_DIM else leaf)
+
+    rank = max(len(sample.tensors()[0].shape), 1)
+    return [along(dim) for dim in dict.fromkeys([*range(rank), -1, -rank])]
+
+
+def for_dtype(sample: Sample, dtype: str) -> Sample:
+    def change(leaf: Any) -> Any:
+        if type(leaf) is not Scalar or dtype not in (*INTEGERS, "bool"):
+            return leaf
+        whole = math.ceil(abs(leaf.value))
+        if dtype == "bool":
+            return Scalar(bool(whole))
+        return Scalar(-whole if leaf.value < 0 and dtype != "uint8" else whole)
+
+    return rewritten(sample, change)
+
+
+def special_scalars(sample: Sample, dtype: str) -> Iterator[Sample]:
+    values = _FLOAT_SCALARS if dtype in FLOATS else _WHOLE_SCALARS if dtype in ("int64", "int32") else ()
+    operands = [leaf for leaf in leaves((sample.args, sample.kwargs)) if type(leaf) is Scalar]
+
+    def swapped(operand: Scalar, value: float) -> Sample:
+        return rewritten(sample, lambda leaf: Scalar(value) if leaf is operand else leaf, edge=True)
+
+    return (swapped(operand, value) for operand in operands for value in values)
+
+
+def edge_classes(operator: Operator, dtype: str) -> list[str]:
+    usual = _EXACT_EDGES if operator.accuracy is Accuracy.EXACT else _CONDITIONED_EDGES
+    declared = (_ELEMENTWISE_EDGES if operator.elementwise else usual) if operator.edges is None else operator.edges
+    if dtype in FLOATS:
+        return [name for name in declared if name != "extremes"]
+    return [name for name in declared if name in ("extremes", "ties") and dtype in INTEGERS]
+
+
+def with_edge(sample: Sample, values: str) -> Sample:
+    operands = min(sum(tensor.varies for tensor in sample.tensors()), 3)
+    return sized(sample, {...: _EDGE_SHAPES[operands]}, values=values, edge=True)

@@ -1,0 +1,75 @@
+"""Gets a row measured whatever its cases do to the process, and measures failures a second time."""
+
+import functools
+
+from npucompat.errors import SetupError
+from npucompat.results.records import HOLDS, CaseResult, Status
+from npucompat.suite.job import Job
+from npucompat.suite.journal import Journal, Page
+from npucompat.suite.rows import Row
+from npucompat.suite.sandbox import Death, Sandbox
+from npucompat.suite.worker import Request, Worker
+
+_START_TIMEOUT = 300
+_DEATHS_BETWEEN_CASES = 3
+
+
+class Supervisor:
+    def __init__(self, job: Job, rows: dict[str, Row], card: int) -> None:
+        self.job, self.rows = job, rows
+        self.journal = Journal(job.journal)
+        self.sandbox = Sandbox(functools.partial(Worker, job, rows, card))
+        # A processor gives the same answer every time, unless an earlier case has damaged the process.
+        self.doubtful = {Status.CRASH} if job.device in ("cpu", "dry") else {
+            Status.CRASH, Status.TIMEOUT, Status.FAIL, Status.ERROR
+        }  # fmt: skip
+
+    def open_device(self) -> None:
+        answer = self.sandbox.ask(None, _START_TIMEOUT)
+        if isinstance(answer, Death):
+            raise SetupError(f"The process died while it opened the device ({answer.cause}). {answer.last_output}")
+        if answer.setup_failure:
+            raise SetupError(answer.setup_failure)
+
+    def _epitaph(self, row: Row, death: Death) -> CaseResult:
+        result = CaseResult(death.case, Status.TIMEOUT if death.hung else Status.CRASH, detail=death.cause)
+        if not death.on_device and self.job.device != "cpu":
+            result.status, result.detail = Status.NOT_RUN, f"torch's CPU reference died: {death.cause}"
+        for case in row.cases():
+            if case.id == death.case:
+                result.edge, result.calls = case.edge, case.calls
+        return result
+
+    def _complete(self, request: Request) -> None:
+        unexplained = 0
+        while True:
+            self.open_device()
+            answer = self.sandbox.ask(request, self.job.timeout)
+            if not isinstance(answer, Death):
+                if answer.setup_failure:
+                    raise SetupError(answer.setup_failure)
+                if answer.spoilt:
+                    self.sandbox.discard()
+                if answer.finished:
+                    return
+            elif answer.case and answer.case not in request.page.read():
+                request.page.append([self._epitaph(self.rows[request.row], answer)])
+            elif (unexplained := unexplained + 1) > _DEATHS_BETWEEN_CASES:
+                raise SetupError(f"The process keeps dying between cases ({answer.cause}). {answer.last_output}")
+
+    def measure(self, row: str) -> None:
+        page = self.journal.page(row)
+        self._complete(Request(row, page))
+        first = page.read()
+        doubted = frozenset(key for key, result in first.items() if result.status in self.doubtful)
+        if doubted:
+            again: Page = self.journal.page(row + "/again")
+            self.sandbox.discard()
+            self._complete(Request(row, again, doubted))
+            flaky = [first[key] for key, result in again.read().items() if key in doubted and result.status in HOLDS]
+            for result in flaky:
+                result.flaky = True
+            page.append(flaky)
+            # Whatever went wrong must not reach the next row.
+            self.sandbox.discard()
+        page.finished.touch()
