@@ -5,6 +5,8 @@ from enum import Enum
 from msgspec import Struct
 
 FORMAT = 1
+# The `check` of an absent case that asks for an error which this torch does not give on the CPU either.
+NOW_ACCEPTED = "accepted"
 
 
 class _Text(str, Enum):
@@ -164,7 +166,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     not_run: str = ""
     # Equal keys mean that measuring again would repeat this run.
     reuse_key: str = ""
-    # The family of each operator.
+    # The family of each operator of the selection, also of those in other shards.
     families: dict[str, str] = {}
     api: Api = Api()
     # Workload calls that could not be replayed, counted by "operator: reason".
@@ -173,4 +175,4 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def complete(self) -> bool:
-        return not self.not_run and bool(self.cases) and all(case.status is not Status.NOT_RUN for case in self.cases)
+        return not self.not_run and bool(self.loaded) and all(case.status is not Status.NOT_RUN for case in self.cases)

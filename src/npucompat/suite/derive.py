@@ -141,6 +141,8 @@ def _applies(operator: Operator, plan: _Plan, dtype: str) -> bool:
             return Variants.INPLACE in offered
         case "backward":
             return Variants.BACKWARD in offered and dtype in FORMATS
+        case "functional" if operator.inplace_only and plan.layout == "expanded":
+            return expanded_position(plan.sample.tensors()) != 0
         case "module":
             return dtype in FLOATS
     return True

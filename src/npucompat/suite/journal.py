@@ -46,6 +46,7 @@ class Page:
 class Journal:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
+        self.job_file = self.folder / "job.json"
         self.log = self.folder / "pytest.log"
         self.probe_file = self.folder / "probed.json"
         self.failure_file = self.folder / "failure.txt"

@@ -55,13 +55,11 @@ def _watch(process: subprocess.Popen[bytes], job: Job, journal: Journal, rows: i
 
 
 def _run_pytest(job: Job, journal: Journal, rows: Sequence[Row]) -> None:
-    job_file = journal.folder / "job.json"
-    job_file.write_bytes(msgspec.json.encode(job))
     variables = {name: value for name, value in variables_for(job).items() if not name.startswith("PYTEST_")}
     variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     while True:
         before = journal.finished_rows()
-        command = _pytest_command(job, job_file, len(rows) - before)
+        command = _pytest_command(job, journal.job_file, len(rows) - before)
         with journal.log.open("wb") as log:
             # CANN's operator compiler leaves files in the working folder; the user's tests may read theirs from it.
             folder = None if job.extras.tests else journal.folder
@@ -108,7 +106,8 @@ def measure(job: Job) -> Run:
         reuse_key=job.reuse_key,
     )  # fmt: skip
     if probed:
-        run.families = {row.name: row.family for row in rows}
+        unsharded = rows_of(msgspec.structs.replace(job.selection, shard=None), job.extras, job.workload)
+        run.families = {row.name: row.family for row in unsharded}
         run.cases = [result for row in rows for result in _results(row, journal, cause)]
     if job.workload:
         from npucompat.suite.workload.replay import replay_of

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from npucompat.results.records import CaseResult, Status
+from npucompat.results.records import NOW_ACCEPTED, CaseResult, Status
 from npucompat.suite import functions
 from npucompat.suite.attempt import Attempt, Finding
-from npucompat.suite.cases import Case
+from npucompat.suite.cases import Accuracy, Case
 from npucompat.suite.devices.base import BASE_FORMATS, Device
 from npucompat.suite.devices.messages import first_lines
 from npucompat.suite.devices.plain import Cpu
@@ -26,8 +26,8 @@ _KEPT_BYTES = 2**22
 _ASSERTED = "INTERNAL ASSERT"
 
 
-def _absent(detail: str) -> Finding:
-    return Finding(Status.ABSENT, detail)
+def _absent(detail: str, check: str = "") -> Finding:
+    return Finding(Status.ABSENT, detail, check)
 
 
 class Measurer:
@@ -65,14 +65,15 @@ class Measurer:
             raise _absent("an integer out= can hold this result")
         narrowing = case.variant == "inplace" and not torch.can_cast(getattr(torch, result), getattr(torch, case.dtype))
         if case.mode in ("refused", "overlap") or (narrowing and not case.calls):
-            # The rule is firm for elementwise operators. Others, such as sum and fill_, may accept these.
-            if not case.operator.elementwise and not self._cpu_error(case, reference, function):
-                raise _absent("torch accepts this call on the CPU")
+            # sum may write to integers, and an operator that only selects values may write twice to one place.
+            firm = case.operator.elementwise and (case.mode != "overlap" or case.operator.accuracy is not Accuracy.EXACT)
+            if not firm and not self._cpu_error(case, reference, function):
+                raise _absent("torch accepts this call on the CPU", NOW_ACCEPTED)
             return True
-        if case.mode == "wider":
+        if case.mode == "wider" or (case.variant == "inplace" and case.dtype == "complex64" != result):
             error = self._cpu_error(case, reference, function)
             if error and _ASSERTED not in error:
-                raise _absent("torch takes no wider out= for this operator")
+                raise _absent("torch does not write this result to a wider dtype")
         return False
 
     def _measure(self, case: Case, result: CaseResult) -> None:

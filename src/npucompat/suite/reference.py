@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from npucompat.suite import functions, values
 from npucompat.suite.cases import Accuracy, Case, Scalar, Tensor, leaves
-from npucompat.suite.dtypes import FORMATS, Array, decode, encode
+from npucompat.suite.dtypes import FORMATS, Array, decode, encode, rounded
 from npucompat.suite.tensors import arguments, dtype_name, from_stored, outputs_of, readable, to_values
 
 _HALVES = ("float16", "bfloat16")
@@ -85,11 +85,11 @@ class Reference:
         return [case.dtype if name == "float32" else name for name in names]
 
     def _promoted(self, inputs: Sequence[Array]) -> list[Array]:
-        """Integer operands of an operator that gives floats are exact in float64, or nearly."""
+        """torch converts the integer operands of an operator that gives floats, and may round them in doing so."""
         if not self.dtypes or self.dtypes[0] not in FORMATS:
             return list(inputs)
         return [
-            array.astype(np.float64) if array.dtype.kind in "biu" and not spec.dtype else array
+            rounded(array, self.dtypes[0]).real if array.dtype.kind in "biu" and not spec.dtype else array
             for array, spec in zip(inputs, self.specs, strict=True)
         ]
 

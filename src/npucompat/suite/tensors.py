@@ -55,6 +55,9 @@ def readable(dtype: torch.dtype) -> bool:
 
 def to_stored(tensor: torch.Tensor, blocked: bool = False) -> Array:
     """May share memory with a CPU tensor. `blocked` is an NPU format, which only the device can undo."""
+    # Some gradients are known to be zero, and have no memory.
+    if tensor._is_zerotensor():
+        return np.zeros(tuple(tensor.shape), _NUMPY_TYPES[tensor.dtype])
     if not tensor.is_cpu:
         tensor = tensor.detach()
         if blocked or tensor.is_contiguous():

@@ -148,6 +148,10 @@ def _edge(case: Case, random: Random, tensor: Tensor, position: int, operands: i
             arguments = [leaf.value if type(leaf) is Scalar else leaf for leaf in leaves(case.sample.map(lambda x: x))]
             scalars = [float(value) for value in arguments if type(value) in (int, float)]
             return _crossed(_boundaries(scalars, operands), shape, position, operands)
+        case "halfway":
+            # Exactly between two neighbours in float16 or in bfloat16.
+            steps = np.floor(random.random(shape) * 128) + 0.5
+            return np.asarray(1 + steps * np.where(random.random(shape) < 0.5, 2.0**-10, 2.0**-7))
         case "zeros":
             return np.zeros(shape)
     values = ordinary(random, tensor, dtype)

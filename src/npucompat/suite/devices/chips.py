@@ -17,3 +17,12 @@ CHIPS = (
 
 def is_first_generation(soc: str) -> bool:
     return soc in _FIRST_GENERATION
+
+
+def package_family(soc: str) -> str:
+    """How the names of CANN's packages and images call this chip."""
+    for start, family in (("Ascend910_", "A3"), ("Ascend950", "950"), ("Ascend310P", "310p"), ("Ascend310B", "310b")):
+        if soc.startswith(start):
+            return family
+    # Plain Ascend910B, with no digit after it, is of the first generation.
+    return "910b" if soc[len("Ascend910B") :][:1].isdigit() else "910"

@@ -13,7 +13,7 @@ import torch
 from npucompat.results.records import Route
 
 # Legacy kernels have bare CamelCase names, and so have autograd's nodes.
-_KERNEL = re.compile(r"aclnn\w+|(?!LazyInit|Enqueue|Dequeue|\w*Backward\d+$|CopySlices|CopyBackwards)[A-Z][A-Za-z0-9]*")
+_KERNEL = re.compile(r"acl(?:nn)?[A-Z]\w+|(?!LazyInit|Enqueue|Dequeue|\w*Backward\d+$|CopySlices|CopyBackwards)[A-Z][A-Za-z0-9]*")
 # Kernels that torch_npu adds around an operator to move or convert its tensors.
 _MOVERS = frozenset({
     "aclnnInplaceCopy", "aclnnCast", "aclnnContiguous", "Cast", "Identity", "TransData", "TensorMove", "ViewCopy",
@@ -62,4 +62,4 @@ def route_of(events: tuple[str, ...]) -> tuple[Route, tuple[str, ...]]:
     deciding = [name for name in kernels if name not in _MOVERS] or kernels
     if not deciding:
         return Route.HOST, ()
-    return Route.ACLNN if all(name.startswith("aclnn") for name in deciding) else Route.ACLOP, kernels
+    return Route.ACLNN if all(name.startswith("acl") for name in deciding) else Route.ACLOP, kernels

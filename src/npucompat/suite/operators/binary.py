@@ -37,7 +37,7 @@ def _pow(x: Any, y: Any) -> Any:
     x, y = (np.array(operand) for operand in np.broadcast_arrays(x, y))
     if x.dtype.kind in "fc" or y.dtype.kind in "fc":
         return np.power(x, y)
-    return np.where(y >= 0, np.power(x, np.abs(y) % 2**62), np.where(np.abs(x) == 1, np.where(y % 2, x, 1), 0))
+    return np.where(y >= 0, np.power(x, np.maximum(y, 0)), np.where(np.abs(x) == 1, np.where(y % 2, x, 1), 0))
 
 
 def _xlogy(x: Array, y: Any) -> Any:
@@ -131,7 +131,7 @@ OPERATORS = [
     binary("complex", lambda x, y: x + 1j * y, dtypes=SINGLE_AND_DOUBLE, variants=OUT | BACKWARD, accuracy=EXACT, edges=("huge",)),
     binary("polar", lambda r, a: r * np.exp(1j * a), of=POSITIVE, dtypes=SINGLE_AND_DOUBLE, variants=OUT | BACKWARD, edges=("tiny",)),
     _ternary(
-        "addcmul", [call(t(...), t(...), t(...)), call(t(4, 5), t(5), t(4, 1), value=Scalar(-1.5))],
+        "addcmul", [call(t(...), t(...), t(...)), only(call(t(4, 5), t(5), t(4, 1), value=Scalar(-1.5)), FLOATS), call(t(4, 5), t(5), t(5), value=3)],
         lambda x, y, z, value=1: x + value * y * z, dtypes=NUMBERS + COMPLEX,
     ),
     _ternary(

@@ -7,7 +7,7 @@ import numpy as np
 from npucompat.suite.declare import *
 
 _CHANNELS_LAST = only(call(t(2, 3, 4, 5), memory_format=Constant("channels_last")), edge=True)
-_TO_FLOAT = ("tiny", "near-underflow", "huge", "near-overflow", "special", "extremes")
+_TO_FLOAT = ("tiny", "near-underflow", "huge", "near-overflow", "special", "halfway", "extremes")
 # A float outside the integer's range has no defined result.
 _IN_RANGE = between(0, 30)
 

@@ -51,6 +51,16 @@ def _cross_entropy(x: Array, target: Array, label_smoothing: float = 0.0, **rest
     return (1 - label_smoothing) * loss - label_smoothing * logs.mean() if label_smoothing else loss
 
 
+def _multi_margin(x: Array, target: Array) -> Any:
+    margins = np.maximum(1 - np.take_along_axis(x, target[:, None], 1) + x, 0)
+    return _reduced((margins.sum(1) - 1) / x.shape[1], "mean")
+
+
+def _mean_length(anchor: Array, *others: Array) -> Any:
+    """The two distances that the triplet loss subtracts are of this size."""
+    return np.linalg.norm(anchor, axis=1).mean()
+
+
 _CLASSIFIED = [
     call(t("N", 7), index("N", below=7)),
     call(t(3, "K"), index(3, below=1)),
@@ -88,8 +98,8 @@ OPERATORS = [
     ),
     Operator("gaussian_nll_loss", [call(t("N", 5), t("N", 5), t("N", 5, of=POSITIVE))], variants=BACKWARD, edges=("nan",), module="GaussianNLLLoss"),
     Operator("margin_ranking_loss", [call(t("N"), t("N"), t("N", of=_SIGNS, grad=False), margin=0.375)], variants=BACKWARD, module="MarginRankingLoss"),
-    Operator("triplet_margin_loss", [call(t("N", 7), t("N", 7), t("N", 7))], variants=BACKWARD, module="TripletMarginLoss"),
-    Operator("multi_margin_loss", [call(t("N", 7), index("N", below=7))], dtypes=SINGLE_AND_DOUBLE, variants=BACKWARD, edges=("large",), module="MultiMarginLoss"),
+    Operator("triplet_margin_loss", [call(t("N", 7), t("N", 7), t("N", 7))], variants=BACKWARD, slack=_mean_length, module="TripletMarginLoss"),
+    Operator("multi_margin_loss", [call(t("N", 7), index("N", below=7))], _multi_margin, dtypes=SINGLE_AND_DOUBLE, variants=BACKWARD, edges=("large",), module="MultiMarginLoss"),
     Operator(
         "multilabel_margin_loss", [call(t(2, 4), literal(3, 0, -1, 1, 2, -1, 0, 0, shape=(2, 4)))], dtypes=SINGLE_AND_DOUBLE,
         variants=BACKWARD, edges=("large",), module="MultiLabelMarginLoss",

@@ -8,7 +8,7 @@ from npucompat.suite.declare import *
 
 _EDGES = ("special", "near-overflow", "ties", "extremes")
 _FEW = Domain("whole", 0, 6)
-_SORTED = Domain("sorted")
+_SORTED = Domain("sorted", 0, 2)
 
 
 def _order(x: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Any:

@@ -23,7 +23,8 @@ LIBRARY = "libascendcl.so"
 ALIASES = ("hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "opapi", "nnopbase")
 
 # Undefined symbols and the names kept for dlsym are both plain strings in the wheel's libraries.
-_ENTRY_POINT = re.compile(rb"\0((?:acl|Hccl|Msprof|rt(?=[A-Z]))\w+)(?=\0)")
+_ENTRY_POINTS = [re.compile(start + rb"\w+(?=\0)") for start in (rb"acl", rb"Hccl", rb"Msprof", rb"\0rt[A-Z]")]
+_LAUNCHER = re.compile(r"aclrtLaunchKernel.*|rtKernelLaunch.*|aclopExecute.*")
 # Functions that would have to return data. Without them torch_npu takes the path it has for an older CANN.
 _WITHHELD = re.compile(r"aclrtPointerGetAttributes|aclrtMemcpyBatch.*|aclrtDeviceGetUuid|aclsysGetVersionNum")
 _PLANNER = "GetWorkspaceSize"
@@ -41,16 +42,18 @@ def _entry_points(libraries: Sequence[Path]) -> set[str]:
     names: set[str] = set()
     for library in libraries:
         with library.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            names.update(name.decode() for name in _ENTRY_POINT.findall(content))
+            names.update(name.decode().lstrip("\0") for pattern in _ENTRY_POINTS for name in pattern.findall(content))
     return names
 
 
 def _generated_source(names: set[str], offered: Collection[str] | None) -> str:
-    kernels = {name.removesuffix(_PLANNER) for name in names if name.startswith("aclnn")}
-    inert = {name for name in names if not name.startswith("aclnn") and not _WITHHELD.fullmatch(name)}
+    # A few kernels, such as aclStft, lack the prefix.
+    kernels = {name.removesuffix(_PLANNER) for name in names if name.startswith("aclnn") or name.endswith(_PLANNER)}
+    inert = {name for name in names if name.removesuffix(_PLANNER) not in kernels and not _WITHHELD.fullmatch(name)}
     if offered is not None:
         kernels = {name for name in kernels if name in offered and name + _PLANNER in offered}
-    bodies = dict.fromkeys(inert | {name + _PLANNER for name in kernels}, "inert") | dict.fromkeys(kernels, "kernel")
+    bodies = dict.fromkeys(inert | {name + _PLANNER for name in kernels}, "inert")
+    bodies |= dict.fromkeys([*kernels, *filter(_LAUNCHER.fullmatch, inert)], "kernel")
     lines = [
         "int npucompat_launch(void);",
         "static long inert(void) { return 0; }",

@@ -23,4 +23,4 @@ def _exported(library: Path) -> set[str]:
 
 
 def kernels_of(home: Path) -> set[str]:
-    return {name for library in kernel_libraries(home) for name in _exported(library) if name.startswith("aclnn")}
+    return {name for library in kernel_libraries(home) for name in _exported(library) if name.startswith("acl")}

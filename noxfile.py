@@ -1,0 +1,16 @@
+# /// script
+# dependencies = [
+#   "filelock", "jinja2", "msgspec>=0.18", "nox>=2026.12.24", "numpy", "packaging", "pyelftools", "pytest>=8",
+#   "pytest-xdist>=3.5", "rich", "tomli; python_version < '3.11'", "uv",
+# ]
+# ///
+"""The sessions of this checkout. With only nox installed, nox fetches the dependencies above by itself."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent / "src"))
+
+from npucompat.sessions import check, grid, matrix, measure
+
+__all__ = ["check", "grid", "matrix", "measure"]

@@ -1,0 +1,75 @@
+"""npucompat grid: draws stored results."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from npucompat.cli import options
+from npucompat.cli.setup import selection_from
+from npucompat.errors import InputError, suggestion
+from npucompat.files import write_atomically
+from npucompat.matrix.reader import read_optional_matrix
+from npucompat.report import forms, markdown
+from npucompat.report.badge import badges
+from npucompat.report.grid import Grid
+from npucompat.results.merge import merge, narrowed, of_workload, read_runs
+from npucompat.results.records import HOLDS, Run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("results", nargs="*", type=Path, default=[options.RESULTS], metavar="DIR", help="result folders or files")
+    parser.add_argument("--format", type=str.lower, choices=forms.FORMS, help="default: by the ending of --output, else text")
+    parser.add_argument("--output", type=Path, metavar="PATH", help="default: standard output")
+    parser.add_argument("--limit", type=options.whole_number(10**6), metavar="N", help="md: only the N leading rows; text: N lines")
+    parser.add_argument("--update", type=Path, metavar="FILE", help=f"put the Markdown between {markdown.START} and {markdown.END}")
+    parser.add_argument("--verify", action="store_true", help="with --update: change nothing, and exit 1 if the file is out of date")
+    parser.add_argument("--badges", type=Path, metavar="DIR", help="also write an SVG badge for each combination")
+    options.add_selection(parser)
+    options.add_matrix(parser)
+
+
+def _lightened(run: Run) -> Run:
+    """No form shows the error or the fingerprint of a case that holds, and they take half of the memory."""
+    for case in run.cases:
+        if case.status in HOLDS:
+            case.worst = case.reference = None
+        case.kernels = _shared.setdefault(case.kernels, case.kernels)
+    return run
+
+
+_shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+
+def _update(path: Path, content: str, verify: bool) -> int:
+    document = path.read_bytes()
+    current = markdown.spliced(document, content, str(path))
+    if current != document and verify:
+        print(f"{path} is out of date. Run the same command without --verify.", file=sys.stderr)
+        return 1
+    if current != document:
+        write_atomically(path.resolve(), current)
+    return 0
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.verify and not args.update:
+        raise InputError("--verify needs --update FILE.")
+    if args.update and (args.output or args.format not in (None, "md")):
+        raise InputError("--update writes Markdown into its own file. Leave out --output and --format.")
+    selection = selection_from(args)
+    runs = merge(of_workload(list(map(_lightened, read_runs(args.results))), selection.workload))
+    known = {op for one in runs for op in one.families}
+    for op in (op for op in selection.ops if op not in known):
+        raise InputError(f"--op: these results have no operator {op!r}.{suggestion(op, known)}")
+    grid = Grid((narrowed(one, selection.ops, selection.dtypes) for one in runs), read_optional_matrix(args.matrix).notes)
+    for name, badge in badges(grid).items() if args.badges else ():
+        write_atomically(args.badges / name, badge.encode())
+    if args.update:
+        return _update(args.update, forms.render(grid, "md", args.limit), args.verify)
+    ending = args.output.suffix[1:].lower().replace("xml", "junit") if args.output else ""
+    form = args.format or (ending if ending in forms.FORMS else "text")
+    if form == "text" and not args.output and not args.limit and sys.stdout.isatty():
+        forms.show(grid, "Pipe this, or use --format html, to see more.")
+    else:
+        options.emit(forms.render(grid, form, args.limit), args.output)
+    return 0

@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from npucompat.files import write_atomically
+from npucompat.suite.names import dtype_name, operator_name
+
+RESULTS = Path("npucompat-results")
+MAX_SHARDS, MAX_WORKERS = 1000, 256
+
+
+def checked(read: Callable[[str], object]) -> Callable[[str], object]:
+    """argparse would replace a ValueError's message with its own."""
+
+    def convert(text: str) -> object:
+        try:
+            return read(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def whole_number(most: int) -> Callable[[str], object]:
+    def read(text: str) -> int:
+        if not text.strip().isdecimal() or not 1 <= int(text) <= most:
+            raise ValueError(f"write a number from 1 to {most}.")
+        return int(text)
+
+    return checked(read)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
+        raise ValueError(f"write I/N, such as 1/4, with I from 1 to N and N at most {MAX_SHARDS}.")
+    return int(match[1]), int(match[2])
+
+
+def add_matrix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--matrix", type=Path, metavar="FILE", help="default: matrix.toml")
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--op", action="append", default=[], type=operator_name, metavar="NAME", help="only this operator (repeats)")
+    parser.add_argument("--dtype", action="append", default=[], type=checked(dtype_name), help="only this dtype (repeats)")
+    parser.add_argument("--workload", type=Path, metavar="FILE", help="the calls of a recording or of msprobe's dump.json, in place of the suite")
+
+
+def add_measuring(parser: argparse.ArgumentParser, shards: bool = True) -> None:
+    add_matrix(parser)
+    add_selection(parser)
+    parser.add_argument(
+        "--device", type=str.lower, choices=("auto", "npu", "dry", "cpu", "cuda"), default="auto",
+        help="auto: npu with an Ascend driver, else dry; cpu without torch_npu",
+    )  # fmt: skip
+    parser.add_argument("--out", type=Path, default=RESULTS, metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--workers", type=whole_number(MAX_WORKERS), metavar="N", help="default: one for each card, or for each core up to 8")
+    parser.add_argument("--fresh", action="store_true", help="measure again, even if a stored result still holds")
+    parser.add_argument("--accept-cann-licence", "--accept-cann-license", action="store_true", help="accept Huawei's licence, so that a missing CANN can be installed")
+    parser.set_defaults(shard=None)
+    if shards:
+        parser.add_argument("--shard", type=checked(_shard), metavar="I/N", help="measure one part of N")
+
+
+def emit(content: str, output: Path | None) -> None:
+    if output and output.exists() and not output.is_file() and not output.is_dir():
+        # /dev/stdout and its kin must be written to, not replaced.
+        output.write_bytes(content.encode())
+    elif output:
+        write_atomically(output.resolve(), content.encode())
+    else:
+        sys.stdout.buffer.write(content.encode())
+        sys.stdout.flush()

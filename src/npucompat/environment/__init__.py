@@ -1,0 +1,1 @@
+"""Installs a combination, finds its CANN, and has the suite measure it."""

@@ -1,0 +1,78 @@
+"""What this machine has: the Ascend driver, cards and processors."""
+
+import os
+import platform
+import re
+import shutil
+from pathlib import Path
+
+from npucompat import processes
+from npucompat.environment.cann import info_value
+from npucompat.suite.job import DeviceName
+
+NO_DRIVER = "This host has no Ascend driver: there is no /dev/davinci_manager and no driver/version.info."
+_MOST_WORKERS = 8
+
+
+def _driver_folder() -> Path:
+    return Path(info_value(Path("/etc/ascend_install.info"), "Driver_Install_Path_Param") or "/usr/local/Ascend", "driver")
+
+
+def driver_version() -> str:
+    return info_value(_driver_folder() / "version.info", "Version")
+
+
+def has_driver() -> bool:
+    return Path("/dev/davinci_manager").exists() or bool(driver_version())
+
+
+def driver_libraries() -> list[Path]:
+    libraries = _driver_folder() / "lib64"
+    return [folder for folder in (libraries, libraries / "common", libraries / "driver") if folder.is_dir()]
+
+
+def choose_device(wanted: str, with_torch_npu: bool) -> DeviceName:
+    explicit: dict[str, DeviceName] = {"npu": "npu", "dry": "dry", "cpu": "cpu", "cuda": "cuda"}
+    if wanted in explicit:
+        return explicit[wanted]
+    if not with_torch_npu:
+        return "cpu"
+    return "npu" if has_driver() else "dry"
+
+
+def worker_count(device: DeviceName, wanted: int | None, variables: dict[str, str]) -> int:
+    if device == "npu":
+        visible = variables.get("ASCEND_RT_VISIBLE_DEVICES")
+        present = [node for node in Path("/dev").glob("davinci*") if node.name[len("davinci") :].isdigit()]
+        cards = max(len(present if visible is None else re.findall(r"\d+", visible)), 1)
+        return min(wanted or cards, cards)
+    return wanted or (1 if device == "cuda" else min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+
+
+def soc_in_board_report(report: str) -> str:
+    """From the output of `npu-smi info -t board`."""
+    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in report.splitlines())}
+    chip = fields.get("Chip Name", "")
+    if chip and not fields.get("Chip Type") and fields.get("NPU Name"):
+        return f"{chip}_{fields['NPU Name']}"
+    return fields.get("Chip Type", "") + chip if chip else ""
+
+
+def installed_soc() -> str:
+    """Empty if it cannot be told."""
+    cards = sorted(node.name[len("davinci") :] for node in Path("/dev").glob("davinci[0-9]*"))
+    if not cards or not shutil.which("npu-smi"):
+        return ""
+    board = ["npu-smi", "info", "-t", "board", "-i", cards[0]]
+    return soc_in_board_report(processes.run([*board, "-c", "0"])[1]) or soc_in_board_report(processes.run(board)[1])
+
+
+def identity(device: DeviceName) -> list[str]:
+    """Changes with the hardware that a result depends on. It is only ever stored as part of a digest."""
+    processor = re.findall(r"^(?:model name|flags|Features|CPU part).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    found = [platform.machine(), *processor[:2]]
+    if device in ("npu", "cuda"):
+        devices = sorted(file.read_text() for file in Path("/sys/bus/pci/devices").glob("*/device"))
+        nvidia = Path("/proc/driver/nvidia/version")
+        found += [platform.node(), *devices, driver_version(), nvidia.read_text() if nvidia.exists() else ""]
+    return found

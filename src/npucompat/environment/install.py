@@ -1,0 +1,146 @@
+"""Python environments. Each is named by its fingerprint, so combinations that need the same packages share one."""
+
+import csv
+import hashlib
+import importlib.metadata
+import platform
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from npucompat.environment import indexes, releases
+from npucompat.environment.cann import python_requirements
+from npucompat.errors import SetupError
+from npucompat.files import cache_folder, write_atomically
+from npucompat.matrix.combinations import RUNNING_PYTHON
+from npucompat.matrix.model import Combination
+from npucompat.suite.job import REQUIREMENTS, DeviceName
+
+_UNRESOLVABLE = "No solution found"
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+    python: str
+    torch: str
+    torch_npu: str
+    packages: tuple[str, ...]
+    # "cpu" and "default" are demands; "any" prefers the CPU build.
+    build: str
+    cpu_index: str
+
+
+def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> Recipe:
+    asked = combination.asked
+    for_cann = python_requirements(asked.cann) if device == "npu" else ()
+    return Recipe(
+        python=asked.python, torch=asked.torch, torch_npu=asked.torch_npu if device in ("npu", "dry") else "",
+        packages=(*REQUIREMENTS, *for_cann, *combination.packages),
+        build={"npu": "cpu", "cuda": "default"}.get(device, "any"), cpu_index=cpu_index,
+    )  # fmt: skip
+
+
+class Environment:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.interpreter = str(Path(sys.executable).resolve()) if recipe.python == RUNNING_PYTHON else recipe.python
+        fingerprint = hashlib.sha256(msgspec.json.encode((recipe, self.interpreter, platform.machine()))).hexdigest()
+        name = f"torch{recipe.torch}" + f"-npu{recipe.torch_npu}" * bool(recipe.torch_npu)
+        self.folder = cache_folder() / "envs" / f"{name}-{fingerprint[:10]}"
+        self.python = self.folder / "bin" / "python"
+        self.stamp = self.folder / "npucompat.json"
+
+    def contents(self) -> list[str]:
+        """The interpreter and every installed build."""
+        builds = sorted(path.stem for path in self.folder.glob("lib/*/site-packages/*.dist-info"))
+        interpreter = self.python.resolve()
+        return [f"{interpreter} {interpreter.stat().st_size}", *builds] if interpreter.exists() else []
+
+    def is_ready(self) -> bool:
+        return self.stamp.is_file() and self.stamp.read_bytes() == msgspec.json.encode(self.contents())
+
+    def ensure(self, announce: Callable[[], None]) -> None:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.folder}.lock"):
+            if self.is_ready():
+                return
+            announce()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            try:
+                self._install()
+            except BaseException:
+                shutil.rmtree(self.folder, ignore_errors=True)
+                raise
+            write_atomically(self.stamp, msgspec.json.encode(self.contents()))
+
+    def discard_if_damaged(self) -> bool:
+        damaged = {
+            record.parent.name.partition("-")[0]
+            for record in self.folder.glob("lib/*/site-packages/*.dist-info/RECORD")
+            for name, _, size in (row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if len(row) == 3)
+            if size and not ((file := record.parent.parent / name).is_file() and str(file.stat().st_size) == size)
+        }
+        if damaged:
+            self.stamp.unlink(missing_ok=True)
+            # The files are hard links into uv's cache, which is therefore damaged too.
+            indexes.run_uv("cache", "clean", *sorted(damaged))
+        return bool(damaged)
+
+    def _torch_choices(self) -> list[tuple[str, list[str]]]:
+        """Requirements for torch, each with its installer options, from the most to the least wanted."""
+        recipe = self.recipe
+        plain = (f"torch==={recipe.torch}" if recipe.build == "default" else f"torch=={recipe.torch}", [])
+        if recipe.build == "default":
+            return [plain]
+        choices: list[tuple[str, list[str]]] = [(f"torch=={recipe.torch}+cpu", [])]
+        if recipe.cpu_index and not indexes.offline() and (page := indexes.torch_page(recipe.cpu_index)):
+            choices.append((choices[0][0], ["--find-links", page]))
+        # On Arm, the plain wheels of many releases are the CPU build; the probe looks.
+        return choices if recipe.build == "cpu" and platform.machine() == "x86_64" else [*choices, plain]
+
+    def _install(self) -> None:
+        recipe = self.recipe
+        code, output = indexes.run_uv("venv", "--quiet", "--no-project", "--python", self.interpreter, self.folder)
+        if code:
+            raise SetupError(f"Python {recipe.python} cannot be had: {_summary(output)} Install it, or set `python`.")
+        others = [*([f"torch_npu=={recipe.torch_npu}"] if recipe.torch_npu else []), *recipe.packages]
+        for torch, options in self._torch_choices():
+            # torch_npu's wheels pin one build of torch; the override lets in the one that was asked for.
+            override = self.folder / "override.txt"
+            override.write_text(torch)
+            code, output = indexes.run_uv(
+                "pip", "install", "--quiet", "--python", self.python, "--overrides", override.as_uri(), *options, torch, *others
+            )
+            if not code:
+                return
+            if _UNRESOLVABLE not in output and not options:
+                break
+        raise SetupError(self._explain(output))
+
+    def _explain(self, output: str) -> str:
+        recipe = self.recipe
+        if _UNRESOLVABLE in output:
+            for package, version in (("torch_npu", recipe.torch_npu), ("torch", recipe.torch)):
+                near = releases.nearest(package, version, recipe.python) if version else [version]
+                if version not in near:
+                    hint = f"The nearest versions that do: {', '.join(near)}." if near else "No other version has, either."
+                    return f"{package} {version} does not exist for Python {recipe.python} on {platform.machine()}. {hint}"
+            if recipe.build == "cpu" and "+cpu" in output:
+                return (
+                    f"An NPU needs the CPU build of torch, and torch {recipe.torch}+cpu was not found. Set cpu_index "
+                    "under [install] to a mirror of PyTorch's CPU index, or put the wheel in a find-links folder."
+                )
+        return f"The install failed: {_summary(output)}"
+
+
+def _summary(output: str) -> str:
+    return " ".join(word for word in output.split() if not set(word) <= set("×│├╰─▶"))[:700]
+
+
+def installed_builds() -> list[str]:
+    """`contents` for the environment that is running."""
+    builds = {f"{build.name}-{build.version}" for build in importlib.metadata.distributions()}
+    return [sys.executable, sys.version, *sorted(builds)]

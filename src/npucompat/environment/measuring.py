@@ -1,0 +1,188 @@
+"""Gets a combination's result: from the results folder if it still holds, or else by installing and measuring."""
+
+import contextlib
+import hashlib
+import shutil
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from npucompat import processes
+from npucompat.environment import host, stack
+from npucompat.environment.diagnoses import diagnose
+from npucompat.environment.install import Environment, recipe_for
+from npucompat.errors import InputError, SetupError
+from npucompat.matrix.model import Combination, Matrix
+from npucompat.results.records import FORMAT, Asked, Run, Selection
+from npucompat.results.shelf import Shelf
+from npucompat.results.store import now, read_run
+from npucompat.suite.devices.variables import CHANGE_RESULTS
+from npucompat.suite.job import DeviceName, Job, suite_hash
+from npucompat.suite.journal import Journal
+
+_ALSO_IN_KEY = ("ASCEND_RT_VISIBLE_DEVICES", "ATEN_CPU_CAPABILITY", "CUDA_VISIBLE_DEVICES", "LD_PRELOAD", "PYTHONPATH")
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    out: Path
+    device: str = "auto"
+    selection: Selection = Selection()
+    workload: Path | None = None
+    workers: int | None = None
+    fresh: bool = False
+
+
+def say(asked: Asked, text: str) -> None:
+    print(f"{asked.id}: {text}", file=sys.stderr, flush=True)
+
+
+class Bench:
+    """Measures combinations with one set of options. Bad options are refused here, before anything is installed."""
+
+    def __init__(self, matrix: Matrix, options: Options) -> None:
+        self.matrix, self.options = matrix, options
+        self.suite = suite_hash(matrix.extras)
+        self.failed_installs: dict[Path, SetupError] = {}
+        self.mended: set[Path] = set()
+        self.installer = threading.Thread()
+        self.work = options.out.absolute() / ".work"
+        try:
+            self.work.mkdir(parents=True, exist_ok=True)
+            (self.work / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise InputError(f"Cannot write to {options.out}: {error.strerror}. Choose another folder with --out.") from None
+
+    def device_of(self, combination: Combination) -> DeviceName:
+        return host.choose_device(self.options.device, bool(combination.asked.torch_npu))
+
+    def shelf_of(self, combination: Combination) -> Shelf:
+        return Shelf(self.options.out, self._asked(combination), self.options.selection)
+
+    def _asked(self, combination: Combination) -> Asked:
+        return msgspec.structs.replace(combination.asked, device=self.device_of(combination))
+
+    def _environment(self, combination: Combination) -> Environment:
+        return Environment(recipe_for(combination, self.device_of(combination), self.matrix.cpu_index))
+
+    def _install(self, combination: Combination, environment: Environment) -> None:
+        if environment.folder in self.failed_installs:
+            raise self.failed_installs[environment.folder]
+        try:
+            environment.ensure(lambda: say(combination.asked, "installing"))
+        except SetupError as error:
+            self.failed_installs[environment.folder] = error
+            raise
+
+    def _install_ahead(self, combinations: Sequence[Combination]) -> None:
+        """Installs these in the background. Each one's own turn reports its failure."""
+
+        def work() -> None:
+            for combination in combinations:
+                # Without a driver, the install would be for a run that is about to be refused.
+                if self.device_of(combination) != "npu" or host.has_driver():
+                    with contextlib.suppress(SetupError, OSError):
+                        self._install(combination, self._environment(combination))
+
+        if combinations and not self.installer.is_alive():
+            self.installer = threading.Thread(target=work, daemon=True)
+            self.installer.start()
+
+    def _job(self, combination: Combination, ready: stack.Stack, folder: Path) -> Job:
+        device, options, found = self.device_of(combination), self.options, ready.cann
+        components = found.components() if found else {}
+        if device == "npu" and (driver := host.driver_version()):
+            components["driver"] = driver
+        job = Job(
+            asked=self._asked(combination), device=device, output="", journal="", selection=options.selection,
+            extras=self.matrix.extras, settings=combination.settings, cann_home=str(found.home) if found else "",
+            components=components, timeout=self.matrix.timeout,
+        )  # fmt: skip
+        kernels = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in found.kernel_libraries] if found else []
+        variables = {name: ready.variables.get(name) for name in (*CHANGE_RESULTS, *_ALSO_IN_KEY)} | combination.env
+        facts = (job, self.suite, ready.contents, kernels, variables, host.identity(device))
+        key = hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
+        return msgspec.structs.replace(
+            job, reuse_key=key, output=str(folder / key / "result"), journal=str(folder / key),
+            workload=str(options.workload.absolute()) if options.workload else "",
+            workers=host.worker_count(device, options.workers, ready.variables),
+        )  # fmt: skip
+
+    def _launch(self, job: Job, ready: stack.Stack) -> Run:
+        journal = Path(job.journal)
+        # Only the journal of this very job is worth going on from.
+        for old in journal.parent.glob("*"):
+            if old != journal or self.options.fresh:
+                shutil.rmtree(old, ignore_errors=True)
+        say(job.asked, "going on from an interrupted run" if journal.exists() else f"measuring ({job.device})")
+        journal.mkdir(parents=True, exist_ok=True)
+        job_file = Journal(journal).job_file
+        job_file.write_bytes(msgspec.json.encode(job))
+        command = [ready.python, "-m", "npucompat.suite", job_file]
+        with processes.start(command, ready.variables | {"PYTHONSAFEPATH": "1"}) as process:
+            try:
+                process.wait()
+            finally:
+                process.kill()
+        if process.returncode == 2:
+            raise InputError(f"{job.asked.id} was not measured.")
+        if process.returncode:
+            raise SetupError(f"The suite ended before it had a result ({processes.ending(process.returncode)}).")
+        return read_run(Path(job.output))
+
+    def _obtain(self, combination: Combination, shelf: Shelf, current: bool, ahead: Sequence[Combination]) -> Run:
+        asked, device, environment = self._asked(combination), self.device_of(combination), None
+        if current:
+            ready = stack.current_stack(combination, device, self.matrix)
+        else:
+            found = stack.cann_for(asked, device, self.matrix)
+            environment = self._environment(combination)
+            self._install(combination, environment)
+            ready = stack.installed_stack(combination, device, found, environment)
+        job = self._job(combination, ready, self.work / shelf.stem)
+        if not self.options.fresh and (run := shelf.reusable(job.reuse_key)):
+            say(asked, f"reused the result of {run.date}; --fresh measures again")
+            return run
+        self._install_ahead(ahead)
+        try:
+            run = self._launch(job, ready)
+        except SetupError as error:
+            run = self._not_run(asked, str(error))
+        if run.loaded is None and environment and environment.discard_if_damaged() and environment.folder not in self.mended:
+            say(asked, "its environment is damaged")
+            self.mended.add(environment.folder)
+            return self._obtain(combination, shelf, current, ())
+        if run.not_run:
+            run.not_run = " ".join([*map(str, diagnose(run.not_run, asked)), run.not_run])
+            say(asked, f"not-run: {run.not_run}")
+        shelf.put(run)
+        if not run.not_run:
+            shutil.rmtree(self.work / shelf.stem)
+        return run
+
+    def _not_run(self, asked: Asked, cause: str) -> Run:
+        return Run(format=FORMAT, asked=asked, date=now(), suite=self.suite, selection=self.options.selection, not_run=cause)
+
+    def result(self, combination: Combination, current: bool = False, ahead: Sequence[Combination] = ()) -> Run:
+        """`current`: it is the running environment, which is left untouched. `ahead` is installed meanwhile."""
+        asked, shelf = self._asked(combination), self.shelf_of(combination)
+        lock = FileLock(self.work / f"{shelf.stem}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            say(asked, "waiting for another run in this folder")
+            lock.acquire()
+        try:
+            return self._obtain(combination, shelf, current, ahead)
+        except (SetupError, OSError) as error:
+            say(asked, f"not-run: {error}")
+            run = self._not_run(asked, str(error))
+            # On a full disk, the column is still drawn.
+            with contextlib.suppress(OSError):
+                shelf.put(run)
+            return run
+        finally:
+            lock.release()

@@ -1,0 +1,136 @@
+"""One combination made ready to measure: an interpreter, its variables and its CANN."""
+
+import hashlib
+import importlib.metadata
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+import npucompat
+from npucompat.environment import cann, host
+from npucompat.environment.diagnoses import not_activated
+from npucompat.environment.install import Environment, installed_builds
+from npucompat.errors import SetupError
+from npucompat.files import cache_folder
+from npucompat.matrix import pairings
+from npucompat.matrix.combinations import RUNNING_PYTHON, from_command_line
+from npucompat.matrix.model import CannSource, Combination, Matrix
+from npucompat.matrix.versions import package_version
+from npucompat.results.records import Asked
+from npucompat.suite.devices.chips import DEFAULT_SOC
+from npucompat.suite.job import DeviceName
+
+CURRENT = "current"
+
+
+class Stack(NamedTuple):
+    python: Path
+    # The interpreter and every installed build.
+    contents: list[str]
+    variables: dict[str, str]
+    cann: cann.Cann | None
+
+
+def installed_version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def current_combination(defaults: dict[str, object], soc: str | None = None, cann_version: str | None = None) -> Combination:
+    """This environment, read without importing anything from it. [defaults] gives the chip, switches and variables."""
+    versions = {name: installed_version(name) for name in ("torch", "torch_npu")}
+    if not versions["torch"]:
+        return Combination(asked=Asked(id=CURRENT, python=RUNNING_PYTHON))
+    if versions["torch_npu"]:
+        active = cann.active_cann()
+        versions |= {"cann": cann_version or (active.version if active else ""), "soc": soc or ""}
+    kept = {key: value for key, value in defaults.items() if key not in ("python", "packages", "cann")}
+    combination = from_command_line({key: value for key, value in versions.items() if value}, kept)
+    return replace(combination, asked=replace(combination.asked, id=f"{CURRENT}-{combination.id}"))
+
+
+def _find_cann(version: str, source: CannSource) -> tuple[cann.Cann | None, list[cann.Cann]]:
+    present = cann.installed_under(source.path) if source.path else cann.installed()
+    return next((one for one in present if one.version == version), None), present
+
+
+def cann_for(asked: Asked, device: DeviceName, matrix: Matrix) -> cann.Cann | None:
+    """On an NPU, the CANN to load, installed if need be. In a dry run, the one whose kernels to offer, if any."""
+    if device not in ("npu", "dry"):
+        return None
+    if not asked.torch_npu:
+        raise SetupError(f"--device {device} needs torch_npu, and this combination has none. Use --device cpu.")
+    source = matrix.cann.get(asked.cann, CannSource())
+    found, present = _find_cann(asked.cann, source)
+    if device == "dry":
+        return found if found and found.kernel_libraries else None
+    if found is None:
+        if not (source.installers or host.has_driver()):
+            raise SetupError(f"{host.NO_DRIVER} CANN {asked.cann} is not here either. Use --device dry.")
+        if not matrix.accept_cann_licence:
+            others = ", ".join(one.version for one in present) or "none"
+            raise SetupError(
+                f'CANN {asked.cann} is not installed (found: {others}). Give its path under [cann."{asked.cann}"], or '
+                "accept Huawei's licence with --accept-cann-licence, and it will be installed."
+            )
+        from npucompat.environment.cann_install import install
+
+        prefix = source.path or cann.default_prefix() / f"npucompat-{asked.cann}"
+        found = install(asked.cann, source, host.installed_soc() or asked.soc, prefix, dict(os.environ))
+    return _with_kernels(found)
+
+
+def _with_kernels(found: cann.Cann) -> cann.Cann:
+    if not found.kernel_libraries:
+        raise SetupError(f"CANN {found.version} in {found.home} has no operator package. Install the one for this chip.")
+    return found
+
+
+def _own_code() -> Path:
+    """A folder that holds this very npucompat and nothing else of its environment."""
+    package = Path(npucompat.__file__).resolve().parent
+    folder = cache_folder() / "code" / hashlib.sha256(bytes(package)).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (folder / "npucompat").symlink_to(package)
+    except FileExistsError:
+        return folder
+    return folder
+
+
+def installed_stack(combination: Combination, device: DeviceName, found: cann.Cann | None, environment: Environment) -> Stack:
+    variables = dict(os.environ)
+    if found and device == "npu":
+        variables = cann.activated(found, variables, host.driver_libraries())
+    elif device == "dry":
+        variables = cann.without_cann(variables)
+    variables |= combination.env
+    variables["PYTHONPATH"] = ":".join(filter(None, [str(_own_code()), variables.get("PYTHONPATH")]))
+    # CANN's operator compiler starts `python3` by name.
+    variables["PATH"] = f"{environment.python.parent}:{variables.get('PATH', os.defpath)}"
+    # Without compiled bytecode, every import of torch takes twice as long.
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "VIRTUAL_ENV"):
+        variables.pop(name, None)
+    return Stack(environment.python, environment.contents(), variables, found)
+
+
+def current_stack(combination: Combination, device: DeviceName, matrix: Matrix) -> Stack:
+    asked, variables = combination.asked, dict(os.environ)
+    if not asked.torch:
+        raise SetupError("torch is not installed in this environment. `npucompat matrix` installs its own.")
+    if device == "npu" and asked.torch_npu:
+        if (active := cann.active_cann()) is None:
+            raise SetupError(f"{'' if host.has_driver() else host.NO_DRIVER} {not_activated(asked)}".strip())
+        if active.version != asked.cann:
+            raise SetupError(f"CANN {asked.cann} was asked for, but CANN {active.version} is active.")
+        found: cann.Cann | None = _with_kernels(active)
+    else:
+        found = cann_for(asked, device, matrix)
+    variables = cann.without_cann(variables) if device == "dry" else variables
+    return Stack(Path(sys.executable), installed_builds(), variables | combination.env, found)

@@ -1,0 +1,1 @@
+"""matrix.toml, version numbers, and the pairings that the vendor publishes."""

@@ -1,0 +1,82 @@
+"""What matrix.toml says, once it is read."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from msgspec import Struct
+
+from npucompat.errors import InputError, suggestion
+from npucompat.results.records import Asked
+from npucompat.suite.job import Extras, Settings
+
+CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+
+
+class Combination(Struct, frozen=True, kw_only=True):
+    asked: Asked
+    packages: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    settings: Settings = Settings()
+
+    @property
+    def id(self) -> str:
+        return self.asked.id
+
+
+class CannSource(Struct, frozen=True, kw_only=True):
+    """Where one CANN version is, or how to install it."""
+
+    path: Path | None = None
+    # Installers in the order in which they run: paths or URLs. None for the vendor's.
+    installers: tuple[str, ...] | None = None
+    # By file name.
+    sha256: dict[str, str] = {}
+
+
+class Remark(Struct, frozen=True, kw_only=True):
+    """A note or an accepted regression, with the cases that it is about. An empty field matches everything."""
+
+    text: str
+    op: str
+    variant: str = ""
+    dtype: str = ""
+    # A combination's id or its torch_npu version.
+    combination: str = ""
+    case: str = ""
+    link: str = ""
+
+    def covers(self, asked: Asked) -> bool:
+        return self.combination in ("", asked.id, asked.torch_npu)
+
+    def matches(self, case_id: str) -> bool:
+        op, variant, dtype, _ = case_id.split("/", 3)
+        return (
+            fnmatchcase(op, self.op)
+            and self.variant in ("", variant)
+            and self.dtype in ("", dtype)
+            and (self.case == case_id or fnmatchcase(case_id, self.case or "*"))
+        )
+
+
+class Matrix(Struct, frozen=True, kw_only=True):
+    path: Path | None = None
+    combinations: tuple[Combination, ...] = ()
+    # The [defaults] table, for combinations that are named on the command line.
+    defaults: dict[str, object] = {}
+    cann: dict[str, CannSource] = {}
+    # Empty if it is switched off.
+    cpu_index: str = CPU_INDEX
+    accept_cann_licence: bool = False
+    extras: Extras = Extras()
+    timeout: float = 120.0
+    notes: tuple[Remark, ...] = ()
+    accepted: tuple[Remark, ...] = ()
+
+    def named(self, name: str) -> list[Combination]:
+        """By id, or else by torch_npu version."""
+        found = [entry for entry in self.combinations if entry.id.casefold() == name.casefold()]
+        found = found or [entry for entry in self.combinations if entry.asked.torch_npu == name]
+        if not found:
+            hint = suggestion(name, [entry.id for entry in self.combinations]) or " `npucompat list` shows the ids."
+            raise InputError(f"{self.path} has no combination {name!r}.{hint}")
+        return found

@@ -1,0 +1,40 @@
+"""An SVG badge for each combination."""
+
+import re
+from xml.sax.saxutils import escape, quoteattr
+
+from rich.cells import cell_len
+
+from npucompat.report.data import xml_text
+from npucompat.report.grid import Grid
+
+_CHARACTER, _PADDING = 6.6, 12
+
+
+def _message(grid: Grid, place: int) -> tuple[str, str]:
+    """Only hardware earns a traffic-light colour."""
+    column, totals = grid.columns[place], grid.totals(place)
+    if not column.loaded:
+        return "not-run", "#6e7781"
+    present = sum(totals.values()) - totals.get("absent", 0)
+    if column.evidence == "dry":
+        return f"dry run: {totals.get('dispatched', 0) + totals.get('pass', 0)}/{present} dispatched", "#57606a"
+    share = totals.get("pass", 0) / max(present, 1)
+    colour = "#57606a" if column.evidence != "npu" else "#1a7f37" if share >= 0.9 else "#9a6700" if share >= 0.5 else "#cf222e"
+    return f"{column.evidence}: {totals.get('pass', 0)}/{present} pass", colour
+
+
+def badges(grid: Grid) -> dict[str, str]:
+    """By file name."""
+    drawn = {}
+    for place, column in enumerate(grid.columns):
+        label, (message, colour) = xml_text(column.name), _message(grid, place)
+        left, right = (round(cell_len(text) * _CHARACTER + _PADDING) for text in (label, message))
+        drawn[re.sub(r"^\.|[^\w.+@-]", "_", column.name) + ".svg"] = (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img" '
+            f"aria-label={quoteattr(f'{label}: {message}')}>"
+            f'<rect width="{left}" height="20" fill="#24292f"/><rect x="{left}" width="{right}" height="20" fill="{colour}"/>'
+            '<g fill="#fff" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="11" text-anchor="middle">'
+            f'<text x="{left / 2}" y="14">{escape(label)}</text><text x="{left + right / 2}" y="14">{message}</text></g></svg>\n'
+        )
+    return drawn

@@ -1,0 +1,87 @@
+"""The grid as Markdown, on its own or between two markers in an existing file."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from npucompat.errors import InputError
+from npucompat.report.grid import STATES, SYMBOLS, Cell, Column, Grid, Row
+from npucompat.results.records import Route
+
+START, END = "<!-- npucompat:start -->", "<!-- npucompat:end -->"
+# An underscore inside a word is plain. An entity keeps @names, :emoji: and Liquid's braces from being read.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "{": "&#123;", "@": "&#64;"})
+
+
+def text(plain: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(plain.split())).translate(_ENTITIES)
+
+
+def code(plain: str) -> str:
+    return f"`{plain}`" if re.fullmatch(r"[\w.,:=@/+-]+", plain) else text(plain)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    for cells in (header, ["---"] * len(header), *rows):
+        yield f"| {' | '.join(cells)} |"
+    yield ""
+
+
+def _cell(grid: Grid, column: Column, row: Row, cell: Cell) -> str:
+    route = f" ({cell.route})" if cell.route in (Route.ACLNN, Route.ACLOP, Route.CPU_FALLBACK) else ""
+    notes = dict.fromkeys(note for key in row.keys for note in grid.notes_on(column, key)) if grid.notes else {}
+    return f"{SYMBOLS[cell.state]} {cell.state}{route}" + "".join(f"; {text(f'{note.text} {note.link}')}" for note in notes)
+
+
+def _rows(grid: Grid, rows: Iterable[Row]) -> Iterator[str]:
+    heads = [f"{place + 1}: {text(column.short_name)} ({column.evidence})" for place, column in enumerate(grid.columns)]
+    lines = (
+        [
+            code(row.op), text(row.variant) + f" ×{row.calls}" * bool(row.calls),
+            *(_cell(grid, column, row, cell) for column, cell in zip(grid.columns, row.cells, strict=True)),
+            f"{code(case.id)}: {text(case.detail[:120])}" if (case := row.failure) else "",
+        ]
+        for row in rows
+    )  # fmt: skip
+    return table(["Operator", "Variant", *heads, "First failing case"], lines)
+
+
+def _combinations(grid: Grid) -> Iterator[str]:
+    lines = (
+        [
+            str(place + 1), code(column.name), text(column.versions + f"; unlisted: {column.asked.unlisted}" * bool(column.asked.unlisted)),
+            f"**{column.evidence}**", text(column.chip), text(column.date),
+            "; ".join(filter(None, [
+                ", ".join(f"{count} {state}" for state, count in grid.totals(place).items()),
+                column.not_run and f"not-run: {text(column.not_run)}",
+            ])),
+        ]
+        for place, column in enumerate(grid.columns)
+    )  # fmt: skip
+    return table(["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"], lines)
+
+
+def render(grid: Grid, limit: int | None = None) -> str:
+    """With `limit`, only that many of the leading rows."""
+    lines = [*_combinations(grid), *(f"- {text(caveat)}" for caveat in grid.caveats()), ""]
+    if limit is not None:
+        leading = grid.leading_rows() or grid.rows
+        lines += [*_rows(grid, leading[:limit]), f"{min(limit, len(leading))} of {len(grid.rows)} rows are shown.", ""]
+    else:
+        if leading := [row for row in grid.leading_rows() if row.difference or row.calls]:
+            lines += ["### Rows that differ" if leading[0].difference else "### Findings, most called first", "", *_rows(grid, leading)]
+        for family, rows in itertools.groupby(grid.rows, lambda row: grid.family(row.op)):
+            lines += [f"### {text(family.capitalize())}", "", *_rows(grid, rows)]
+        lines += [", ".join(f"{SYMBOLS[state]} {state}" for state in STATES) + ". `npucompat repro CASE` writes a script for a case.", ""]
+    return "\n".join(lines)
+
+
+def spliced(document: bytes, content: str, name: str) -> bytes:
+    """`document` with `content` between its markers. All other bytes stay as they are."""
+    before, _, rest = document.partition(START.encode())
+    _, _, after = rest.partition(END.encode())
+    if document.count(START.encode()) != 1 or rest.count(END.encode()) != 1:
+        raise InputError(f"{name} needs the line {START} and, after it, the line {END}, once each.")
+    between = f"{START}\n\n{content}\n{END}".encode()
+    return before + (between.replace(b"\n", b"\r\n") if b"\r\n" in document else between) + after

@@ -1,0 +1,108 @@
+"""The nox sessions. `matrix` queues one `measure` session for each combination, and then `grid`."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import nox
+
+from npucompat import cli
+from npucompat.cli import matrix as matrix_command
+from npucompat.cli.matrix import MatrixRun
+from npucompat.errors import InputError
+from npucompat.matrix.reader import DEFAULT_PATH, read_matrix
+
+_started: list[MatrixRun] = []
+_queued: set[str] = set()
+
+
+@contextlib.contextmanager
+def _as_the_user_called(session: nox.Session) -> Iterator[None]:
+    """Paths count from where nox was started, and bad input ends it with exit code 2 and no traceback."""
+    os.chdir(session.invoked_from)
+    try:
+        yield
+    except (InputError, OSError) as error:
+        print(f"npucompat: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    finally:
+        os.chdir(_BESIDE_NOXFILE.parent)
+
+
+def _plan(session: nox.Session) -> MatrixRun:
+    if not _started:
+        parser = argparse.ArgumentParser(prog="nox -s matrix --")
+        matrix_command.configure(parser)
+        args = parser.parse_intermixed_args(session.posargs)
+        if not args.matrix and not DEFAULT_PATH.is_file() and _BESIDE_NOXFILE.is_file():
+            args.matrix = _BESIDE_NOXFILE
+        _started.append(MatrixRun(args))
+    return _started[0]
+
+
+def _ids() -> list[str]:
+    """nox needs the sessions' names before any of them runs. `matrix` reports what is wrong with the file."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("--matrix", type=Path)
+    try:
+        given = parser.parse_known_args(sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else [])[0].matrix
+        path = Path(os.environ.get("PWD", ""), given or DEFAULT_PATH) if given or not _BESIDE_NOXFILE.is_file() else None
+        return [combination.id for combination in read_matrix(path).combinations]
+    except (argparse.ArgumentError, InputError, OSError):
+        return []
+
+
+# nox imports the noxfile from within its folder.
+_BESIDE_NOXFILE = DEFAULT_PATH.absolute()
+_IDS = _ids()
+
+
+@nox.session(python=False)
+def matrix(session: nox.Session) -> None:
+    """Install and measure the combinations of matrix.toml, then draw the grid."""
+    with _as_the_user_called(session):
+        plan = _plan(session)
+        # A parallel nox cannot queue sessions.
+        if session.parallel or any(combination.id not in _IDS for combination in plan.chosen):
+            for combination in plan.chosen:
+                plan.measure(combination)
+            return grid.func(session)
+    for combination in plan.chosen:
+        _queued.add(combination.id)
+        session.notify(f"measure({combination.id})")
+    return session.notify("grid")
+
+
+@nox.session(python=False, default=False)
+@nox.parametrize("name", _IDS, ids=_IDS)
+def measure(session: nox.Session, name: str = "") -> None:
+    """Install and measure one combination."""
+    with _as_the_user_called(session):
+        plan = _plan(session)
+        combination = plan.matrix.named(name)[0]
+        run = plan.measure(combination, ahead=name in _queued)
+    if not run.complete:
+        # A failed session would, under -x, cost the other columns and the grid, which sets the exit code anyway.
+        (session.skip if name in _queued else session.error)("not-run")
+
+
+@nox.session(python=False, default=False)
+def grid(session: nox.Session) -> None:
+    """Draw the grid at the end of `matrix`."""
+    with _as_the_user_called(session):
+        whole = _plan(session).draw()
+    if not whole:
+        session.error("Not everything was measured.")
+
+
+@nox.session(python=False, default=False)
+def check(session: nox.Session) -> None:
+    """Tell whether an upgrade is safe: nox -s check -- OLD NEW"""
+    with _as_the_user_called(session):
+        code = cli.main(["check", *session.posargs])
+    # nox itself knows only the exit codes 0 and 1.
+    if code:
+        raise SystemExit(code)
