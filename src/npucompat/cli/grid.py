@@ -12,8 +12,8 @@ from npucompat.matrix.reader import read_optional_matrix
 from npucompat.report import forms, markdown
 from npucompat.report.badge import badges
 from npucompat.report.grid import Grid
-from npucompat.results.merge import merge, narrowed, of_workload, read_runs
-from npucompat.results.records import HOLDS, Run
+from npucompat.results.merge import merge, narrowed, of_workload, read_runs, version_order
+from npucompat.results.records import FORMAT, HOLDS, Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verify", action="store_true", help="with --update: change nothing, and exit 1 if the file is out of date")
     parser.add_argument("--badges", type=Path, metavar="DIR", help="also write an SVG badge for each combination")
     options.add_selection(parser)
-    options.add_matrix(parser)
+    parser.add_argument("--matrix", type=Path, metavar="FILE", help="take notes from it, and show its combinations that have no result")
 
 
 def _lightened(run: Run) -> Run:
@@ -61,7 +61,11 @@ def run(args: argparse.Namespace) -> int:
     known = {op for one in runs for op in one.families}
     for op in (op for op in selection.ops if op not in known):
         raise InputError(f"--op: these results have no operator {op!r}.{suggestion(op, known)}")
-    grid = Grid((narrowed(one, selection.ops, selection.dtypes) for one in runs), read_optional_matrix(args.matrix).notes)
+    matrix = read_optional_matrix(args.matrix)
+    present = {one.asked.id for one in runs}
+    missing = [entry.asked for entry in matrix.combinations if args.matrix and entry.id not in present]
+    runs += [Run(format=FORMAT, asked=asked, date="", suite="", not_run="No result was found for it.") for asked in missing]
+    grid = Grid((narrowed(one, selection.ops, selection.dtypes) for one in sorted(runs, key=version_order)), matrix.notes)
     for name, badge in badges(grid).items() if args.badges else ():
         write_atomically(args.badges / name, badge.encode())
     if args.update:

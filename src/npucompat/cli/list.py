@@ -5,8 +5,11 @@ import argparse
 import msgspec
 
 from npucompat.cli import options
+from npucompat.matrix.model import Matrix
 from npucompat.matrix.reader import read_matrix
 from npucompat.suite.devices.chips import package_family
+
+_FIELDS = ("id", "torch", "torch_npu", "cann", "python", "soc", "unlisted")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,16 +17,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="as a list of objects on one line, for a CI job matrix")
 
 
+def entries(matrix: Matrix) -> list[dict[str, str]]:
+    """With the name of the vendor's container image, which need not exist for every combination."""
+    found = [{name: getattr(entry.asked, name) for name in _FIELDS} for entry in matrix.combinations]
+    for entry in found:
+        tag = f"{entry['cann']}-{package_family(entry['soc'])}-ubuntu22.04-py{entry['python']}".lower()
+        entry["image"] = f"quay.io/ascend/cann:{tag}" if entry["cann"] else f"python:{entry['python']}"
+    return found
+
+
 def run(args: argparse.Namespace) -> int:
-    fields = ("id", "torch", "torch_npu", "cann", "python", "soc", "unlisted")
-    entries = [{name: getattr(entry.asked, name) for name in fields} for entry in read_matrix(args.matrix).combinations]
+    listed = entries(read_matrix(args.matrix))
     if args.json:
-        for entry in entries:
-            tag = f"{entry['cann']}-{package_family(entry['soc'])}-ubuntu22.04-py{entry['python']}".lower()
-            entry["image"] = f"quay.io/ascend/cann:{tag}" if entry["cann"] else f"python:{entry['python']}"
-        options.emit(msgspec.json.encode(entries).decode() + "\n", None)
+        options.emit(msgspec.json.encode(listed).decode() + "\n", None)
         return 0
-    rows = [fields, *([entry[name] for name in fields] for entry in entries)]
+    rows = [_FIELDS, *([entry[name] for name in _FIELDS] for entry in listed)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     options.emit("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows), None)
     return 0

@@ -1,12 +1,14 @@
 """Python environments. Each is named by its fingerprint, so combinations that need the same packages share one."""
 
+import contextlib
 import csv
+import fcntl
 import hashlib
 import importlib.metadata
 import platform
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -43,6 +45,15 @@ def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> 
     )  # fmt: skip
 
 
+@contextlib.contextmanager
+def in_use(folder: Path, alone: bool = False) -> Iterator[None]:
+    """Any number of runs may use an environment; whoever removes it must be alone, or gets BlockingIOError."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with Path(f"{folder}.use").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        yield
+
+
 class Environment:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -63,8 +74,7 @@ class Environment:
         return self.stamp.is_file() and self.stamp.read_bytes() == msgspec.json.encode(self.contents())
 
     def ensure(self, announce: Callable[[], None]) -> None:
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{self.folder}.lock"):
+        with in_use(self.folder), FileLock(f"{self.folder}.lock"):
             if self.is_ready():
                 return
             announce()

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 from npucompat import processes
 from npucompat.environment import host, stack
 from npucompat.environment.diagnoses import diagnose
-from npucompat.environment.install import Environment, recipe_for
+from npucompat.environment.install import Environment, in_use, recipe_for
 from npucompat.errors import InputError, SetupError
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.results.records import FORMAT, Asked, Run, Selection
@@ -38,6 +39,14 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
 def say(asked: Asked, text: str) -> None:
     print(f"{asked.id}: {text}", file=sys.stderr, flush=True)
+
+
+def _run_suite(ready: stack.Stack, *files: Path) -> int:
+    with processes.start([ready.python, "-m", "npucompat.suite", *files], ready.variables | {"PYTHONSAFEPATH": "1"}) as process:
+        try:
+            return process.wait()
+        finally:
+            process.kill()
 
 
 class Bench:
@@ -91,6 +100,14 @@ class Bench:
             self.installer = threading.Thread(target=work, daemon=True)
             self.installer.start()
 
+    def _stack(self, combination: Combination, environment: Environment | None) -> stack.Stack:
+        device = self.device_of(combination)
+        if environment is None:
+            return stack.current_stack(combination, device, self.matrix)
+        found = stack.cann_for(self._asked(combination), device, self.matrix)
+        self._install(combination, environment)
+        return stack.installed_stack(combination, device, found, environment)
+
     def _job(self, combination: Combination, ready: stack.Stack, folder: Path) -> Job:
         device, options, found = self.device_of(combination), self.options, ready.cann
         components = found.components() if found else {}
@@ -121,27 +138,16 @@ class Bench:
         journal.mkdir(parents=True, exist_ok=True)
         job_file = Journal(journal).job_file
         job_file.write_bytes(msgspec.json.encode(job))
-        command = [ready.python, "-m", "npucompat.suite", job_file]
-        with processes.start(command, ready.variables | {"PYTHONSAFEPATH": "1"}) as process:
-            try:
-                process.wait()
-            finally:
-                process.kill()
-        if process.returncode == 2:
+        code = _run_suite(ready, job_file)
+        if code == 2:
             raise InputError(f"{job.asked.id} was not measured.")
-        if process.returncode:
-            raise SetupError(f"The suite ended before it had a result ({processes.ending(process.returncode)}).")
+        if code:
+            raise SetupError(f"The suite ended before it had a result ({processes.ending(code)}).")
         return read_run(Path(job.output))
 
     def _obtain(self, combination: Combination, shelf: Shelf, current: bool, ahead: Sequence[Combination]) -> Run:
-        asked, device, environment = self._asked(combination), self.device_of(combination), None
-        if current:
-            ready = stack.current_stack(combination, device, self.matrix)
-        else:
-            found = stack.cann_for(asked, device, self.matrix)
-            environment = self._environment(combination)
-            self._install(combination, environment)
-            ready = stack.installed_stack(combination, device, found, environment)
+        asked, environment = self._asked(combination), None if current else self._environment(combination)
+        ready = self._stack(combination, environment)
         job = self._job(combination, ready, self.work / shelf.stem)
         if not self.options.fresh and (run := shelf.reusable(job.reuse_key)):
             say(asked, f"reused the result of {run.date}; --fresh measures again")
@@ -176,7 +182,8 @@ class Bench:
             say(asked, "waiting for another run in this folder")
             lock.acquire()
         try:
-            return self._obtain(combination, shelf, current, ahead)
+            with contextlib.nullcontext() if current else in_use(self._environment(combination).folder):
+                return self._obtain(combination, shelf, current, ahead)
         except (SetupError, OSError) as error:
             say(asked, f"not-run: {error}")
             run = self._not_run(asked, str(error))
@@ -186,3 +193,14 @@ class Bench:
             return run
         finally:
             lock.release()
+
+    def run_script(self, combination: Combination, current: bool, source: str) -> int:
+        """Runs Python source as the suite would run, on the stand-in if that is the device."""
+        ready = self._stack(combination, None if current else self._environment(combination))
+        with tempfile.TemporaryDirectory() as folder:
+            job_file, script = Path(folder, "job.json"), Path(folder, "repro.py")
+            job_file.write_bytes(msgspec.json.encode(self._job(combination, ready, Path(folder))))
+            script.write_text(source, encoding="utf-8")
+            code = _run_suite(ready, job_file, script)
+        say(combination.asked, f"the script ended: {processes.ending(code)}")
+        return code

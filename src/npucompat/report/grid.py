@@ -199,7 +199,7 @@ class Grid:
             latest = [cell for cell in row.cells if cell.state != "not-run"] or row.cells
             # Someone about to upgrade cares more for what broke than for what was mended.
             broke = _RANK[latest[0].state] < _RANK[PARTIAL] and worst > 0
-            return not row.difference, -row.calls, -min(row.difference, 3), -broke, -worst
+            return not row.difference, -row.calls, row.difference < 3, -worst, -row.difference, -broke
 
         return sorted(telling, key=rank)
 

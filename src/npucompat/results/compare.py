@@ -62,9 +62,12 @@ def _failure(case: CaseResult) -> str:
 
 def _changes(old: CaseResult, new: CaseResult) -> Iterator[tuple[Kind, str, str]]:
     """Each as its kind, its cause and a detail."""
-    if Status.NOT_RUN in (old.status, new.status) or old.status is Status.ABSENT:
+    if Status.NOT_RUN in (old.status, new.status):
         return
-    if new.status is Status.ABSENT:
+    if old.status is Status.ABSENT:
+        if new.status in HOLDS:
+            yield Kind.FIX, "new", old.detail
+    elif new.status is Status.ABSENT:
         if new.check == NOW_ACCEPTED:
             yield Kind.MEANING, "torch no longer refuses this call", ""
         elif old.status not in BROKEN:

@@ -77,6 +77,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     # The check that failed, such as "values" or "out-resize".
     check: str = ""
     detail: str = ""
+    # The dotted path of what was called, where the case is broken or falls back to the CPU.
+    function: str = ""
     # Missing where values were not judged, or were exactly right.
     worst: Worst | None = None
     # A fingerprint of the reference's values; compare with `same_reference`.

@@ -1,12 +1,17 @@
-"""`python -m npucompat.suite JOB.json`: measures the job, and writes its result file."""
+"""`python -m npucompat.suite JOB.json`: measures the job, and writes its result file.
 
+With a script as a second argument, it runs that script on the job's device instead.
+"""
+
+import os
 import sys
 from pathlib import Path
 
 import msgspec
 
-from npucompat.errors import InputError
+from npucompat.errors import InputError, SetupError
 from npucompat.results.store import write_run
+from npucompat.suite.devices.variables import variables_for
 from npucompat.suite.job import Job
 from npucompat.suite.launch import measure
 
@@ -14,8 +19,10 @@ from npucompat.suite.launch import measure
 def main() -> int:
     try:
         job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
+        if sys.argv[2:]:
+            os.execve(sys.executable, [sys.executable, sys.argv[2]], variables_for(job))
         write_run(Path(job.output), measure(job))
-    except (InputError, OSError) as error:
+    except (InputError, SetupError, OSError) as error:
         print(f"npucompat: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:

@@ -41,6 +41,15 @@ def path_of(operator: Operator, variant: str) -> str | None:
 
 def find(operator: Operator, variant: str) -> Callable[..., Any] | None:
     found = at_path(path_of(operator, variant) or "")
-    if found is None or variant != "module":
-        return found
-    return lambda *tensors, **settings: found(**settings)(*tensors)
+    if found is None:
+        return None
+    if variant == "module":
+        return lambda *tensors, **settings: found(**settings)(*tensors)
+    return functools.partial(_on_a_copy, found) if variant == "backward" and operator.inplace_only else found
+
+
+def _on_a_copy(function: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
+    """Autograd lets nothing write to the tensor that it differentiates by."""
+    copy = target.clone()
+    function(copy, *args, **kwargs)
+    return copy

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -112,5 +113,8 @@ def measure(job: Job) -> Run:
     if job.workload:
         from npucompat.suite.workload.replay import replay_of
 
-        run.not_replayed = replay_of(Path(job.workload), job.selection.dtypes).not_replayed
+        skipped = Counter(replay_of(Path(job.workload), job.selection.dtypes).not_replayed)
+        for case in (case for case in run.cases if case.status is Status.ABSENT):
+            skipped[f"{case.cell[0]}: {case.detail.partition(':')[0]}"] += case.calls
+        run.not_replayed = dict(skipped)
     return run

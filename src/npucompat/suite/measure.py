@@ -1,6 +1,5 @@
 """Gives one case its result."""
 
-import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from npucompat.results.records import NOW_ACCEPTED, CaseResult, Status
+from npucompat.results.records import BROKEN, NOW_ACCEPTED, CaseResult, Route, Status
 from npucompat.suite import functions
 from npucompat.suite.attempt import Attempt, Finding
 from npucompat.suite.cases import Accuracy, Case
@@ -19,6 +18,7 @@ from npucompat.suite.dtypes import FORMATS
 from npucompat.suite.job import Tolerance
 from npucompat.suite.reference import NoReference, Reference, differentiated
 from npucompat.suite.tensors import to_values
+from npucompat.suite.values import seed_number
 from npucompat.suite.verdicts import judge_outputs
 
 _KEPT_REFERENCES = 16
@@ -95,7 +95,7 @@ class Measurer:
 
         self.on_device()
         if case.operator.verify:
-            torch.manual_seed(zlib.crc32(case.seed.encode()))
+            torch.manual_seed(seed_number(case.seed))
         device.begin_case()
         try:
             attempt = Attempt(case, reference, device)
@@ -163,4 +163,6 @@ class Measurer:
         except Exception as error:
             # A user's formula may raise anything. That is no verdict on the device.
             result.status, result.detail = Status.NOT_RUN, f"the suite could not judge this case: {first_lines(error)}"
+        if result.status in BROKEN or result.route is Route.CPU_FALLBACK:
+            result.function = functions.path_of(case.operator, case.variant) or ""
         return result

@@ -47,8 +47,8 @@ class Reference:
         self.stored = values.inputs(case)
         self.inputs = [decode(array, dtype) for array, dtype in zip(self.stored, self.input_dtypes, strict=True)]
 
-    def _on_cpu(self, tensors: Sequence[torch.Tensor], dtype: str, widen: bool = False) -> list[torch.Tensor]:
-        variant = "inplace" if self.operator.inplace_only else "functional"
+    def _on_cpu(self, tensors: Sequence[torch.Tensor], dtype: str, widen: bool = False, backward: bool = False) -> list[torch.Tensor]:
+        variant = "backward" if backward else "inplace" if self.operator.inplace_only else "functional"
         function = self.operator.reference or functions.find(self.operator, variant)
         if function is None:
             raise NoReference(f"this torch has no {self.operator.name}")
@@ -57,7 +57,7 @@ class Reference:
             result = function(*args, **kwargs)
         except Exception as error:
             raise NoReference(f"torch refuses this call on the CPU: {error}") from None
-        if self.operator.inplace_only:
+        if variant == "inplace":
             result = args[0]
         outputs = outputs_of(result, None if self.operator.reference else self.operator.outputs)
         if not all(readable(output.dtype) for output in outputs):
@@ -120,7 +120,7 @@ class Reference:
     def _backward(self, arrays: Sequence[Array]) -> list[Array]:
         tensors = self._wide_tensors(arrays[: len(self.inputs)])
         wanted = [tensors[place].requires_grad_() for place in differentiated(self.case)]
-        outputs = self._on_cpu(tensors, self.case.dtype, widen=True)
+        outputs = self._on_cpu(tensors, self.case.dtype, widen=True, backward=True)
         try:
             found = gradients(outputs, wanted, [torch.from_numpy(np.array(a)) for a in arrays[len(self.inputs) :]])
         except Exception as error:

@@ -4,6 +4,7 @@ import functools
 
 from npucompat.errors import SetupError
 from npucompat.results.records import HOLDS, CaseResult, Status
+from npucompat.suite import functions
 from npucompat.suite.job import Job
 from npucompat.suite.journal import Journal, Page
 from npucompat.suite.rows import Row
@@ -38,6 +39,7 @@ class Supervisor:
         for case in row.cases():
             if case.id == death.case:
                 result.edge, result.calls = case.edge, case.calls
+                result.function = functions.path_of(case.operator, case.variant) or ""
         return result
 
     def _complete(self, request: Request) -> None:

@@ -11,10 +11,15 @@ from npucompat.suite.dtypes import FORMATS, Array, encode
 
 Shape = tuple[int, ...]
 Random = np.random.Generator
+COTANGENT = "/cotangent"
+
+
+def seed_number(seed: str) -> int:
+    return zlib.crc32(seed.encode())
 
 
 def generator(seed: str) -> Random:
-    return np.random.Generator(np.random.PCG64(zlib.crc32(seed.encode())))
+    return np.random.Generator(np.random.PCG64(seed_number(seed)))
 
 
 def _uniform(random: Random, shape: Shape, domain: Domain) -> Array:
@@ -201,5 +206,5 @@ def inputs(case: Case) -> list[Array]:
 
 def cotangents(case: Case, outputs: Sequence[tuple[Shape, str]]) -> list[Array]:
     """The stored form of the gradient that flows into each output."""
-    random = generator(case.seed + "/cotangent")
+    random = generator(case.seed + COTANGENT)
     return [encode(ordinary(random, Tensor(shape), dtype), dtype) for shape, dtype in outputs]

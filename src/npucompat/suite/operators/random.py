@@ -19,6 +19,8 @@ _ROUNDING = 2.0**-7
 def _follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, high: float = math.inf) -> str:
     """The Dvoretzky-Kiefer-Wolfowitz bound, which also holds for discrete distributions."""
     draws = draws.reshape(-1).astype(np.float64)
+    if not draws.size:
+        return ""
     if not np.all((draws >= low) & (draws <= high) & np.isfinite(draws)):
         return f"a value lies outside [{low}, {high}]"
     values, counts = np.unique(draws, return_counts=True)
@@ -29,7 +31,7 @@ def _follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, 
     if gap > limit:
         return f"the distribution function is off by {gap:.3f}; chance explains {limit:.3f}"
     half = len(draws) // 2
-    return "the second half repeats the first" if np.array_equal(draws[:half], draws[half:]) else ""
+    return "the second half repeats the first" if half > 1000 and np.array_equal(draws[:half], draws[half:]) else ""
 
 
 def _uniform(outputs: list[Array], like: Any, low: float = 0, high: float = 1) -> str:

@@ -1,0 +1,56 @@
+"""npucompat init: writes starter files. It never replaces one."""
+
+import argparse
+import importlib.metadata
+import json
+from pathlib import Path
+
+import jinja2
+
+from npucompat.cli.list import entries
+from npucompat.matrix.reader import read_matrix
+from npucompat.results.privacy import without_login
+
+_TEMPLATES = Path(__file__).parents[1] / "templates"
+_PIPELINES = {"github": Path(".github/workflows/npucompat.yml"), "gitlab": Path(".gitlab-ci.yml")}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ci", type=str.lower, choices=_PIPELINES, help="also write a pipeline that publishes the grid to Pages")
+    parser.add_argument("--hardware", action="store_true", help="with --ci: measure on your NPU runners, in the vendor's CANN containers")
+    parser.add_argument("--source", metavar="URL", help="with --ci: where pip gets npucompat; default: the git URL that it came from")
+
+
+def _own_source() -> str:
+    """Empty unless this npucompat came from a repository that a runner can reach. It is on no registry."""
+    origin = json.loads(importlib.metadata.distribution("npucompat").read_text("direct_url.json") or "{}")
+    if "vcs_info" not in origin or not origin["url"].startswith("https://"):
+        return ""
+    return f"git+{without_login(origin['url'])}@{origin['vcs_info']['commit_id']}"
+
+
+def _write(path: Path, content: str) -> None:
+    if path.exists():
+        print(f"{path} is there already, and was left as it is.")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content, encoding="utf-8")
+    print(f"Wrote {path}.")
+
+
+def run(args: argparse.Namespace) -> int:
+    for name in ("matrix.toml", "noxfile.py"):
+        _write(Path(name), (_TEMPLATES / name).read_text(encoding="utf-8"))
+    if args.ci:
+        # The pipelines have braces of their own.
+        templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(_TEMPLATES), variable_start_string="<<", variable_end_string=">>",
+            trim_blocks=True, keep_trailing_newline=True,
+        )  # fmt: skip
+        source = args.source or _own_source()
+        values = {"hardware": args.hardware, "source": source, "combinations": entries(read_matrix(None))}
+        _write(_PIPELINES[args.ci], templates.get_template(f"{args.ci}.yml.jinja").render(values))
+        if not source:
+            print("Set the CI variable NPUCOMPAT_SOURCE to a git+https URL of npucompat, or to a wheel in your repository.")
+    print("Next: npucompat matrix")
+    return 0

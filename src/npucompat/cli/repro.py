@@ -1,0 +1,83 @@
+"""npucompat repro: writes a script that shows one case's fault."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from npucompat.cli import options
+from npucompat.environment.measuring import Bench, Options
+from npucompat.environment.stack import CURRENT, current_combination
+from npucompat.errors import InputError, suggestion
+from npucompat.matrix.combinations import from_command_line
+from npucompat.matrix.model import Combination, Matrix
+from npucompat.matrix.reader import read_optional_matrix
+from npucompat.results.merge import read_runs, version_order
+from npucompat.results.records import BROKEN, Asked, CaseResult, Route, Run, Selection, Status
+from npucompat.suite.cases import Case
+from npucompat.suite.repro import script
+from npucompat.suite.rows import rows_of
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("case", metavar="CASE", help="a case's id, as the grid and `check` show it")
+    parser.add_argument("--results", "--out", type=Path, metavar="DIR", help=f"where the case was measured; default: {options.RESULTS}")
+    parser.add_argument("--combination", metavar="ID", help="an id or a torch_npu version; default: the newest in which the case fails")
+    parser.add_argument("--workload", type=Path, metavar="FILE", help="the workload that the case is from")
+    parser.add_argument("-o", "--output", type=Path, metavar="PATH", help="default: standard output")
+    parser.add_argument("--run", action="store_true", help="run the script in the environment that found the fault")
+    options.add_matrix(parser)
+
+
+def _case(case_id: str, matrix: Matrix, workload: Path | None) -> Case:
+    rows = {row.name: row for row in rows_of(Selection(), matrix.extras, str(workload or ""))}
+    op = case_id.partition("/")[0]
+    if op in rows and rows[op].test_file:
+        raise InputError(f"This is one of your own tests: pytest {rows[op].test_file}::{case_id.split('/', 3)[-1]}")
+    cases = {case.id: case for case in rows[op].cases()} if op in rows else {}
+    if case_id not in cases:
+        hint = suggestion(case_id, cases) if cases else suggestion(op, rows)
+        raise InputError(f"There is no case {case_id!r}.{hint}" + " A case of a workload needs --workload." * (not workload))
+    return cases[case_id]
+
+
+def _measured(args: argparse.Namespace) -> tuple[Run, CaseResult] | None:
+    if not args.results and not options.RESULTS.is_dir() and not args.combination:
+        return None
+    found = [
+        (run, case)
+        for run in read_runs([args.results or options.RESULTS]) if args.combination in (None, run.asked.id, run.asked.torch_npu)
+        for case in run.cases if case.id == args.case and case.status is not Status.NOT_RUN
+    ]  # fmt: skip
+    if args.combination and not found:
+        raise InputError(f"No stored result of {args.combination!r} has this case.")
+    return max(found, key=lambda one: (one[1].status in BROKEN, one[1].route is Route.CPU_FALLBACK, version_order(one[0])), default=None)
+
+
+def _combination(asked: Asked, matrix: Matrix) -> tuple[Combination, bool]:
+    """And whether it is the running environment."""
+    for combination in matrix.combinations:
+        if combination.id == asked.id:
+            return combination, False
+    if asked.id.startswith(f"{CURRENT}-"):
+        return current_combination(matrix.defaults, asked.soc, asked.cann), True
+    named = {key: getattr(asked, key) for key in ("torch", "torch_npu", "cann", "python", "soc") if getattr(asked, key)}
+    return from_command_line(named, matrix.defaults), False
+
+
+def run(args: argparse.Namespace) -> int:
+    args.case = args.case.strip()
+    matrix = read_optional_matrix(args.matrix)
+    case = _case(args.case, matrix, args.workload)
+    if measured := _measured(args):
+        source = script(case, measured[1], measured[0].loaded, measured[0].asked.device)
+    elif args.run:
+        raise InputError("--run needs a stored result of this case. Name its folder with --results.")
+    else:
+        print("npucompat: no stored result has this case, so the script only compares the NPU with the CPU.", file=sys.stderr)
+        source = script(case, None, None, "npu")
+    if args.output or not args.run:
+        options.emit(source, args.output)
+    if not (args.run and measured):
+        return 0
+    bench = Bench(matrix, Options(out=args.results or options.RESULTS, device=measured[0].asked.device))
+    return int(bench.run_script(*_combination(measured[0].asked, matrix), source) != 0)

@@ -1,0 +1,1 @@
+"""Recorded operator calls, and their replay as cases."""

@@ -1,0 +1,39 @@
+"""Which functions a workload may call: the catalogue's operators, and the other names listed here."""
+
+import re
+
+from npucompat.suite import catalogue
+
+_PATH = re.compile(r"(?:torch|torch_npu|torch\.Tensor|torch\.nn\.functional|torch\._C\._nn)\.((?:linalg\.|fft\.|special\.)?\w+)")
+_ALIASES = {
+    "getitem": "index", "truediv": "div", "true_divide": "div", "divide": "div", "rdiv": "div", "floordiv": "floor_divide",
+    "mod": "remainder", "multiply": "mul", "subtract": "sub", "negative": "neg", "absolute": "abs", "clip": "clamp",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not", "concat": "cat",
+    "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift", "concatenate": "cat", "greater": "gt", "less": "lt",
+    "greater_equal": "ge", "less_equal": "le", "not_equal": "ne", "swapaxes": "transpose", "log_sigmoid": "logsigmoid",
+    "view_as": "view", "expand_as": "expand", "reshape_as": "reshape", "broadcast_to": "expand", "ravel": "flatten",
+    "new_zeros": "zeros", "new_ones": "ones", "new_full": "full", "split_with_sizes": "split", "moveaxis": "movedim",
+    "max_pool2d_with_indices": "max_pool2d", "special.expit": "sigmoid", "special.softmax": "softmax",
+}  # fmt: skip
+_UNCATALOGUED = frozenset({
+    "detach", "interpolate", "meshgrid", "broadcast_tensors", "atleast_1d", "atleast_2d", "view_as_complex", "conj",
+    "pairwise_distance", "dist", "diagonal_scatter", "float_power", "cosine_embedding_loss", "dstack", "column_stack",
+})  # fmt: skip
+
+
+def operator_of(path: str) -> tuple[str, bool] | None:
+    """The grid's name for the function, and whether it works in place. None if it may not be called."""
+    if not (match := _PATH.fullmatch(path)):
+        return None
+    name = match[1]
+    if name.startswith("__") and name.endswith("__"):
+        bare = name[2:-2]
+        # __iadd__ works in place, and __radd__ has its operands the other way round.
+        forms = [(bare, bare == "setitem"), *([(bare[1:], bare[0] == "i")] if bare[:1] in ("i", "r") else [])]
+    else:
+        forms = [(name.removesuffix("_"), name.endswith("_"))]
+    for form, inplace in forms:
+        known = _ALIASES.get(form, form)
+        if known in _UNCATALOGUED or known in catalogue.operators():
+            return known, inplace
+    return None

@@ -1,0 +1,37 @@
+"""`npucompat record` puts this folder on PYTHONPATH, so that every Python process of the program starts here."""
+
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class _AfterTorch:
+    """Starts the recorder once the program has imported torch. Programs that never do pay nothing."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch":
+            return None
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if not isinstance(finder, _AfterTorch))
+        spec = next(filter(None, others), None)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_record(module: Any) -> None:
+                load(module)
+                importlib.import_module("npucompat_recorder").start()
+
+            spec.loader.exec_module = load_and_record  # type: ignore[method-assign]
+        return spec
+
+
+def _run_the_programs_own() -> None:
+    others = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+sys.meta_path.insert(0, _AfterTorch())
+_run_the_programs_own()
