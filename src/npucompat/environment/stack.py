@@ -25,6 +25,8 @@ from npucompat.suite.devices.chips import DEFAULT_SOC
 from npucompat.suite.job import DeviceName
 
 CURRENT = "current"
+# torch_npu's task queue reports errors late and without their codes. Only a combination's own `env` turns it on.
+_SYNCHRONOUS = {"TASK_QUEUE_ENABLE": "0"}
 
 
 class Stack(NamedTuple):
@@ -110,7 +112,7 @@ def installed_stack(combination: Combination, device: DeviceName, found: cann.Ca
         variables = cann.activated(found, variables, host.driver_libraries())
     elif device == "dry":
         variables = cann.without_cann(variables)
-    variables |= combination.env
+    variables |= _SYNCHRONOUS | combination.env
     variables["PYTHONPATH"] = ":".join(filter(None, [str(_own_code()), variables.get("PYTHONPATH")]))
     # CANN's operator compiler starts `python3` by name.
     variables["PATH"] = f"{environment.python.parent}:{variables.get('PATH', os.defpath)}"
@@ -133,4 +135,4 @@ def current_stack(combination: Combination, device: DeviceName, matrix: Matrix) 
     else:
         found = cann_for(asked, device, matrix)
     variables = cann.without_cann(variables) if device == "dry" else variables
-    return Stack(Path(sys.executable), installed_builds(), variables | combination.env, found)
+    return Stack(Path(sys.executable), installed_builds(), variables | _SYNCHRONOUS | combination.env, found)

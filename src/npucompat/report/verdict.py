@@ -79,7 +79,8 @@ def _regression_lines(findings: list[Finding], room: int) -> Iterator[str]:
     for group in shown:
         first = group[0]
         yield f"  {', '.join(map(_name, group[:5]))}{f' and {len(group) - 5} more' * (len(group) > 5)}: {first.cause}: {first.detail}"
-        yield f"    {first.cases[0]}" + f" (+{more})" * bool(more := sum(len(finding.cases) for finding in group) - 1)
+        more = sum(len(finding.cases) for finding in group) - 1
+        yield f"    {first.cases[0]}" + f" (+{more})" * bool(more)
     if rest := [finding for group in groups[len(shown) :] for finding in group]:
         yield f"  and {len(rest)} more: {', '.join(map(_name, rest))}"
 

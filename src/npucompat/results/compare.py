@@ -175,7 +175,7 @@ def compare(old: Run, new: Run, accepted: Sequence[Remark] = (), dry_suffices: b
             # A wrong result is worse than an exception, which at least is noticed.
             worst[after.id] = SEVERITY[Status.CRASH] if after.status is Status.FAIL else SEVERITY[after.status]
     findings = [_finding(*key, members) for key, members in groups.items()]
-    findings.sort(key=lambda f: (list(Kind).index(f.kind), -f.calls, f.edge_only, -worst[f.cases[0]], -len(f.cases), f.op, f.cause))
+    findings.sort(key=lambda f: (list(Kind).index(f.kind), -f.calls, "(was " in f.cause, f.edge_only, -worst[f.cases[0]], -len(f.cases), f.op, f.cause))
     all_doubts = [*_doubts(old, new, dry_suffices), *doubts]
     if flaky := [finding.cases[0] for finding in findings if finding.kind is Kind.UNSETTLED]:
         all_doubts.append(f"Some cases failed once and then held, such as {flaky[0]}.")

@@ -46,8 +46,10 @@ class Device:
 
     def observe(self, action: Callable[[], object]) -> Observation:
         try:
-            action()
-            self.synchronize()
+            try:
+                action()
+            finally:
+                self.synchronize()
         except Exception as error:
             return Observation(error, Route.NATIVE)
         return Observation(None, Route.NATIVE)

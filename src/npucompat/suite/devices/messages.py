@@ -4,8 +4,9 @@ import re
 
 from npucompat.results.records import Status
 
+_REFUSED_BY_CANN = re.compile(r"dtype support list|not in libopapi\.so|\b561003\b")
 _UNSUPPORTED = re.compile(
-    r"dtype support list|not implemented for|not in libopapi\.so|\b561003\b|ERR\d\d007|Could not run '"
+    r"not implemented for|ERR\d\d007|Could not run '"
     r"|not (?:\w+ ){0,2}support|n't support|unsupport|only support|only .{0,80} (?:is|are) supported",
     re.IGNORECASE,
 )
@@ -28,6 +29,9 @@ def status_of(error: BaseException) -> Status:
     text = str(error)
     if _ENVIRONMENT.search(text):
         return Status.NOT_RUN
+    # With TASK_QUEUE_ENABLE=2, even CANN's refusals come out of the queue.
+    if _REFUSED_BY_CANN.search(text):
+        return Status.UNSUPPORTED
     if "INTERNAL ASSERT" in text or _STICKY.search(text):
         return Status.ERROR
     return Status.UNSUPPORTED if _UNSUPPORTED.search(text) else Status.ERROR

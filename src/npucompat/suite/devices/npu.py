@@ -45,6 +45,7 @@ class Npu(Device):
         torch_npu.npu.init()
         self.torch_device = torch.device("npu", card)
         self.chip = torch_npu.npu.get_device_name(card)
+        self.queued = os.environ.get("TASK_QUEUE_ENABLE") != "0"
         self._apply(wanted)
         self.switches = self._read_switches()
         narrow = {unit: "hf32" for unit in ("matmul", "conv") if self.switches[f"{unit}_hf32"]}
@@ -66,10 +67,8 @@ class Npu(Device):
     def _read_switches(self) -> dict[str, bool]:
         return {
             "jit_compile": not torch_npu.npu.is_jit_compile_false(),
-            # The switch can only be written, so look at what it does.
-            "allow_internal_format": self.is_blocked(
-                torch_npu.empty_with_format((16, 16), dtype=torch.float16, device=self.torch_device, acl_format=29)
-            ),
+            # The public switch can only be written.
+            "allow_internal_format": torch_npu._C._npu_getOption("ALLOW_INTERNAL_FORMAT") != b"disable",
             "matmul_hf32": bool(torch_npu.npu.matmul.allow_hf32),
             "conv_hf32": bool(torch_npu.npu.conv.allow_hf32),
             "inf_nan": bool(torch_npu.npu.utils.is_support_inf_nan()),
@@ -81,6 +80,10 @@ class Npu(Device):
 
     def synchronize(self) -> None:
         torch_npu._C._npu_synchronize()
+        if self.queued:
+            # The task queue looks empty a moment before it owns up to an error. A further task waits that out.
+            torch_npu.npu.Event().record()
+            torch_npu._C._npu_synchronize()
 
     def observe(self, action: Callable[[], object]) -> Observation:
         if not routes.can_watch():

@@ -1,0 +1,40 @@
+import importlib.metadata
+import os
+
+import pytest
+from hypothesis import settings
+
+from npucompat.suite.devices.standin.build import compile_runtime
+from support import cann_folders
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_surroundings(tmp_path_factory):
+    """No test uses the developer's cache or CANN, and none reaches for PyTorch's own index."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NPUCOMPAT_CACHE", str(tmp_path_factory.mktemp("cache") / "缓存 folder"))
+        patch.setenv("NPUCOMPAT_CPU_INDEX", os.environ.get("NPUCOMPAT_CPU_INDEX", "off"))
+        patch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
+        patch.setenv("UV_PYTHON_DOWNLOADS", "never")
+        for name in ("ASCEND_HOME_PATH", "ASCEND_RT_VISIBLE_DEVICES", "COLUMNS", "LINES", "PYTHONDONTWRITEBYTECODE"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def kernel_libraries(tmp_path_factory):
+    """The stand-in with kernels that compute, and with no others."""
+    if not importlib.metadata.version("torch").endswith("+cpu"):
+        pytest.skip("--device npu needs the CPU build of torch; docs/development.md says how to get it")
+    folder = tmp_path_factory.mktemp("kernels")
+    compile_runtime(folder, offered=(), sources=[cann_folders.KERNELS])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def on_test_kernels(tmp_path_factory, kernel_libraries):
+    """The variables of a shell in which a CANN made of the test kernels is active."""
+    return cann_folders.variables_of(cann_folders.new_layout(tmp_path_factory.mktemp("Ascend"), "9.2.0", kernel_libraries))

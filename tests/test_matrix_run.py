@@ -1,0 +1,120 @@
+"""A real matrix through nox and uv, on the real torch_npu wheels and the stand-in runtime."""
+
+import csv
+import json
+import sys
+
+import pytest
+
+from npucompat.results.records import Route, Status
+from support.commands import ROOT, cases, npucompat, ops, results, run
+
+MATRIX = """
+[[combination]]
+soc = "Ascend910B1"
+torch_npu = ["2.9.0", "2.9.0.post2"]
+[[combination]]
+id = "missing"
+torch_npu = "2.9.0.post77"
+[[combination]]
+id = "mismatch"
+torch = "2.13.0"
+torch_npu = "2.9.0"
+"""
+SELECTION = ops("gelu", "half", "conv2d", "max_pool2d", "nonzero", "linalg.solve", "repeat_interleave", "transpose", "stft")
+OLD, NEW = "torch2.9.0-npu2.9.0-cann8.5.0-910B1", "torch2.9.0-npu2.9.0.post2-cann9.0.0-910B1"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("matrix")
+    (folder / "matrix.toml").write_text(MATRIX)
+    done = run([sys.executable, "-m", "nox", "-x", "-f", ROOT / "noxfile.py", "-s", "matrix", "--", *SELECTION], folder, {"PWD": str(folder)}, expect=1)
+    (folder / "stdout").write_text(done.stdout)
+    (folder / "stderr").write_text(done.stderr)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def columns(folder):
+    return {column.asked.id: column for column in results(folder)}
+
+
+def test_each_combination_has_a_session(folder):
+    assert all(f"measure({name})" in (folder / "stderr").read_text() for name in (OLD, NEW, "missing", "mismatch"))
+
+
+def test_gelu_out_is_resized_in_one_release_and_not_in_the_next(columns):
+    before, after = (cases(columns[name])["gelu/out/float32/4x5/empty"] for name in (OLD, NEW))
+    assert (before.status, before.route) == (Status.PASS, Route.CPU_FALLBACK)
+    assert (after.status, after.check, after.kernels) == (Status.FAIL, "out-resize", ("aclnnGelu",))
+
+
+@pytest.mark.parametrize(
+    ("case_id", "field", "expected"),
+    [
+        ("half/functional/float32/2x3x4x5,memory_format=channels_last", "status", ["dispatched", "unsupported"]),
+        ("conv2d/functional/float32/2x3x8x8,5x3x3x3,5", "kernels", [("Conv2D",), ("aclnnConvolution",)]),
+        ("max_pool2d/functional/float32/2x3x8x8,kernel_size=2,return_indices=True", "check", ["shape", "shape"]),
+        ("nonzero/functional/float32/4x5", "status", ["needs-device"] * 2),
+        ("repeat_interleave/functional/float32/3x4,3.int64,0", "status", ["needs-device"] * 2),
+        ("transpose/functional/float32/3x5,0,1", "route", ["host"] * 2),
+    ],
+)
+def test_known_behaviour_of_torch_npu(columns, case_id, field, expected):
+    assert [getattr(cases(columns[name])[case_id], field) for name in (OLD, NEW)] == expected
+
+
+def test_the_stand_in_makes_no_pass_and_no_wrong_value(columns):
+    measured = columns[OLD].cases + columns[NEW].cases
+    assert [case.id for case in measured if case.status is Status.PASS and case.kernels] == []
+    assert [case.id for case in measured if case.check == "values" or case.status is Status.CRASH] == []
+
+
+def test_broken_combinations_say_why(columns):
+    assert "does not exist" in columns["missing"].not_run and "2.9.0.post9" in columns["missing"].not_run
+    assert "torch 2.13.0 and torch_npu 2.9.0 do not match" in columns["mismatch"].not_run
+    assert columns["mismatch"].asked.unlisted and columns[OLD].complete and columns[NEW].complete
+
+
+def test_the_grid_is_drawn_in_every_form(folder):
+    rows = [line for line in (folder / "stdout").read_text().splitlines() if "dispatched" in line or "✗" in line]
+    assert next(row for row in rows if row[0].isalpha()).startswith("gelu out")
+    table = list(csv.DictReader((folder / "npucompat-results/grid-part.csv").read_text("utf-8-sig").splitlines()))
+    assert {(row["combination"], row["evidence"]) for row in table} == {(OLD, "dry"), (NEW, "dry"), ("missing", "none"), ("mismatch", "none")}
+    assert all("dry" in (folder / f"npucompat-results/grid-part.{ending}").read_text() for ending in ("md", "json", "html"))
+
+
+def test_results_are_reused_but_not_run_is_tried_again(folder):
+    done = npucompat("matrix", OLD, "missing", *SELECTION, cwd=folder, expect=1)
+    assert f"{OLD}: reused" in done.stderr and "missing: installing" in done.stderr and NEW in done.stdout
+
+
+def test_check_names_the_regressions_and_not_the_changed_route(folder):
+    done = run([sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py", "-s", "check", "--", OLD, NEW, "--format", "json", *SELECTION], folder, expect=1)
+    kinds = {(finding["op"], finding["kind"]) for finding in json.loads(done.stdout)["findings"]}
+    assert kinds >= {("gelu", "regression"), ("half", "regression"), ("conv2d", "route")} and ("conv2d", "regression") not in kinds
+    assert "allow_internal_format: true → false" in done.stdout
+
+
+def test_a_clean_dry_check_is_safe_only_when_asked_for(folder):
+    files = [next(folder.glob(f"npucompat-results/{name}.*.json")) for name in (OLD, NEW)]
+    assert "dry run" in npucompat("check", *files, *ops("conv2d"), cwd=folder, expect=3).stdout
+    npucompat("check", *files, *ops("conv2d"), "--device", "dry", cwd=folder)
+
+
+def test_bisect_finds_the_release(folder):
+    done = npucompat("bisect", *ops("gelu"), "--dtype", "float32", "2.9.0", "2.9.0.post4", cwd=folder)
+    assert done.stdout.startswith("torch_npu 2.9.0.post2 is the first")
+
+
+def test_a_repro_script_shows_the_fault_only_where_it_is(folder):
+    shown = npucompat("repro", "gelu/out/float32/4x5/empty", "--run", "-o", "bug.py", cwd=folder, expect=None)
+    assert shown.returncode == 1 and "AssertionError: expected float32 [4, 5]" in shown.stderr
+    assert "npucompat" not in (folder / "bug.py").read_text()
+    assert "no fault seen" in npucompat("repro", "gelu/functional/float32/4x5", "--run", cwd=folder).stdout
+
+
+def test_disk_counts_shared_files_once(folder):
+    *each, together = [float(line.split()[0]) for line in npucompat("disk", cwd=folder).stdout.splitlines()]
+    assert max(each) <= together < sum(each) - min(each)

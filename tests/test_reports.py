@@ -1,0 +1,107 @@
+"""The grid's published forms."""
+
+import base64
+import csv
+import gzip
+import io
+import json
+import re
+from xml.etree import ElementTree
+
+import jsonschema
+import msgspec
+import pytest
+
+from npucompat.report import forms
+from npucompat.report.badge import badges
+from npucompat.report.data import GridDocument
+from npucompat.report.grid import Grid
+from npucompat.results.merge import merge
+from npucompat.results.store import write_run
+from support.commands import ROOT, npucompat
+from support.records import case, run_of
+
+HOSTILE = '=cmd|<script>alert(1)</script> [x](y) \x1b[2J\x00 in /home/someone/x.py from https://me:secret@mirror.corp.example/simple?token=abc 中文'
+RUNS = [
+    run_of("2.9.0", case("sin/out/float32/a"), case("sin/out/float32/b", "fail", edge=True, detail=HOSTILE), case("cos/out/float32/a")),
+    run_of("2.10.0", case("sin/out/float32/a", "dispatched"), case("cos/out/float32/a", "error", detail=HOSTILE), evidence="dry"),
+    run_of("2.11.0", evidence=None, not_run=HOSTILE),
+]
+GRID = Grid(merge(RUNS))
+
+
+def readable(form):
+    text = forms.render(GRID, form)
+    packed = re.search(r'octet-stream">([^<]*)<', text)
+    return text + gzip.decompress(base64.b64decode(packed[1])).decode() if packed else text
+
+
+@pytest.mark.parametrize("form", forms.FORMS)
+def test_every_form_names_its_evidence_and_cases_and_leaks_nothing(form):
+    text = readable(form)
+    assert "dry" in text and ("cos/out/float32/a" in text or form == "html")
+    assert not re.search("someone|secret|corp.example|token=abc", text)
+    assert forms.render(Grid(merge(reversed(RUNS))), form) == forms.render(GRID, form)
+
+
+def test_error_texts_stay_text():
+    assert "\x1b" not in readable("text")
+    assert "<script>" not in readable("md") and "[x](y)" not in readable("md")
+    assert "alert(1)" not in forms.render(GRID, "html")
+
+
+def test_csv_has_the_worst_status_and_no_formula():
+    text = forms.render(GRID, "csv")
+    rows = list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff").replace("\0", ""))))
+    assert text[0] == "\ufeff" and not any(value.startswith("=") for row in rows for value in row.values())
+    assert [(row["status"], row["state"], row["cases"]) for row in rows if row["op"] == "sin"] == [
+        ("fail", "partial", "2"), ("dispatched", "dispatched", "1"), ("not-run", "not-run", "0"),
+    ]  # fmt: skip
+
+
+def test_junit_passes_only_what_was_measured():
+    suites = ElementTree.fromstring(forms.render(GRID, "junit"))
+    assert [[child.tag for test in suite.iter("testcase") for child in test] for suite in suites] == [["failure"], ["error", "skipped"], ["error"]]
+
+
+def test_json_follows_the_published_schema():
+    schema = json.loads((ROOT / "docs/grid.schema.json").read_text())
+    assert schema == msgspec.json.schema(GridDocument)
+    jsonschema.validate(json.loads(forms.render(GRID, "json")), schema)
+
+
+def test_a_badge_tells_its_evidence():
+    labels = [ElementTree.fromstring(badge).get("aria-label") for badge in badges(GRID).values()]
+    assert labels == ["npu2.9.0: npu: 1/2 pass", "npu2.10.0: dry run: 1/2 dispatched", "npu2.11.0: not-run"]
+
+
+def test_markdown_is_kept_current_between_its_markers(tmp_path):
+    write_run(tmp_path / "npucompat-results/a.result.json", RUNS[0])
+    page = tmp_path / "README.md"
+    page.write_bytes(b"\xef\xbb\xbfbefore\r\n<!-- npucompat:start -->\r\nold\r\n<!-- npucompat:end -->\r\nafter")
+    npucompat("grid", "--update", page, "--verify", cwd=tmp_path, expect=1)
+    assert b"old" in page.read_bytes()
+    npucompat("grid", "--update", page, cwd=tmp_path)
+    npucompat("grid", "--update", page, "--verify", cwd=tmp_path)
+    assert re.fullmatch(rb"\xef\xbb\xbfbefore\r\n<!--.*`sin`.*end -->\r\nafter", page.read_bytes(), re.DOTALL)
+    page.write_text("no markers")
+    npucompat("grid", "--update", page, cwd=tmp_path, expect=2)
+    assert page.read_text() == "no markers"
+
+
+def test_a_combination_whose_job_left_nothing_is_a_not_run_column(tmp_path):
+    write_run(tmp_path / "npucompat-results/a.result.json", RUNS[0])
+    (tmp_path / "matrix.toml").write_text('[[combination]]\nid = "lost"\ntorch_npu = "2.12.0"\n')
+    assert "lost  not-run" in npucompat("grid", "--matrix", "matrix.toml", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("columns", [2, 30])
+def test_the_terminal_grid_fits_the_width_and_leads_with_differences(columns, monkeypatch, capsys):
+    same = [case(f"a{number}/out/float32/a", "fail") for number in range(300)]
+    runs = [run_of(f"2.{minor}.0", *same, case("zeta/out/float32/a", "fail" if minor else "pass")) for minor in range(columns)]
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("LINES", "24")
+    forms.show(Grid(runs), "")
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) <= 80 and (len(lines) <= 24 or columns == 30)
+    assert next(line for line in lines if " out " in line).startswith("zeta")

@@ -1,0 +1,84 @@
+"""Result files, and how they merge."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from npucompat.errors import InputError
+from npucompat.results.merge import merge, read_runs
+from npucompat.results.records import CaseResult, Route, Selection, Status, Worst
+from npucompat.results.shelf import Shelf
+from npucompat.results.store import read_run, write_run
+from support.commands import ROOT, npucompat
+from support.records import case, run_of
+
+SIN, COS = "sin/functional/float32/4x5", "cos/functional/float32/4x5"
+FINITE = st.floats(allow_nan=False, allow_infinity=False)
+WORST = st.builds(Worst, st.integers(0, 9), st.tuples(st.integers(0, 99)), FINITE, FINITE, FINITE, st.text(), st.text())
+CASES = st.builds(
+    CaseResult, st.text().map("a/b/c/{}".format), st.sampled_from(Status), st.none() | st.sampled_from(Route),
+    detail=st.text(), worst=st.none() | WORST, reference=st.none() | FINITE, flaky=st.booleans(),
+)  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("format") / "x.result.json"
+
+
+@given(st.lists(CASES, max_size=5), st.floats(0, 1, exclude_max=True))
+def test_a_run_survives_its_file_and_no_part_of_the_file_is_a_run(path, cases, share):
+    write_run(path, run := run_of("2.9.0", *cases))
+    assert read_run(path) == run
+    content = path.read_bytes().rstrip()
+    path.write_bytes(content[: math.floor(len(content) * share)])
+    with pytest.raises(InputError, match="cut short"):
+        read_run(path)
+
+
+def test_a_file_of_format_1_opens_whole():
+    stored = read_run(ROOT / "tests/support/format1.result.json")
+    assert stored.complete and stored.loaded.torch_npu == "2.9.0.post2"
+    assert [one.check for one in stored.cases if one.id == "gelu/out/float32/4x5/empty"] == ["out-resize"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"), [(b'"format":1', b'"format":2', "newer"), (b'"pass"', b'"pasz"', "damaged"), (b"sin/", b"sin", "damaged")]
+)
+def test_a_bad_file_is_refused_by_name_and_never_overwritten(tmp_path, old, new, complaint):
+    run = run_of("2.9.0", case(SIN), evidence="dry")
+    shelf = Shelf(tmp_path, run.asked, Selection())
+    shelf.put(run)
+    (file,) = shelf.stored()
+    file.write_bytes(spoilt := file.read_bytes().replace(old, new))
+    done = npucompat("grid", tmp_path, cwd=tmp_path, expect=2)
+    assert file.name in done.stderr and complaint in done.stderr and shelf.reusable("") is None
+    shelf.put(run)
+    assert [kept.read_bytes() for kept in tmp_path.glob(".replaced/*")] == [spoilt] and list(read_runs([tmp_path])) == [run]
+
+
+def test_a_failed_set_up_or_another_chip_replaces_no_result(tmp_path):
+    good = run_of("2.9.0", case(SIN))
+    for run in (good, run_of("2.9.0", case(SIN), chip="Ascend310P3"), run_of("2.9.0", evidence=None, not_run="index down")):
+        Shelf(tmp_path, run.asked, Selection()).put(run)
+    assert sorted(run.loaded.chip for run in merge(read_runs([tmp_path]))) == ["Ascend310P3", "Ascend910B3"]
+
+
+def test_a_later_dry_run_leaves_the_hardware_column():
+    runs = [run_of("2.9.0", case(SIN, "fail")), run_of("2.9.0", case(SIN, "dispatched"), evidence="dry", date="2027")]
+    assert sorted((run.loaded.evidence, run.cases[0].status) for run in merge(runs)) == [("dry", "dispatched"), ("npu", "fail")]
+
+
+def test_later_cases_replace_earlier_ones_only_within_one_suite():
+    whole = run_of("2.9.0", case(SIN, "fail"), case(COS))
+    part = run_of("2.9.0", case(SIN), date="2027", selection=Selection(ops=("sin",)))
+    assert [[one.status for one in run.cases] for run in merge([part, whole])] == [["pass", "pass"]]
+    assert len(merge([replace(part, suite="suite2"), whole])) == 2
+
+
+def test_columns_are_in_the_order_of_release():
+    versions = ["2.9.0", "2.9.0.post4", "2.9.0.post3", "2.10.0"]
+    assert [run.asked.torch_npu for run in merge(run_of(version, case(SIN)) for version in sorted(versions))] == versions

@@ -1,0 +1,100 @@
+"""The whole suite on torch 2.13.0's CPU kernels, whose real faults are known."""
+
+import re
+import sys
+
+import pytest
+
+from npucompat.results.records import BROKEN, Evidence, Status
+from support.commands import cases, npucompat, ops, results, run
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cpu")
+    npucompat("run", "--device", "cpu", "--workers", "2", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def whole(folder):
+    return results(folder)[0]
+
+
+def test_nearly_every_case_passes(whole):
+    assert whole.loaded.evidence is Evidence.CPU and whole.complete
+    assert sum(case.status is Status.PASS for case in whole.cases) > 50_000
+    # Which few fail depends on the processor's instruction set. docs/findings.md lists them for one.
+    assert sum(case.status in BROKEN for case in whole.cases) < 500
+
+
+def test_the_vendors_cases_pass(whole):
+    vendor = [case for case in whole.cases if "/vendor:" in case.id]
+    assert len(vendor) == 45
+    assert {case.status for case in vendor if not re.search(r"format(3|4|29)\b", case.id)} == {Status.PASS}
+
+
+@pytest.mark.parametrize(
+    ("case_id", "status"),
+    [
+        ("log1p/functional/float32/127@near-overflow", "pass"),
+        ("elu/functional/float32/127@tiny", "pass"),
+        ("clamp/functional/float32/127,max=nan", "pass"),
+        ("remainder/functional/int64/255,255@extremes", "pass"),
+        ("gelu/out/float32/4x5/strided", "fail"),
+        ("ldexp/out/float32/4x5,4x5.int32/wider", "error"),
+        ("log_softmax/functional/float16/1x70001,dim=-1@zeros", "fail"),
+        ("group_norm/functional/float32/1x4x64x64,2,4,4@large-mean/channels_last", "fail"),
+        ("group_norm/functional/float32/1x4x64x64,2,4,4@large-mean", "pass"),
+        ("div/functional/int64/255,255,rounding_mode=trunc@extremes", "crash"),
+    ],
+)
+def test_known_faults_get_their_verdict(whole, case_id, status):
+    assert cases(whole, case_id)[case_id].status == status
+
+
+def test_one_worker_and_shards_give_the_same_grid(folder, whole, tmp_path):
+    selection = ops("gelu", "div", "topk", "rand", "linalg.svd", "group_norm", "conv2d")
+    for number in range(1, 5):
+        npucompat("run", "--device", "cpu", "--workers", "1", "--shard", f"{number}/4", *selection, cwd=tmp_path)
+        if number == 3:
+            assert "Missing: shard 4/4" in npucompat("grid", cwd=tmp_path).stdout
+    sharded = results(tmp_path)[0]
+    assert sharded.complete and cases(sharded) == {case.id: case for case in whole.cases if case.cell[0] in selection}
+    assert len({npucompat("grid", "--format", "csv", *selection, cwd=place).stdout for place in (folder, tmp_path)}) == 1
+
+
+def test_a_narrowed_run_keeps_the_whole_result(folder, whole):
+    (stored,) = folder.glob("npucompat-results/*.cpu.result.json")
+    before = stored.read_bytes()
+    assert "reused" in npucompat("run", "--device", "cpu", cwd=folder).stderr
+    assert "measuring" in npucompat("run", "--device", "cpu", "--fresh", *ops("sin"), cwd=folder).stderr
+    assert stored.read_bytes() == before and len(results(folder)[0].cases) == len(whole.cases)
+
+
+@pytest.mark.parametrize(
+    "case_id",
+    [
+        "gelu/out/float32/4x5/strided",
+        "group_norm/functional/float32/1x4x64x64,2,4,4@large-mean/channels_last",
+        "div/functional/int64/255,255,rounding_mode=trunc@extremes",
+        "sinc/backward/bfloat16/4x5",
+    ],
+)
+def test_a_repro_script_is_short_and_shows_its_fault(folder, whole, case_id):
+    script = npucompat("repro", case_id, cwd=folder).stdout
+    done = run([sys.executable, "-c", script], folder, expect=None)
+    assert len(script) < 6000
+    assert done.returncode < 0 if cases(whole)[case_id].status is Status.CRASH else "AssertionError: expected" in done.stderr
+
+
+def test_users_operators_and_tolerances(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\nfrom npucompat.suite.declare import *\n"
+        "OPERATORS = [unary('my_sin', np.sin, path='torch.sin', variants=OUT), unary('not_cos', np.cos, path='torch.sin', variants=NONE)]\n"
+    )
+    (tmp_path / "matrix.toml").write_text('[suite]\noperators = "mine.py"\n[[tolerance]]\nop = "not_cos"\ndtype = "fp16"\natol = 1.5\n')
+    npucompat("run", "--device", "cpu", *ops("my_sin", "not_cos"), cwd=tmp_path)
+    found = cases(results(tmp_path)[0])
+    wanted = ("my_sin/out/float32/4x5/strided", "not_cos/functional/float32/4x5", "not_cos/functional/float16/4x5")
+    assert [found[case_id].status for case_id in wanted] == ["pass", "fail", "pass"]
