@@ -7,6 +7,9 @@ from hypothesis import settings
 from npucompat.suite.devices.standin.build import compile_runtime
 from support import cann_folders
 
+# Otherwise `import torch` loads torch_npu, which needs a CANN.
+os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -15,9 +18,12 @@ settings.load_profile("seeded")
 def _own_surroundings(tmp_path_factory):
     """No test uses the developer's cache or CANN, and none reaches for PyTorch's own index."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NPUCOMPAT_CACHE", str(tmp_path_factory.mktemp("cache") / "缓存 folder"))
+        base = tmp_path_factory.getbasetemp()
+        # pytest's workers share the environments that they install.
+        patch.setenv(
+            "NPUCOMPAT_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "缓存 folder")
+        )
         patch.setenv("NPUCOMPAT_CPU_INDEX", os.environ.get("NPUCOMPAT_CPU_INDEX", "off"))
-        patch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
         patch.setenv("UV_PYTHON_DOWNLOADS", "never")
         for name in ("ASCEND_HOME_PATH", "ASCEND_RT_VISIBLE_DEVICES", "COLUMNS", "LINES", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
@@ -37,4 +43,6 @@ def kernel_libraries(tmp_path_factory):
 @pytest.fixture(scope="session")
 def on_test_kernels(tmp_path_factory, kernel_libraries):
     """The variables of a shell in which a CANN made of the test kernels is active."""
-    return cann_folders.variables_of(cann_folders.new_layout(tmp_path_factory.mktemp("Ascend"), "9.2.0", kernel_libraries))
+    return cann_folders.variables_of(
+        cann_folders.new_layout(tmp_path_factory.mktemp("Ascend"), "9.2.0", kernel_libraries)
+    )

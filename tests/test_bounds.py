@@ -14,7 +14,9 @@ INF, NAN = np.inf, np.nan
 
 def holds(expected, actual, dtype="float32", limits="", **rule):
     with np.errstate(all="ignore"):
-        return not judge(0, np.array(expected, float), np.array(actual, float), Rule(dtype, LIMITS.get(limits or dtype), **rule)).problem
+        return not judge(
+            0, np.array(expected, float), np.array(actual, float), Rule(dtype, LIMITS.get(limits or dtype), **rule)
+        ).problem
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=40), st.sampled_from(["float16", "bfloat16", "float32"]))

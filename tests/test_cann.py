@@ -23,15 +23,25 @@ ASKED = Asked(id="x", torch="2.9.0", torch_npu="2.9.0", cann="8.5.0", soc="Ascen
 
 def test_versions_are_found_in_the_home_prefix_in_both_layouts(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    homes = [cann_folders.old_layout(tmp_path / "Ascend", "8.1.RC1"), cann_folders.new_layout(tmp_path / "Ascend", "9.0.0")]
-    assert [one for one in cann.installed() if one.home.is_relative_to(tmp_path)] == [("8.1.RC1", homes[0]), ("9.0.0", homes[1])]
+    homes = [
+        cann_folders.old_layout(tmp_path / "Ascend", "8.1.RC1"),
+        cann_folders.new_layout(tmp_path / "Ascend", "9.0.0"),
+    ]
+    assert [one for one in cann.installed() if one.home.is_relative_to(tmp_path)] == [
+        ("8.1.RC1", homes[0]),
+        ("9.0.0", homes[1]),
+    ]
     assert cann.cann_at(tmp_path / "Ascend/ascend-toolkit/latest").home == homes[0]
 
 
 def test_activation_clears_every_other_cann(tmp_path):
     wanted = cann.cann_at(cann_folders.old_layout(tmp_path / "a $(touch x) b", "8.1.RC1"))
     other = cann_folders.new_layout(tmp_path / "other", "9.0.0")
-    before = {"PATH": os.defpath, **cann_folders.variables_of(other), "PYTHONPATH": f"{other}/python/site-packages:/mine"}
+    before = {
+        "PATH": os.defpath,
+        **cann_folders.variables_of(other),
+        "PYTHONPATH": f"{other}/python/site-packages:/mine",
+    }
     wanted.script.write_text(cann_folders.set_env(str(wanted.home).replace("$", "\\$")))
     after = cann.activated(wanted, before, [])
     assert str(other) not in repr(after) and after["PYTHONPATH"].endswith(":/mine")
@@ -47,7 +57,9 @@ def test_a_script_that_activates_another_version_is_refused(tmp_path):
 def installer(folder, version="8.5.0", ending="exit 0"):
     make = f"import sys, pathlib; from support.cann_folders import new_layout; new_layout(pathlib.Path(sys.argv[1]), '{version}')"
     file = folder / "toolkit.run"
-    file.write_text(f'[ "$1 $2" = "--quiet --install" ] || exit 9\nPYTHONPATH="{ROOT}/tests" "{sys.executable}" -c "{make}" "${{3#*=}}"\n{ending}\n')
+    file.write_text(
+        f'[ "$1 $2" = "--quiet --install" ] || exit 9\nPYTHONPATH="{ROOT}/tests" "{sys.executable}" -c "{make}" "${{3#*=}}"\n{ending}\n'
+    )
     return file
 
 
@@ -68,7 +80,13 @@ def test_an_installer_is_downloaded_and_checked(tmp_path):
         base = f"http://127.0.0.1:{server.server_port}"
         for name, checksum, complaint in (("toolkit.run", "0" * 64, "SHA-256"), ("gone.run", digest, "404")):
             with pytest.raises(SetupError, match=complaint):
-                install("8.5.0", CannSource(installers=(f"{base}/{name}",), sha256={name: checksum}), "", tmp_path / "p", dict(os.environ))
+                install(
+                    "8.5.0",
+                    CannSource(installers=(f"{base}/{name}",), sha256={name: checksum}),
+                    "",
+                    tmp_path / "p",
+                    dict(os.environ),
+                )
         source = CannSource(installers=(f"{base}/toolkit.run",), sha256={"toolkit.run": digest})
         assert install("8.5.0", source, "", tmp_path / "p", dict(os.environ)).version == "8.5.0"
         server.shutdown()
@@ -77,7 +95,9 @@ def test_an_installer_is_downloaded_and_checked(tmp_path):
 @pytest.mark.parametrize("flaw", [{"ending": "exit 1"}, {"version": "9.0.0"}])
 def test_a_failed_install_leaves_no_prefix(tmp_path, flaw):
     with pytest.raises(SetupError):
-        install("8.5.0", CannSource(installers=(str(installer(tmp_path, **flaw)),)), "", tmp_path / "p", dict(os.environ))
+        install(
+            "8.5.0", CannSource(installers=(str(installer(tmp_path, **flaw)),)), "", tmp_path / "p", dict(os.environ)
+        )
     assert [path.name for path in tmp_path.iterdir()] == ["toolkit.run"]
 
 
@@ -97,8 +117,10 @@ def test_a_folder_with_other_files_is_never_installed_into(tmp_path):
 @pytest.mark.parametrize(
     ("version", "soc", "stem"),
     [
-        ("8.3.RC1", "Ascend910B3", "Ascend-cann-kernels-910b"), ("8.3.RC1", "Ascend910B", "Ascend-cann-kernels-910"),
-        ("8.2.RC1", "Ascend910_9382", "Atlas-A3-cann-kernels"), ("8.5.0", "Ascend310P3", "Ascend-cann-310p-ops"),
+        ("8.3.RC1", "Ascend910B3", "Ascend-cann-kernels-910b"),
+        ("8.3.RC1", "Ascend910B", "Ascend-cann-kernels-910"),
+        ("8.2.RC1", "Ascend910_9382", "Atlas-A3-cann-kernels"),
+        ("8.5.0", "Ascend310P3", "Ascend-cann-310p-ops"),
     ],
 )
 def test_the_vendors_file_names(version, soc, stem):
@@ -111,4 +133,8 @@ def test_the_chip_is_read_from_npu_smi():
 
 
 def test_there_are_never_more_workers_than_visible_cards():
-    assert [host.worker_count("npu", wanted, {"ASCEND_RT_VISIBLE_DEVICES": "2,5,7"}) for wanted in (None, 2, 8)] == [3, 2, 3]
+    assert [host.worker_count("npu", wanted, {"ASCEND_RT_VISIBLE_DEVICES": "2,5,7"}) for wanted in (None, 2, 8)] == [
+        3,
+        2,
+        3,
+    ]

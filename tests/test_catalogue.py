@@ -18,31 +18,54 @@ def test_the_suite_is_as_large_as_promised_and_its_ids_are_unique_and_plain():
 
 
 def test_inputs_are_the_same_bytes_on_every_machine():
-    chosen = [case for name in ("log1p", "topk", "linalg.cholesky") for case in catalogue.cases_of(catalogue.operators()[name])]
+    chosen = [
+        case
+        for name in ("log1p", "topk", "linalg.cholesky")
+        for case in catalogue.cases_of(catalogue.operators()[name])
+    ]
     digest = hashlib.sha256(b"".join(array.tobytes() for case in chosen for array in values.inputs(case)))
-    assert digest.hexdigest()[:16] == "DIGEST"
+    assert digest.hexdigest()[:16] == "1c9038d2412b8f8f"
 
 
 def takes_out(operator):
     function = functions.find(operator, "out")
     name = getattr(function, "__name__", "")
     packet = getattr(torch.ops.aten, name, None)
-    schemas = [getattr(packet, overload) for overload in packet.overloads()] if packet and not hasattr(function, "__code__") else []
+    schemas = (
+        [getattr(packet, overload) for overload in packet.overloads()]
+        if packet and not hasattr(function, "__code__")
+        else []
+    )
     # torch generates further out= overloads that Python cannot call.
-    return any(torch.Tag.generated not in one.tags and any(argument.is_out for argument in one._schema.arguments) for one in schemas)
+    return any(
+        torch.Tag.generated not in one.tags and any(argument.is_out for argument in one._schema.arguments)
+        for one in schemas
+    )
 
 
 def test_no_variant_that_torch_has_is_left_out():
-    plain = [operator for operator in catalogue.operators().values() if not (operator.path or operator.verify or operator.inplace_only)]
-    assert [op.name for op in plain if functions.find(op, "inplace") and Variants.INPLACE not in op.variants] == []
+    plain = [
+        operator
+        for operator in catalogue.operators().values()
+        if not (operator.path or operator.verify or operator.inplace_only)
+    ]
+    assert [op.name for op in plain if functions.find(op, "inplace") and Variants.INPLACE not in op.variants] == [
+        "polygamma"
+    ]
+    # Its in-place form takes the arguments in another order.
+    assert "polygamma_" in catalogue.operators()
     assert [op.name for op in plain if takes_out(op) and Variants.OUT not in op.variants] == []
 
 
 def test_the_list_in_the_docs_is_current():
-    assert run([sys.executable, "-m", "npucompat.suite.listing"], ROOT).stdout == (ROOT / "docs/operators.md").read_text()
+    assert (
+        run([sys.executable, "-m", "npucompat.suite.listing"], ROOT).stdout == (ROOT / "docs/operators.md").read_text()
+    )
 
 
 def test_only_the_measuring_process_imports_torch():
-    everything = "import sys, importlib, npucompat.cli as c; [importlib.import_module('npucompat.cli.' + n) for n in c.COMMANDS]"
+    everything = (
+        "import sys, importlib, npucompat.cli as c; [importlib.import_module('npucompat.cli.' + n) for n in c.COMMANDS]"
+    )
     check = "; import npucompat.sessions, npucompat.suite.launch, npucompat.suite.catalogue as k; k.operators(); print('torch' in sys.modules)"
     assert run([sys.executable, "-c", everything + check], ROOT).stdout == "False\n"

@@ -21,7 +21,10 @@ def off_by(ulps):
 @pytest.mark.parametrize(
     ("old", "new", "kinds"),
     [
-        *(({}, {"status": status}, ["regression"]) for status in ("fail", "error", "crash", "timeout", "unsupported", "absent")),
+        *(
+            ({}, {"status": status}, ["regression"])
+            for status in ("fail", "error", "crash", "timeout", "unsupported", "absent")
+        ),
         ({}, {"route": "cpu-fallback"}, ["regression"]),
         ({"status": "fail", "check": "values"}, {"status": "fail", "check": "dtype"}, ["regression"]),
         ({"status": "fail", "check": "values"}, {"status": "fail", "check": "values"}, []),
@@ -76,15 +79,21 @@ def sides(tmp_path):
 
 
 def test_the_verdict_fits_a_screen_and_leads_with_the_most_called(sides):
-    lines = npucompat("check", "old.json", "new.json", cwd=sides, env={"COLUMNS": "80", "LINES": "24"}, expect=1).stdout.splitlines()
+    lines = npucompat(
+        "check", "old.json", "new.json", cwd=sides, env={"COLUMNS": "80", "LINES": "24"}, expect=1
+    ).stdout.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80 and lines[lines.index("Regressions:") + 2].strip() == SIN
     assert "<b>" not in npucompat("check", "old.json", "new.json", "--format", "md", cwd=sides, expect=1).stdout
 
 
 def test_accepted_regressions_pass_and_idle_entries_are_reported(sides):
-    (sides / "matrix.toml").write_text("".join(f'[[accept]]\nop = "{op}"\nreason = "known"\n' for op in ("op*", "sin", "tan")))
+    (sides / "matrix.toml").write_text(
+        "".join(f'[[accept]]\nop = "{op}"\nreason = "known"\n' for op in ("op*", "sin", "tan"))
+    )
     document = json.loads(npucompat("check", "old.json", "new.json", "--format", "json", cwd=sides).stdout)
-    assert document["unused_acceptances"] == ["tan (known)"] and {finding["kind"] for finding in document["findings"]} == {"accepted"}
+    assert document["unused_acceptances"] == ["tan (known)"] and {
+        finding["kind"] for finding in document["findings"]
+    } == {"accepted"}
 
 
 def test_stored_parts_are_not_taken_for_the_whole(tmp_path):

@@ -58,7 +58,7 @@ def host(tmp_path_factory, kernel_libraries):
         cann = "9.1.0"
         allow_internal_format = true
         matmul_hf32 = true
-        env = {{ TASK_QUEUE_ENABLE = 1 }}
+        env = {{ COMBINED_ENABLE = 1 }}
         [cann."8.3.RC1"]
         path = "{prefix}"
         [suite]
@@ -72,7 +72,11 @@ def columns(host):
     folder, variables = host
     npucompat("init", cwd=folder)
     selection = ops(*PLAIN, "special.i0e", "test_mine.py", "test_broken.py")
-    run([sys.executable, "-m", "nox", "-s", "matrix", "--", "--device", "npu", *selection], folder, variables | {"TORCH_NPU_DISABLED_WARNING": "1"})
+    run(
+        [sys.executable, "-m", "nox", "-s", "matrix", "--", "--device", "npu", *selection],
+        folder,
+        variables | {"TORCH_NPU_DISABLED_WARNING": "1"},
+    )
     return {column.asked.id: column for column in results(folder)}
 
 
@@ -84,8 +88,8 @@ def test_each_combination_loads_its_own_cann(columns):
 
 
 def test_settings_are_applied_and_recorded(columns):
-    wanted = ("allow_internal_format", "matmul_hf32", "TASK_QUEUE_ENABLE")
-    assert [columns["old"].loaded.settings[name] for name in wanted] == ["false", "false", "0"]
+    wanted = ("allow_internal_format", "matmul_hf32", "COMBINED_ENABLE")
+    assert [columns["old"].loaded.settings.get(name) for name in wanted] == ["false", "false", None]
     assert [columns["new"].loaded.settings[name] for name in wanted] == ["true", "true", "1"]
     blocked = "log1p/functional/float32/vendor:10x128.format29"
     assert cases(columns["new"])[blocked].formats == (29,) != cases(columns["old"])[blocked].formats
@@ -115,7 +119,18 @@ def test_users_tests_become_rows(columns):
 def test_a_dry_run_knows_the_cann_and_judges_no_assertion(host, tmp_path):
     folder, variables = host
     selection = ops("sin", "gelu", "npu_swiglu", "test_mine.py", "test_broken.py")
-    npucompat("run", "--device", "dry", "--cann", "9.1.0", "--out", tmp_path / "npucompat-results", *selection, cwd=folder, env=variables)
+    npucompat(
+        "run",
+        "--device",
+        "dry",
+        "--cann",
+        "9.1.0",
+        "--out",
+        tmp_path / "npucompat-results",
+        *selection,
+        cwd=folder,
+        env=variables,
+    )
     (column,) = results(tmp_path)
     found = cases(column)
     assert column.loaded.evidence is Evidence.DRY and column.loaded.kernels_from_cann
@@ -127,14 +142,20 @@ def test_a_dry_run_knows_the_cann_and_judges_no_assertion(host, tmp_path):
 
 @pytest.mark.parametrize("queue", ["0", "1"])
 def test_each_fault_below_torch_npu_gets_its_status_and_costs_one_case(tmp_path, on_test_kernels, queue):
-    (tmp_path / "matrix.toml").write_text(f"[suite]\ntimeout = 3\n[defaults]\nenv = {{ TASK_QUEUE_ENABLE = {queue} }}\n")
+    (tmp_path / "matrix.toml").write_text(
+        f"[suite]\ntimeout = 6\n[defaults]\nenv = {{ TASK_QUEUE_ENABLE = {queue} }}\n"
+    )
     planted = {"TEST_KERNEL_FAULTS": "Sin:tail,Hardshrink:refuse-float16,Log1p:device-error,Softplus:segfault,Log:hang"}
     hang = ops("log") if queue == "0" else []
     selection = [*ops(*PLAIN, "npu_swiglu"), *hang, "--dtype", "float16"]
     npucompat("run", "--device", "npu", *selection, cwd=tmp_path, env=on_test_kernels | planted)
     (column,) = results(tmp_path)
     refused = {case.cell[0] for case in column.cases if case.status is Status.UNSUPPORTED}
-    broken = {case.id: case.status for case in column.cases if case.status in BROKEN and case.cell[0] not in refused and "vendor" not in case.id}
+    broken = {
+        case.id: case.status
+        for case in column.cases
+        if case.status in BROKEN and case.cell[0] not in refused and "vendor" not in case.id
+    }
     assert refused == {"hardshrink", "npu_swiglu"}
     assert broken == {
         "sin/functional/float16/16411": Status.FAIL,

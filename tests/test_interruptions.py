@@ -72,7 +72,9 @@ def folder(tmp_path):
     folder = tmp_path / "有 空格"
     folder.mkdir()
     (folder / "odd.py").write_text(OPERATORS)
-    (folder / "matrix.toml").write_text('[suite]\noperators = ["odd.py"]\n[[combination]]\nid = "plain"\ntorch = "2.13.0"\n')
+    (folder / "matrix.toml").write_text(
+        '[suite]\noperators = ["odd.py"]\n[[combination]]\nid = "plain"\ntorch = "2.13.0"\n'
+    )
     return folder
 
 
@@ -82,7 +84,15 @@ class Started:
     def __init__(self, folder, *arguments, **variables):
         self.mark = uuid.uuid4().hex
         env = {**os.environ, "MARK": self.mark, **variables}
-        self.process = subprocess.Popen(command(*arguments), cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True)
+        self.process = subprocess.Popen(
+            command(*arguments),
+            cwd=folder,
+            env=env,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
 
     def stop(self, number):
         # A terminal sends Ctrl-C to the whole group; kill reaches one process.
@@ -99,7 +109,10 @@ class Started:
 def held(folder, *arguments):
     (folder / "hold").touch()
     started = Started(folder, *arguments)
-    started.pids = [int(pid) for pid in wait_until(lambda: (folder / "holding").exists() and (folder / "holding").read_text()).split()]
+    started.pids = [
+        int(pid)
+        for pid in wait_until(lambda: (folder / "holding").exists() and (folder / "holding").read_text()).split()
+    ]
     return started
 
 
@@ -121,7 +134,9 @@ def test_a_stopped_run_goes_on_where_it_stopped(folder, number):
 def test_a_stopped_install_is_never_taken_for_a_whole_one(folder, tmp_path, number):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         cache = {"NPUCOMPAT_CACHE": str(tmp_path / "cache")}
-        started = Started(folder, "matrix", *ops("sin"), UV_DEFAULT_INDEX=f"http://127.0.0.1:{silent.getsockname()[1]}", **cache)
+        started = Started(
+            folder, "matrix", *ops("sin"), UV_DEFAULT_INDEX=f"http://127.0.0.1:{silent.getsockname()[1]}", **cache
+        )
         wait_until(lambda: any("pip install" in line for line in processes_marked(started.mark).values()))
         started.stop(number)
     assert not list(tmp_path.glob("cache/envs/*/npucompat.json"))
@@ -180,7 +195,9 @@ def test_a_full_disk_keeps_the_stored_result_and_the_journal(folder):
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    done = npucompat(*selection, "--fresh", cwd=folder, expect=None, preexec_fn=no_room, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    done = npucompat(
+        *selection, "--fresh", cwd=folder, expect=None, preexec_fn=no_room, env={"PYTHONDONTWRITEBYTECODE": "1"}
+    )
     assert done.returncode and "File too large" in done.stderr and "Traceback" not in done.stderr
     assert cases(results(folder)[0]) == cases(before[0])
 
@@ -193,9 +210,17 @@ def test_a_folder_that_cannot_be_written_is_refused(folder):
 def test_an_index_that_is_down_gives_not_run_and_leaks_no_login(folder, tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        down = {"PIP_INDEX_URL": f"http://me:secret@127.0.0.1:{unused.getsockname()[1]}/simple", "PIP_CONFIG_FILE": os.devnull}
-        variables = down | {"NPUCOMPAT_CACHE": str(tmp_path / "cache"), "UV_HTTP_RETRIES": "0", "UV_DEFAULT_INDEX": "", "UV_INDEX_URL": ""}
-        done = npucompat("matrix", cwd=folder, env=variables, expect=1)
+        down = {
+            "PIP_INDEX_URL": f"http://me:secret@127.0.0.1:{unused.getsockname()[1]}/simple",
+            "PIP_CONFIG_FILE": os.devnull,
+        }
+        variables = down | {
+            "NPUCOMPAT_CACHE": str(tmp_path / "cache"),
+            "UV_HTTP_RETRIES": "0",
+            "UV_DEFAULT_INDEX": "",
+            "UV_INDEX_URL": "",
+        }
+        done = npucompat("matrix", *ops("sin"), cwd=folder, env=variables, expect=1)
     assert "127.0.0.1" in done.stderr and "The install failed" in results(folder)[0].not_run
     assert not any(b"secret" in file.read_bytes() for file in folder.glob("npucompat-results/*.*") if file.is_file())
 

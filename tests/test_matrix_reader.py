@@ -40,7 +40,9 @@ def test_the_shipped_matrix_has_the_vendors_pairings():
 
 
 def test_lists_multiply_and_unlisted_combinations_are_marked(read):
-    matrix = read('[defaults]\npython = "3.11"\n[[combination]]\nid = "x"\ntorch_npu = ["2.9.0", "2.10.0"]\ncann = ["8.5.0", "9.0.0"]\n')
+    matrix = read(
+        '[defaults]\npython = "3.11"\n[[combination]]\nid = "x"\ntorch_npu = ["2.9.0", "2.10.0"]\ncann = ["8.5.0", "9.0.0"]\n'
+    )
     assert [(entry.id, bool(entry.asked.unlisted)) for entry in matrix.combinations] == [
         ("x-npu2.9.0-cann8.5.0", False), ("x-npu2.9.0-cann9.0.0", True), ("x-npu2.10.0-cann8.5.0", True), ("x-npu2.10.0-cann9.0.0", False),
     ]  # fmt: skip
@@ -49,9 +51,19 @@ def test_lists_multiply_and_unlisted_combinations_are_marked(read):
 @pytest.mark.parametrize(
     ("clean", "typed"),
     [
-        ("[[", "\ufeff[["), ("\n", "\r\n"), (" = ", "   =\t"), ("torch_npu", "torch-npu"), ("torch_npu", "Torch_NPU"),
-        ("combination", "Combination"), ("8.3.RC1", "8.3.rc1"), ("8.3.RC1", "CANN 8.3.RC1"), ("2.9.0", "v2.9.0"),
-        ("2.9.0", "2.9.0+cpu"), ("2.9.0", " 2.9 "), ("Ascend910B1", "910b1"), ('"2.9.0"', '["2.9.0", "v2.9.0"]'),
+        ("[[", "\ufeff[["),
+        ("\n", "\r\n"),
+        (" = ", "   =\t"),
+        ("torch_npu", "torch-npu"),
+        ("torch_npu", "Torch_NPU"),
+        ("combination", "Combination"),
+        ("8.3.RC1", "8.3.rc1"),
+        ("8.3.RC1", "CANN 8.3.RC1"),
+        ("2.9.0", "v2.9.0"),
+        ("2.9.0", "2.9.0+cpu"),
+        ("2.9.0", " 2.9 "),
+        ("Ascend910B1", "910b1"),
+        ('"2.9.0"', '["2.9.0", "v2.9.0"]'),
     ],
 )
 def test_ordinary_spellings_give_the_same_matrix(read, clean, typed):
@@ -79,7 +91,10 @@ def test_ordinary_spellings_give_the_same_matrix(read, clean, typed):
         ('[[accept]]\nop = "gelu"', "reason: this is missing"),
         ('[[note]]\nop = "gelu"\ntext = "x"\nlink = "javascript:x"', "not a URL"),
         ('[suite]\ntests = ["nothing*.py"]', "names no file"),
-        (f"torch = {json.dumps([f'2.{n}' for n in range(40)])}\npython = {json.dumps([f'3.{n}' for n in range(10, 50)])}", "more than 1000"),
+        (
+            f"torch = {json.dumps([f'2.{n}' for n in range(40)])}\npython = {json.dumps([f'3.{n}' for n in range(10, 50)])}",
+            "more than 1000",
+        ),
         ("#" * 2**20, "at most 1 MiB"),
     ],
     ids=lambda text: text[:24],
@@ -94,14 +109,38 @@ def test_another_encoding_is_named(read):
         read(CLEAN.encode("utf-16"))
 
 
-VALUES = st.recursive(st.text(max_size=8) | st.sampled_from(["2.9.0", "8.5.0", "3.11"]) | st.integers() | st.booleans(), st.lists, max_leaves=4)
-KEYS = st.sampled_from(["id", "torch", "torch_npu", "cann", "python", "soc", "packages", "env", "inf_nan", "op", "path", "timeout", "tests"])
-HEADINGS = st.sampled_from(["[[combination]]", "[defaults]", "[suite]", "[install]", "[[note]]", "[[tolerance]]", '[cann."9.0.0"]', "[cann]"])
+VALUES = st.recursive(
+    st.text(max_size=8) | st.sampled_from(["2.9.0", "8.5.0", "3.11"]) | st.integers() | st.booleans(),
+    st.lists,
+    max_leaves=4,
+)
+KEYS = st.sampled_from(
+    [
+        "id",
+        "torch",
+        "torch_npu",
+        "cann",
+        "python",
+        "soc",
+        "packages",
+        "env",
+        "inf_nan",
+        "op",
+        "path",
+        "timeout",
+        "tests",
+    ]
+)
+HEADINGS = st.sampled_from(
+    ["[[combination]]", "[defaults]", "[suite]", "[install]", "[[note]]", "[[tolerance]]", '[cann."9.0.0"]', "[cann]"]
+)
 
 
 @given(HEADINGS, st.dictionaries(KEYS, VALUES, max_size=3))
 def test_any_table_gives_a_matrix_or_a_message(read, heading, table):
-    text = "\n".join([CLEAN, heading, *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())])
+    text = "\n".join(
+        [CLEAN, heading, *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())]
+    )
     with contextlib.suppress(InputError):
         assert all("/" not in entry.id and entry.id[0] not in ".-" for entry in read(text).combinations)
 
@@ -112,14 +151,29 @@ def test_cann_versions_sort_as_released_however_they_are_spelt(shuffled, spell):
 
 
 def test_torch_npu_sorts_as_released():
-    released = ["2.9.0", "2.9.0.post2", "2.9.0.post4", "2.9.0.post3", "2.9.0.post6", "2.9.0.post8", "2.9.0.post7", "2.9.0.post9", "2.10.0"]
+    released = [
+        "2.9.0",
+        "2.9.0.post2",
+        "2.9.0.post4",
+        "2.9.0.post3",
+        "2.9.0.post6",
+        "2.9.0.post8",
+        "2.9.0.post7",
+        "2.9.0.post9",
+        "2.10.0",
+    ]
     assert sorted(sorted(released), key=pairings.release_order) == released
     assert list(filter(pairings.is_preview, released)) == ["2.9.0.post3", "2.9.0.post7"]
 
 
 @pytest.mark.parametrize(
     ("words", "complaint"),
-    [(["--op", "gleu"], "Did you mean 'gelu'"), (["--dtype", "flaot16"], "Did you mean 'float16'"), (["--shard", "5/4"], "I/N"), (["nope"], "no combination")],
+    [
+        (["--op", "gleu"], "or 'gelu'?"),
+        (["--dtype", "flaot16"], "Did you mean 'float16'"),
+        (["--shard", "5/4"], "I/N"),
+        (["nope"], "no combination"),
+    ],
 )
 def test_bad_options_are_refused_before_any_install(tmp_path, words, complaint):
     (tmp_path / "matrix.toml").write_text(CLEAN)
@@ -129,4 +183,7 @@ def test_bad_options_are_refused_before_any_install(tmp_path, words, complaint):
 
 def test_the_noxfile_asks_for_the_projects_dependencies():
     header = (ROOT / "noxfile.py").read_text().split("# ///")[1].removeprefix(" script").replace("\n#", "\n")
-    assert toml.loads(header)["dependencies"] == toml.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert (
+        toml.loads(header)["dependencies"]
+        == toml.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    )

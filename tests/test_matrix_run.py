@@ -21,7 +21,9 @@ id = "mismatch"
 torch = "2.13.0"
 torch_npu = "2.9.0"
 """
-SELECTION = ops("gelu", "half", "conv2d", "max_pool2d", "nonzero", "linalg.solve", "repeat_interleave", "transpose", "stft")
+SELECTION = ops(
+    "gelu", "half", "conv2d", "max_pool2d", "nonzero", "linalg.solve", "repeat_interleave", "transpose", "stft"
+)
 OLD, NEW = "torch2.9.0-npu2.9.0-cann8.5.0-910B1", "torch2.9.0-npu2.9.0.post2-cann9.0.0-910B1"
 
 
@@ -29,7 +31,12 @@ OLD, NEW = "torch2.9.0-npu2.9.0-cann8.5.0-910B1", "torch2.9.0-npu2.9.0.post2-can
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("matrix")
     (folder / "matrix.toml").write_text(MATRIX)
-    done = run([sys.executable, "-m", "nox", "-x", "-f", ROOT / "noxfile.py", "-s", "matrix", "--", *SELECTION], folder, {"PWD": str(folder)}, expect=1)
+    done = run(
+        [sys.executable, "-m", "nox", "-x", "-f", ROOT / "noxfile.py", "-s", "matrix", "--", *SELECTION],
+        folder,
+        {"PWD": str(folder)},
+        expect=1,
+    )
     (folder / "stdout").write_text(done.stdout)
     (folder / "stderr").write_text(done.stderr)
     return folder
@@ -81,8 +88,15 @@ def test_the_grid_is_drawn_in_every_form(folder):
     rows = [line for line in (folder / "stdout").read_text().splitlines() if "dispatched" in line or "✗" in line]
     assert next(row for row in rows if row[0].isalpha()).startswith("gelu out")
     table = list(csv.DictReader((folder / "npucompat-results/grid-part.csv").read_text("utf-8-sig").splitlines()))
-    assert {(row["combination"], row["evidence"]) for row in table} == {(OLD, "dry"), (NEW, "dry"), ("missing", "none"), ("mismatch", "none")}
-    assert all("dry" in (folder / f"npucompat-results/grid-part.{ending}").read_text() for ending in ("md", "json", "html"))
+    assert {(row["combination"], row["evidence"]) for row in table} == {
+        (OLD, "dry"),
+        (NEW, "dry"),
+        ("missing", "none"),
+        ("mismatch", "none"),
+    }
+    assert all(
+        "dry" in (folder / f"npucompat-results/grid-part.{ending}").read_text() for ending in ("md", "json", "html")
+    )
 
 
 def test_results_are_reused_but_not_run_is_tried_again(folder):
@@ -91,9 +105,30 @@ def test_results_are_reused_but_not_run_is_tried_again(folder):
 
 
 def test_check_names_the_regressions_and_not_the_changed_route(folder):
-    done = run([sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py", "-s", "check", "--", OLD, NEW, "--format", "json", *SELECTION], folder, expect=1)
+    done = run(
+        [
+            sys.executable,
+            "-m",
+            "nox",
+            "-f",
+            ROOT / "noxfile.py",
+            "-s",
+            "check",
+            "--",
+            OLD,
+            NEW,
+            "--format",
+            "json",
+            *SELECTION,
+        ],
+        folder,
+        expect=1,
+    )
     kinds = {(finding["op"], finding["kind"]) for finding in json.loads(done.stdout)["findings"]}
-    assert kinds >= {("gelu", "regression"), ("half", "regression"), ("conv2d", "route")} and ("conv2d", "regression") not in kinds
+    assert (
+        kinds >= {("gelu", "regression"), ("half", "regression"), ("conv2d", "route")}
+        and ("conv2d", "regression") not in kinds
+    )
     assert "allow_internal_format: true → false" in done.stdout
 
 

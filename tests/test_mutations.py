@@ -40,7 +40,7 @@ FAULTS = [
     ("Softplus", "ignore-threshold", "softplus", "functional/float32/127,beta=2.0,threshold=3.0$", "values"),
     ("Softmax", "no-shift", "softmax", "functional/float32/3x35,dim=-1@large-mean$", "values"),
     ("TanhBackward", "wrong-gradient", "tanh", "backward/float32/4x5$", "values"),
-    ("ReduceSum", "narrow-accumulator", "sum", "functional/float16/1x70001,dim=-1$", "values"),
+    ("ReduceSum", "narrow-accumulator", "sum", "functional/float16/70001x2,dim=0$", "values"),
     ("Copy", "truncate", "half", "functional/float32/4x5$", "values"),
 ]
 UNTOUCHED = ("cos", "exp", "neg", "abs", "ceil", "rsqrt", "mul")
@@ -48,7 +48,10 @@ DTYPES = ("float32", "float16", "bfloat16", "int64")
 
 
 def measured(folder, env):
-    selection = [*ops(*{fault[2] for fault in FAULTS}, *UNTOUCHED), *(word for dtype in DTYPES for word in ("--dtype", dtype))]
+    selection = [
+        *ops(*{fault[2] for fault in FAULTS}, *UNTOUCHED),
+        *(word for dtype in DTYPES for word in ("--dtype", dtype)),
+    ]
     npucompat("run", "--device", "npu", *selection, cwd=folder, env=env | {"ASCEND_RT_VISIBLE_DEVICES": "0,1"})
     return {case.id: case for case in results(folder)[0].cases}
 

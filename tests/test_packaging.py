@@ -17,7 +17,9 @@ def test_an_install_gives_a_grid_in_an_empty_folder(tmp_path, source):
     if source == "wheel":
         assert run_uv("build", "--wheel", "--out-dir", tmp_path, ROOT)[0] == 0
     assert run_uv("venv", "--python", sys.executable, tmp_path / "venv")[0] == 0
-    code, output = run_uv("pip", "install", "--python", tmp_path / "venv", next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"))
+    code, output = run_uv(
+        "pip", "install", "--python", tmp_path / "venv", next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}")
+    )
     assert code == 0, output
     (empty := tmp_path / "empty").mkdir()
     run([tmp_path / "venv/bin/npucompat", "init"], empty)
@@ -45,4 +47,6 @@ def test_the_gitlab_pipeline_has_a_job_for_each_combination(tmp_path):
     npucompat("init", "--ci", "gitlab", "--hardware", "--source", "git+https://example.org/npucompat", cwd=tmp_path)
     pipeline = yaml.safe_load((tmp_path / ".gitlab-ci.yml").read_text())
     assert [job["IMAGE"].split(":")[1][:5] for job in pipeline["measure"]["parallel"]["matrix"]] == ["8.5.0", "9.0.0"]
-    assert pipeline["pages"]["artifacts"]["paths"] == ["public"] and pipeline["variables"]["NPUCOMPAT_SOURCE"].endswith("/npucompat")
+    assert pipeline["pages"]["artifacts"]["paths"] == ["public"] and pipeline["variables"]["NPUCOMPAT_SOURCE"].endswith(
+        "/npucompat"
+    )

@@ -21,10 +21,20 @@ from npucompat.results.store import write_run
 from support.commands import ROOT, npucompat
 from support.records import case, run_of
 
-HOSTILE = '=cmd|<script>alert(1)</script> [x](y) \x1b[2J\x00 in /home/someone/x.py from https://me:secret@mirror.corp.example/simple?token=abc 中文'
+HOSTILE = "=cmd|<script>alert(1)</script> [x](y) \x1b[2J\x00 in /home/someone/x.py from https://me:secret@mirror.corp.example/simple?token=abc 中文"
 RUNS = [
-    run_of("2.9.0", case("sin/out/float32/a"), case("sin/out/float32/b", "fail", edge=True, detail=HOSTILE), case("cos/out/float32/a")),
-    run_of("2.10.0", case("sin/out/float32/a", "dispatched"), case("cos/out/float32/a", "error", detail=HOSTILE), evidence="dry"),
+    run_of(
+        "2.9.0",
+        case("sin/out/float32/a"),
+        case("sin/out/float32/b", "fail", edge=True, detail=HOSTILE),
+        case("cos/out/float32/a"),
+    ),
+    run_of(
+        "2.10.0",
+        case("sin/out/float32/a", "dispatched"),
+        case("cos/out/float32/a", "error", detail=HOSTILE),
+        evidence="dry",
+    ),
     run_of("2.11.0", evidence=None, not_run=HOSTILE),
 ]
 GRID = Grid(merge(RUNS))
@@ -61,12 +71,16 @@ def test_csv_has_the_worst_status_and_no_formula():
 
 def test_junit_passes_only_what_was_measured():
     suites = ElementTree.fromstring(forms.render(GRID, "junit"))
-    assert [[child.tag for test in suite.iter("testcase") for child in test] for suite in suites] == [["failure"], ["error", "skipped"], ["error"]]
+    assert [[child.tag for test in suite.iter("testcase") for child in test] for suite in suites] == [
+        ["failure"],
+        ["error", "skipped"],
+        ["error"],
+    ]
 
 
 def test_json_follows_the_published_schema():
     schema = json.loads((ROOT / "docs/grid.schema.json").read_text())
-    assert schema == msgspec.json.schema(GridDocument)
+    assert schema == json.loads(json.dumps(msgspec.json.schema(GridDocument)))
     jsonschema.validate(json.loads(forms.render(GRID, "json")), schema)
 
 
@@ -98,7 +112,10 @@ def test_a_combination_whose_job_left_nothing_is_a_not_run_column(tmp_path):
 @pytest.mark.parametrize("columns", [2, 30])
 def test_the_terminal_grid_fits_the_width_and_leads_with_differences(columns, monkeypatch, capsys):
     same = [case(f"a{number}/out/float32/a", "fail") for number in range(300)]
-    runs = [run_of(f"2.{minor}.0", *same, case("zeta/out/float32/a", "fail" if minor else "pass")) for minor in range(columns)]
+    runs = [
+        run_of(f"2.{minor}.0", *same, case("zeta/out/float32/a", "fail" if minor else "pass"))
+        for minor in range(columns)
+    ]
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("LINES", "24")
     forms.show(Grid(runs), "")

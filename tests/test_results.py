@@ -46,7 +46,8 @@ def test_a_file_of_format_1_opens_whole():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "complaint"), [(b'"format":1', b'"format":2', "newer"), (b'"pass"', b'"pasz"', "damaged"), (b"sin/", b"sin", "damaged")]
+    ("old", "new", "complaint"),
+    [(b'"format":1', b'"format":2', "newer"), (b'"pass"', b'"pasz"', "damaged"), (b"sin/", b"sin", "damaged")],
 )
 def test_a_bad_file_is_refused_by_name_and_never_overwritten(tmp_path, old, new, complaint):
     run = run_of("2.9.0", case(SIN), evidence="dry")
@@ -57,19 +58,28 @@ def test_a_bad_file_is_refused_by_name_and_never_overwritten(tmp_path, old, new,
     done = npucompat("grid", tmp_path, cwd=tmp_path, expect=2)
     assert file.name in done.stderr and complaint in done.stderr and shelf.reusable("") is None
     shelf.put(run)
-    assert [kept.read_bytes() for kept in tmp_path.glob(".replaced/*")] == [spoilt] and list(read_runs([tmp_path])) == [run]
+    assert [kept.read_bytes() for kept in tmp_path.glob(".replaced/*")] == [spoilt] and list(read_runs([tmp_path])) == [
+        run
+    ]
 
 
 def test_a_failed_set_up_or_another_chip_replaces_no_result(tmp_path):
     good = run_of("2.9.0", case(SIN))
-    for run in (good, run_of("2.9.0", case(SIN), chip="Ascend310P3"), run_of("2.9.0", evidence=None, not_run="index down")):
+    for run in (
+        good,
+        run_of("2.9.0", case(SIN), chip="Ascend310P3"),
+        run_of("2.9.0", evidence=None, not_run="index down"),
+    ):
         Shelf(tmp_path, run.asked, Selection()).put(run)
     assert sorted(run.loaded.chip for run in merge(read_runs([tmp_path]))) == ["Ascend310P3", "Ascend910B3"]
 
 
 def test_a_later_dry_run_leaves_the_hardware_column():
     runs = [run_of("2.9.0", case(SIN, "fail")), run_of("2.9.0", case(SIN, "dispatched"), evidence="dry", date="2027")]
-    assert sorted((run.loaded.evidence, run.cases[0].status) for run in merge(runs)) == [("dry", "dispatched"), ("npu", "fail")]
+    assert sorted((run.loaded.evidence, run.cases[0].status) for run in merge(runs)) == [
+        ("dry", "dispatched"),
+        ("npu", "fail"),
+    ]
 
 
 def test_later_cases_replace_earlier_ones_only_within_one_suite():
@@ -81,4 +91,6 @@ def test_later_cases_replace_earlier_ones_only_within_one_suite():
 
 def test_columns_are_in_the_order_of_release():
     versions = ["2.9.0", "2.9.0.post4", "2.9.0.post3", "2.10.0"]
-    assert [run.asked.torch_npu for run in merge(run_of(version, case(SIN)) for version in sorted(versions))] == versions
+    assert [
+        run.asked.torch_npu for run in merge(run_of(version, case(SIN)) for version in sorted(versions))
+    ] == versions

@@ -24,7 +24,13 @@ def release(version, gelu_out, route="aclnn", **options):
     )  # fmt: skip
 
 
-WRONG = {"status": "fail", "check": "values", "detail": MARKUP, "kernels": ("aclnnGelu",), "worst": Worst(0, (1, 2), 0.5, 4096, 9, "1.5", "2.0")}
+WRONG = {
+    "status": "fail",
+    "check": "values",
+    "detail": MARKUP,
+    "kernels": ("aclnnGelu",),
+    "worst": Worst(0, (1, 2), 0.5, 4096, 9, "1.5", "2.0"),
+}
 GRID = Grid(
     merge([
         release("2.9.0", {}, "cpu-fallback"), release("2.9.0.post2", WRONG), release("2.9.0.post6", {}),
@@ -36,11 +42,15 @@ GRID = Grid(
 
 @pytest.fixture(scope="module")
 def browser():
-    program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    program = os.environ.get("CHROMIUM") or next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if not program and not os.environ.get("CI"):
         pytest.skip("Chromium is not on PATH, and CHROMIUM is not set")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking", "--disable-component-update"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking", "--disable-component-update"]
+        )
 
 
 @pytest.fixture
@@ -79,7 +89,12 @@ def test_search_finds_operators_and_kernels(page):
 
 @pytest.mark.parametrize(
     ("name", "value", "found"),
-    [("dtype", "float16", ["erf", "sin"]), ("variant", "out", ["gelu", "topk"]), ("status", "fail", ["gelu"]), ("route", "cpu-fallback", ["erf", "gelu"])],
+    [
+        ("dtype", "float16", ["erf", "sin"]),
+        ("variant", "out", ["gelu", "topk"]),
+        ("status", "fail", ["gelu"]),
+        ("route", "cpu-fallback", ["erf", "gelu"]),
+    ],
 )
 def test_filters(page, name, value, found):
     page.select_option(f"[name={name}]", value)
@@ -98,11 +113,21 @@ def test_two_columns_are_compared(page):
 def test_drill_down_and_a_shared_link(page):
     page.get_by_role("searchbox").fill("gelu")
     page.click("[data-op=gelu]")
-    expect(page.locator(".history")).to_contain_text("on the device since 2.9.0.post2 · out=: broke in 2.9.0.post2 · out=: mended in 2.9.0.post6")
+    expect(page.locator(".history")).to_contain_text(
+        "wholly on the device since 2.9.0.post2 · out=: broke in 2.9.0.post2 · out=: mended in 2.9.0.post6"
+    )
     page.click("[data-cell='npu2.9.0.post2/gelu/out/float32']")
     other = page.context.new_page()
     other.goto(page.url)
-    for text in ("1.5", "2.0", "4096 ULP", "aclnnGelu", "npucompat repro gelu/out/float32/4x5/empty", MARKUP, "Resize it first"):
+    for text in (
+        "1.5",
+        "2.0",
+        "4096 ULP",
+        "aclnnGelu",
+        "npucompat repro gelu/out/float32/4x5/empty",
+        MARKUP,
+        "Resize it first",
+    ):
         expect(other.locator("dialog")).to_contain_text(text)
     expect(other.locator("dialog a")).to_have_attribute("href", "https://example.org/bug")
     expect(other.locator("img")).to_have_count(0)

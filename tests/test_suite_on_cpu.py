@@ -55,13 +55,15 @@ def test_known_faults_get_their_verdict(whole, case_id, status):
 
 def test_one_worker_and_shards_give_the_same_grid(folder, whole, tmp_path):
     selection = ops("gelu", "div", "topk", "rand", "linalg.svd", "group_norm", "conv2d")
-    for number in range(1, 5):
+    for number in (4, 3, 2, 1):
         npucompat("run", "--device", "cpu", "--workers", "1", "--shard", f"{number}/4", *selection, cwd=tmp_path)
-        if number == 3:
-            assert "Missing: shard 4/4" in npucompat("grid", cwd=tmp_path).stdout
+        if number == 2:
+            assert "Missing: shard 1/4" in npucompat("grid", cwd=tmp_path).stdout
     sharded = results(tmp_path)[0]
     assert sharded.complete and cases(sharded) == {case.id: case for case in whole.cases if case.cell[0] in selection}
-    assert len({npucompat("grid", "--format", "csv", *selection, cwd=place).stdout for place in (folder, tmp_path)}) == 1
+    assert (
+        len({npucompat("grid", "--format", "csv", *selection, cwd=place).stdout for place in (folder, tmp_path)}) == 1
+    )
 
 
 def test_a_narrowed_run_keeps_the_whole_result(folder, whole):
@@ -85,7 +87,11 @@ def test_a_repro_script_is_short_and_shows_its_fault(folder, whole, case_id):
     script = npucompat("repro", case_id, cwd=folder).stdout
     done = run([sys.executable, "-c", script], folder, expect=None)
     assert len(script) < 6000
-    assert done.returncode < 0 if cases(whole)[case_id].status is Status.CRASH else "AssertionError: expected" in done.stderr
+    assert (
+        done.returncode < 0
+        if cases(whole)[case_id].status is Status.CRASH
+        else "AssertionError: expected" in done.stderr
+    )
 
 
 def test_users_operators_and_tolerances(tmp_path):
@@ -93,7 +99,9 @@ def test_users_operators_and_tolerances(tmp_path):
         "import numpy as np\nfrom npucompat.suite.declare import *\n"
         "OPERATORS = [unary('my_sin', np.sin, path='torch.sin', variants=OUT), unary('not_cos', np.cos, path='torch.sin', variants=NONE)]\n"
     )
-    (tmp_path / "matrix.toml").write_text('[suite]\noperators = "mine.py"\n[[tolerance]]\nop = "not_cos"\ndtype = "fp16"\natol = 1.5\n')
+    (tmp_path / "matrix.toml").write_text(
+        '[suite]\noperators = "mine.py"\n[[tolerance]]\nop = "not_cos"\ndtype = "fp16"\natol = 1.5\n'
+    )
     npucompat("run", "--device", "cpu", *ops("my_sin", "not_cos"), cwd=tmp_path)
     found = cases(results(tmp_path)[0])
     wanted = ("my_sin/out/float32/4x5/strided", "not_cos/functional/float32/4x5", "not_cos/functional/float16/4x5")

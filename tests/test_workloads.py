@@ -41,7 +41,9 @@ print(loss.item(), fused.flatten().tolist())
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("record")
     (folder / "train.py").write_text(PROGRAM)
-    (folder / "printed").write_text(npucompat("record", "-o", "w.json", "--", sys.executable, "train.py", cwd=folder).stdout)
+    (folder / "printed").write_text(
+        npucompat("record", "-o", "w.json", "--", sys.executable, "train.py", cwd=folder).stdout
+    )
     return folder
 
 
@@ -57,7 +59,11 @@ def test_recording_changes_no_result_and_keeps_no_contents(recorded):
 def test_the_users_calls_are_kept_with_strides_counts_and_backward(recorded):
     (conv,) = calls_of(recorded / "w.json", "conv2d")
     assert (conv.count, conv.backward, conv.args[0]["tensor"]["strides"]) == (3, 3, [192, 1, 24, 3])
-    assert not calls_of(recorded / "w.json", "addmm") and calls_of(recorded / "w.json", ".cos") and calls_of(recorded / "w.json", ".erf")
+    assert (
+        not calls_of(recorded / "w.json", "addmm")
+        and calls_of(recorded / "w.json", ".cos")
+        and calls_of(recorded / "w.json", ".erf")
+    )
     assert calls_of(recorded / "w.json", ".mm")[0].args[0]["tensor"]["dtype"] == "bfloat16"
 
 
@@ -65,14 +71,23 @@ def test_the_replay_passes_on_the_cpu_and_counts_what_it_leaves_out(recorded):
     done = npucompat("run", "--device", "cpu", "--workload", "w.json", cwd=recorded)
     (column,) = results(recorded)
     assert {(case.id, case.detail) for case in column.cases if case.status is not Status.PASS} == set()
-    assert {("relu", "inplace"), ("relu", "backward"), ("batch_norm", "backward"), ("addcdiv", "inplace")} <= {case.cell[:2] for case in column.cases}
+    assert {("relu", "inplace"), ("relu", "backward"), ("batch_norm", "backward"), ("addcdiv", "inplace")} <= {
+        case.cell[:2] for case in column.cases
+    }
     assert column.not_replayed["randn: its result is random"] == 4 and "could not be replayed" in done.stdout
     assert "×3" in npucompat("grid", "--workload", "w.json", cwd=recorded).stdout
 
 
 def test_the_workers_of_torchrun_are_recorded(tmp_path):
     (tmp_path / "rank.py").write_text("import torch\ntorch.ones(3).sin()\n")
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29653"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        "--master-port=29653",
+    ]
     npucompat("record", "--", *launcher, "rank.py", cwd=tmp_path)
     assert calls_of(tmp_path / "workload.json", ".sin")[0].count == 2
 
@@ -93,10 +108,22 @@ def tensor(*shape):
 
 
 @pytest.mark.parametrize(
-    "path", ["os.system", "torch.load", "torch.save", "torch.from_file", "torch.hub.load", "torch.Tensor.apply_", "torch.Tensor.type", "torch.sin.__class__"]
+    "path",
+    [
+        "os.system",
+        "torch.load",
+        "torch.save",
+        "torch.from_file",
+        "torch.hub.load",
+        "torch.Tensor.apply_",
+        "torch.Tensor.type",
+        "torch.sin.__class__",
+    ],
 )
 def test_a_workload_calls_only_tensor_operators(tmp_path, path):
-    replay = replay_of(written(tmp_path, {"op": path, "args": ["x"], "count": 5}, {"op": "torch.sin", "args": [tensor(2)]}))
+    replay = replay_of(
+        written(tmp_path, {"op": path, "args": ["x"], "count": 5}, {"op": "torch.sin", "args": [tensor(2)]})
+    )
     assert list(replay.cases) == ["sin"] and sum(replay.not_replayed.values()) == 5
 
 
@@ -117,10 +144,27 @@ def test_a_workload_is_the_same_however_it_was_saved(tmp_path):
 
 
 def test_msprobes_dump_is_read(tmp_path):
-    x = {"type": "torch.Tensor", "dtype": "torch.float16", "shape": [2, 8], "Max": float("inf"), "Max_except_inf_nan": 3, "Min": -2, "requires_grad": True}
+    x = {
+        "type": "torch.Tensor",
+        "dtype": "torch.float16",
+        "shape": [2, 8],
+        "Max": float("inf"),
+        "Max_except_inf_nan": 3,
+        "Min": -2,
+        "requires_grad": True,
+    }
     call = {"input_args": [x], "input_kwargs": {"dim": {"type": "int", "value": -1}}}
-    keys = ("Functional.softmax.0.forward", "Functional.softmax.1.forward", "Functional.softmax.0.backward", "Module.fc.Linear.0.forward", "Distributed.all_reduce.0.forward")
+    keys = (
+        "Functional.softmax.0.forward",
+        "Functional.softmax.1.forward",
+        "Functional.softmax.0.backward",
+        "Module.fc.Linear.0.forward",
+        "Distributed.all_reduce.0.forward",
+    )
     (tmp_path / "dump.json").write_text(json.dumps({"task": "statistics", "data": dict.fromkeys(keys, call)}))
     replay = replay_of(tmp_path / "dump.json")
-    assert [(case.variant, case.calls, case.sample.args[0].domain.high) for case in replay.cases["softmax"]] == [("functional", 2, 3), ("backward", 1, 3)]
+    assert [(case.variant, case.calls, case.sample.args[0].domain.high) for case in replay.cases["softmax"]] == [
+        ("functional", 2, 3),
+        ("backward", 1, 3),
+    ]
     assert sum(replay.not_replayed.values()) == 1

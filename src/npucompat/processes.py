@@ -24,7 +24,9 @@ def start(command: Sequence[object], env: Mapping[str, str] | None = None, **opt
     return subprocess.Popen([str(word) for word in command], env=env, preexec_fn=lambda: die_with(parent), **options)
 
 
-def run(command: Sequence[object], env: Mapping[str, str] | None = None, timeout: float | None = None) -> tuple[int, str]:
+def run(
+    command: Sequence[object], env: Mapping[str, str] | None = None, timeout: float | None = None
+) -> tuple[int, str]:
     """The exit code, and everything that the command printed."""
     with start(command, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace") as process:
         try:

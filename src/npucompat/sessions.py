@@ -15,6 +15,8 @@ from npucompat.cli.matrix import MatrixRun
 from npucompat.errors import InputError
 from npucompat.matrix.reader import DEFAULT_PATH, read_matrix
 
+# nox imports the noxfile from within its folder.
+_BESIDE_NOXFILE = DEFAULT_PATH.absolute()
 _started: list[MatrixRun] = []
 _queued: set[str] = set()
 
@@ -32,13 +34,17 @@ def _as_the_user_called(session: nox.Session) -> Iterator[None]:
         os.chdir(_BESIDE_NOXFILE.parent)
 
 
+def _matrix_file(started_in: Path, given: Path | None) -> Path:
+    path = started_in / (given or DEFAULT_PATH)
+    return _BESIDE_NOXFILE if not given and not path.is_file() and _BESIDE_NOXFILE.is_file() else path
+
+
 def _plan(session: nox.Session) -> MatrixRun:
     if not _started:
         parser = argparse.ArgumentParser(prog="nox -s matrix --")
         matrix_command.configure(parser)
         args = parser.parse_intermixed_args(session.posargs)
-        if not args.matrix and not DEFAULT_PATH.is_file() and _BESIDE_NOXFILE.is_file():
-            args.matrix = _BESIDE_NOXFILE
+        args.matrix = _matrix_file(Path(), args.matrix)
         _started.append(MatrixRun(args))
     return _started[0]
 
@@ -49,14 +55,12 @@ def _ids() -> list[str]:
     parser.add_argument("--matrix", type=Path)
     try:
         given = parser.parse_known_args(sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else [])[0].matrix
-        path = Path(os.environ.get("PWD", ""), given or DEFAULT_PATH) if given or not _BESIDE_NOXFILE.is_file() else None
+        path = _matrix_file(Path(os.environ.get("PWD", "")), given)
         return [combination.id for combination in read_matrix(path).combinations]
     except (argparse.ArgumentError, InputError, OSError):
         return []
 
 
-# nox imports the noxfile from within its folder.
-_BESIDE_NOXFILE = DEFAULT_PATH.absolute()
 _IDS = _ids()
 
 
@@ -65,7 +69,7 @@ def matrix(session: nox.Session) -> None:
     """Install and measure the combinations of matrix.toml, then draw the grid."""
     with _as_the_user_called(session):
         plan = _plan(session)
-        # A parallel nox cannot queue sessions.
+        # A parallel nox cannot queue sessions, and without a true $PWD they may have been named from another matrix.
         if session.parallel or any(combination.id not in _IDS for combination in plan.chosen):
             for combination in plan.chosen:
                 plan.measure(combination)

@@ -50,7 +50,9 @@ def new_layout(prefix, version, libraries=None, ops_version=None):
     home = prefix / f"cann-{version}"
     _fill(home, version, libraries)
     (home / "set_env.sh").write_text(set_env(home))
-    (home / ARCH / "ascend_ops_install.info").write_text(f"package_name=Ascend-cann-910b-ops\nversion={ops_version or version}\n")
+    (home / ARCH / "ascend_ops_install.info").write_text(
+        f"package_name=Ascend-cann-910b-ops\nversion={ops_version or version}\n"
+    )
     (prefix / "cann").unlink(missing_ok=True)
     (prefix / "cann").symlink_to(home.name)
     return home

@@ -16,7 +16,9 @@ def command(*arguments):
 
 
 def run(words, cwd, env=None, expect=0, **options):
-    done = subprocess.run(words, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True, timeout=600, **options)
+    done = subprocess.run(
+        words, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True, timeout=600, **options
+    )
     assert "Traceback" not in done.stderr or expect is None, done.stderr
     assert expect in (None, done.returncode), f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done

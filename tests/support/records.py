@@ -9,10 +9,20 @@ def case(case_id, status="pass", route="aclnn", **fields):
 
 def run_of(version, *cases, evidence="npu", chip="Ascend910B3", settings=None, name=None, **fields):
     torch = version.partition(".post")[0]
-    asked = Asked(id=name or f"npu{version}", torch=torch, torch_npu=version, cann="9.0.0", device="dry" if evidence == "dry" else "npu")
+    asked = Asked(
+        id=name or f"npu{version}",
+        torch=torch,
+        torch_npu=version,
+        cann="9.0.0",
+        device="dry" if evidence == "dry" else "npu",
+    )
     loaded = evidence and Loaded(
         evidence=Evidence(evidence), torch=torch, torch_npu=version, cann="9.0.0", chip=chip, python="3.11.7", numpy="2.0.0",
         machine="aarch64", settings=settings or {},
     )  # fmt: skip
-    usual = {"date": "2026-06-01T00:00:00Z", "suite": "suite1", "families": {one.cell[0]: "activations" for one in cases}}
+    usual = {
+        "date": "2026-06-01T00:00:00Z",
+        "suite": "suite1",
+        "families": {one.cell[0]: "activations" for one in cases},
+    }
     return Run(format=FORMAT, asked=asked, loaded=loaded, cases=list(cases), **(usual | fields))

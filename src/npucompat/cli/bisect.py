@@ -20,27 +20,40 @@ from npucompat.results.records import Run
 
 def configure(parser: argparse.ArgumentParser) -> None:
     for name, meaning in (("good", "before the change"), ("bad", "after it")):
-        parser.add_argument(name, metavar=name.upper(), type=options.checked(package_version), help=f"a torch_npu version {meaning}")
+        parser.add_argument(
+            name, metavar=name.upper(), type=options.checked(package_version), help=f"a torch_npu version {meaning}"
+        )
     options.add_measuring(parser, shards=False)
     parser.add_argument("--betas", action="store_true", help="also try betas and release candidates")
 
 
 def between(good: str, bad: str, published: Sequence[str], betas: bool) -> list[str]:
     """In the order of release."""
-    inside = (v for v in published if release_order(good) < release_order(v) < release_order(bad) and (betas or not is_preview(v)))
+    inside = (
+        v
+        for v in published
+        if release_order(good) < release_order(v) < release_order(bad) and (betas or not is_preview(v))
+    )
     return sorted(inside, key=release_order)
 
 
 def _report(version: str, findings: list[Finding], before: Run, after: Run, untested: list[str]) -> None:
     assert after.loaded
     if untested:
-        print(f"The change came with {version}, or with one of these, which could not be measured: {', '.join(untested)}.")
+        print(
+            f"The change came with {version}, or with one of these, which could not be measured: {', '.join(untested)}."
+        )
     else:
-        print(f"torch_npu {version} is the first published release with the change. {before.asked.torch_npu} does not have it.")
+        print(
+            f"torch_npu {version} is the first published release with the change. {before.asked.torch_npu} does not have it."
+        )
     for finding in findings:
         print(printable(f"  {finding.op}: {finding.kind.value}: {finding.cause}: {finding.detail[:200]}"))
         print(printable(f"    {finding.cases[0]} ({len(finding.cases)} cases)"))
-    for name, old, new in (("torch", before.asked.torch, after.asked.torch), ("CANN", before.asked.cann, after.asked.cann)):
+    for name, old, new in (
+        ("torch", before.asked.torch, after.asked.torch),
+        ("CANN", before.asked.cann, after.asked.cann),
+    ):
         if old != new:
             print(f"{name} changed with it, from {old} to {new}.")
     print(f"Evidence {after.loaded.evidence}: {EVIDENCE_MEANS[after.loaded.evidence]}.")
@@ -63,19 +76,34 @@ def run(args: argparse.Namespace) -> int:
         return CANNOT_TELL
     findings = compare(good, bad).findings
     if not findings:
-        print(f"{', '.join(args.op)} is the same in {args.good} and {args.bad}, on {bad.loaded and bad.loaded.evidence} evidence.")
+        print(
+            f"{', '.join(args.op)} is the same in {args.good} and {args.bad}, on {bad.loaded and bad.loaded.evidence} evidence."
+        )
         return 1
     # Only the worst kind of change is followed: a regression is not to be blamed on a release that renamed a kernel.
     kind = findings[0].kind
     sought = {case for finding in findings if finding.kind is kind for case in finding.cases}
 
     def changes(run: Run) -> list[Finding]:
-        return [finding for finding in compare(good, run).findings if finding.kind is kind and sought.intersection(finding.cases)]
+        return [
+            finding
+            for finding in compare(good, run).findings
+            if finding.kind is kind and sought.intersection(finding.cases)
+        ]
 
-    low = min(args.good, torch_for(args.good), key=Version) + "rc0" * (args.betas and not Version(args.good).is_prerelease)
-    candidates = between(args.good, args.bad, published_between("torch_npu", low, f"{torch_for(args.bad)}.post999", good.asked.python), args.betas)
+    low = min(args.good, torch_for(args.good), key=Version) + "rc0" * (
+        args.betas and not Version(args.good).is_prerelease
+    )
+    candidates = between(
+        args.good,
+        args.bad,
+        published_between("torch_npu", low, f"{torch_for(args.bad)}.post999", good.asked.python),
+        args.betas,
+    )
     before, after, failed = good, bad, list[str]()
-    while untried := between(before.asked.torch_npu, after.asked.torch_npu, [v for v in candidates if v not in failed], True):
+    while untried := between(
+        before.asked.torch_npu, after.asked.torch_npu, [v for v in candidates if v not in failed], True
+    ):
         middle = measured(untried[(len(untried) - 1) // 2])
         if not middle.complete:
             failed.append(middle.asked.torch_npu)

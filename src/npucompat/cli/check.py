@@ -21,7 +21,11 @@ _SIZE_IN_A_LOG = (160, 60)
 
 def configure(parser: argparse.ArgumentParser) -> None:
     for name in ("old", "new"):
-        parser.add_argument(name, metavar=name.upper(), help="a combination's id, a torch_npu version, `current`, or a result file or folder")
+        parser.add_argument(
+            name,
+            metavar=name.upper(),
+            help="a combination's id, a torch_npu version, `current`, or a result file or folder",
+        )
     options.add_measuring(parser, shards=False)
     parser.add_argument("--format", type=str.lower, choices=("text", "md", "json"), default="text")
     parser.add_argument("--output", type=Path, metavar="PATH", help="default: standard output")
@@ -50,7 +54,9 @@ def _side(text: str, matrix: Matrix, selection: Selection) -> Combination | Run:
         version = package_version(text)
     except ValueError:
         hint = suggestion(text, [CURRENT, *(combination.id for combination in matrix.combinations)])
-        raise InputError(f"{text!r} is no combination's id, no torch_npu version, and no file or folder.{hint}") from None
+        raise InputError(
+            f"{text!r} is no combination's id, no torch_npu version, and no file or folder.{hint}"
+        ) from None
     return from_command_line({"torch_npu": version}, matrix.defaults)
 
 
@@ -58,8 +64,12 @@ def run(args: argparse.Namespace) -> int:
     matrix, selection = read_optional_matrix(args.matrix), setup.selection_from(args)
     texts = (args.old.strip(), args.new.strip())
     sides = [_side(text, matrix, selection) for text in texts]
-    is_current = [text.lower() == CURRENT and side not in matrix.combinations for text, side in zip(texts, sides, strict=True)]
-    to_install = [side for side, current in zip(sides, is_current, strict=True) if isinstance(side, Combination) and not current]
+    is_current = [
+        text.lower() == CURRENT and side not in matrix.combinations for text, side in zip(texts, sides, strict=True)
+    ]
+    to_install = [
+        side for side, current in zip(sides, is_current, strict=True) if isinstance(side, Combination) and not current
+    ]
     bench = None
     runs: list[Run] = []
     doubts = []
@@ -69,8 +79,12 @@ def run(args: argparse.Namespace) -> int:
             runs.append(bench.result(side, current, ahead=to_install[-1:]))
             continue
         covered = side.selection
-        if (covered.ops and not selection.ops) or (covered.dtypes and not set(selection.dtypes or "*") <= set(covered.dtypes)):
-            doubts.append(f"{Path(text).name} covers only a selection of the suite. Repeat its --op and --dtype to judge just that.")
+        if (covered.ops and not selection.ops) or (
+            covered.dtypes and not set(selection.dtypes or "*") <= set(covered.dtypes)
+        ):
+            doubts.append(
+                f"{Path(text).name} covers only a selection of the suite. Repeat its --op and --dtype to judge just that."
+            )
         runs.append(narrowed(side, selection.ops, selection.dtypes))
     comparison = compare(runs[0], runs[1], matrix.accepted, args.device == "dry", doubts)
     told = verdict.Verdict.of(comparison, *runs)

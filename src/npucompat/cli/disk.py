@@ -33,7 +33,9 @@ def _gigabytes(sizes: Iterable[int]) -> str:
 
 
 def _packages(folders: Iterable[Path]) -> set[str]:
-    return {path.name.partition("-")[0] for folder in folders for path in folder.glob("lib/*/site-packages/*.dist-info")}
+    return {
+        path.name.partition("-")[0] for folder in folders for path in folder.glob("lib/*/site-packages/*.dist-info")
+    }
 
 
 def _free(unwanted: list[Path], everything: list[Path]) -> None:
@@ -57,7 +59,12 @@ def _free(unwanted: list[Path], everything: list[Path]) -> None:
 
 def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
-    needed = {Environment(recipe_for(one, device, matrix.cpu_index)).folder for one in matrix.combinations for device in _DEVICES if one.asked.cann or device != "npu"}
+    needed = {
+        Environment(recipe_for(one, device, matrix.cpu_index)).folder
+        for one in matrix.combinations
+        for device in _DEVICES
+        if one.asked.cann or device != "npu"
+    }
     folders = sorted(path for path in cache_folder().glob("envs/*") if path.is_dir())
     if args.free:
         _free([folder for folder in folders if args.all or folder not in needed], folders)

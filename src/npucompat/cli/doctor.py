@@ -13,7 +13,9 @@ _TAIL = 2**20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--log", type=Path, metavar="FILE", help="explain the errors in this output of a program; - for standard input")
+    parser.add_argument(
+        "--log", type=Path, metavar="FILE", help="explain the errors in this output of a program; - for standard input"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -25,9 +27,18 @@ def run(args: argparse.Namespace) -> int:
         found, works = diagnose(content[-_TAIL:].decode(errors="replace"), stack), True
     else:
         works, output = checkup.first_steps(stack) if stack.torch else (False, "")
-        errors = [line for line in output.splitlines() if "Error" in line and line[:1].isalpha()] or output.strip().splitlines()[-1:]
-        done = "import torch" if not stack.torch_npu else "import and a first operator on " + output.partition("chip ")[2].partition("\n")[0]
-        print(f"{'first steps':16}" + (f"{done}: fine" if works else printable(f"failed: {errors[0][:300] if errors else 'no torch'}")))
+        errors = [
+            line for line in output.splitlines() if "Error" in line and line[:1].isalpha()
+        ] or output.strip().splitlines()[-1:]
+        done = (
+            "import torch"
+            if not stack.torch_npu
+            else "import and a first operator on " + output.partition("chip ")[2].partition("\n")[0]
+        )
+        print(
+            f"{'first steps':16}"
+            + (f"{done}: fine" if works else printable(f"failed: {errors[0][:300] if errors else 'no torch'}"))
+        )
         found = [*filter(None, checkup.problems(stack)), *([] if works else diagnose(output, stack))]
     # The check of what is installed comes first, and has the more exact command.
     mends = {diagnosis.cause: diagnosis.mend for diagnosis in reversed(found)}

@@ -17,15 +17,27 @@ from npucompat.results.records import FORMAT, HOLDS, Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("results", nargs="*", type=Path, default=[options.RESULTS], metavar="DIR", help="result folders or files")
-    parser.add_argument("--format", type=str.lower, choices=forms.FORMS, help="default: by the ending of --output, else text")
+    parser.add_argument(
+        "results", nargs="*", type=Path, default=[options.RESULTS], metavar="DIR", help="result folders or files"
+    )
+    parser.add_argument(
+        "--format", type=str.lower, choices=forms.FORMS, help="default: by the ending of --output, else text"
+    )
     parser.add_argument("--output", type=Path, metavar="PATH", help="default: standard output")
-    parser.add_argument("--limit", type=options.whole_number(10**6), metavar="N", help="md: only the N leading rows; text: N lines")
-    parser.add_argument("--update", type=Path, metavar="FILE", help=f"put the Markdown between {markdown.START} and {markdown.END}")
-    parser.add_argument("--verify", action="store_true", help="with --update: change nothing, and exit 1 if the file is out of date")
+    parser.add_argument(
+        "--limit", type=options.whole_number(10**6), metavar="N", help="md: only the N leading rows; text: N lines"
+    )
+    parser.add_argument(
+        "--update", type=Path, metavar="FILE", help=f"put the Markdown between {markdown.START} and {markdown.END}"
+    )
+    parser.add_argument(
+        "--verify", action="store_true", help="with --update: change nothing, and exit 1 if the file is out of date"
+    )
     parser.add_argument("--badges", type=Path, metavar="DIR", help="also write an SVG badge for each combination")
     options.add_selection(parser)
-    parser.add_argument("--matrix", type=Path, metavar="FILE", help="take notes from it, and show its combinations that have no result")
+    parser.add_argument(
+        "--matrix", type=Path, metavar="FILE", help="take notes from it, and show its combinations that have no result"
+    )
 
 
 def _lightened(run: Run) -> Run:
@@ -64,8 +76,12 @@ def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
     present = {one.asked.id for one in runs}
     missing = [entry.asked for entry in matrix.combinations if args.matrix and entry.id not in present]
-    runs += [Run(format=FORMAT, asked=asked, date="", suite="", not_run="No result was found for it.") for asked in missing]
-    grid = Grid((narrowed(one, selection.ops, selection.dtypes) for one in sorted(runs, key=version_order)), matrix.notes)
+    runs += [
+        Run(format=FORMAT, asked=asked, date="", suite="", not_run="No result was found for it.") for asked in missing
+    ]
+    grid = Grid(
+        (narrowed(one, selection.ops, selection.dtypes) for one in sorted(runs, key=version_order)), matrix.notes
+    )
     for name, badge in badges(grid).items() if args.badges else ():
         write_atomically(args.badges / name, badge.encode())
     if args.update:

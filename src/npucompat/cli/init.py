@@ -16,9 +16,17 @@ _PIPELINES = {"github": Path(".github/workflows/npucompat.yml"), "gitlab": Path(
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ci", type=str.lower, choices=_PIPELINES, help="also write a pipeline that publishes the grid to Pages")
-    parser.add_argument("--hardware", action="store_true", help="with --ci: measure on your NPU runners, in the vendor's CANN containers")
-    parser.add_argument("--source", metavar="URL", help="with --ci: where pip gets npucompat; default: the git URL that it came from")
+    parser.add_argument(
+        "--ci", type=str.lower, choices=_PIPELINES, help="also write a pipeline that publishes the grid to Pages"
+    )
+    parser.add_argument(
+        "--hardware",
+        action="store_true",
+        help="with --ci: measure on your NPU runners, in the vendor's CANN containers",
+    )
+    parser.add_argument(
+        "--source", metavar="URL", help="with --ci: where pip gets npucompat; default: the git URL that it came from"
+    )
 
 
 def _own_source() -> str:
@@ -39,8 +47,8 @@ def _write(path: Path, content: str) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for name in ("matrix.toml", "noxfile.py"):
-        _write(Path(name), (_TEMPLATES / name).read_text(encoding="utf-8"))
+    for name, template in (("matrix.toml", "starter.toml"), ("noxfile.py", "noxfile.py")):
+        _write(Path(name), (_TEMPLATES / template).read_text(encoding="utf-8"))
     if args.ci:
         # The pipelines have braces of their own.
         templates = jinja2.Environment(
@@ -51,6 +59,8 @@ def run(args: argparse.Namespace) -> int:
         values = {"hardware": args.hardware, "source": source, "combinations": entries(read_matrix(None))}
         _write(_PIPELINES[args.ci], templates.get_template(f"{args.ci}.yml.jinja").render(values))
         if not source:
-            print("Set the CI variable NPUCOMPAT_SOURCE to a git+https URL of npucompat, or to a wheel in your repository.")
+            print(
+                "Set the CI variable NPUCOMPAT_SOURCE to a git+https URL of npucompat, or to a wheel in your repository."
+            )
     print("Next: npucompat matrix")
     return 0

@@ -46,9 +46,18 @@ def add_matrix(parser: argparse.ArgumentParser) -> None:
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--op", action="append", default=[], type=operator_name, metavar="NAME", help="only this operator (repeats)")
-    parser.add_argument("--dtype", action="append", default=[], type=checked(dtype_name), help="only this dtype (repeats)")
-    parser.add_argument("--workload", type=Path, metavar="FILE", help="the calls of a recording or of msprobe's dump.json, in place of the suite")
+    parser.add_argument(
+        "--op", action="append", default=[], type=operator_name, metavar="NAME", help="only this operator (repeats)"
+    )
+    parser.add_argument(
+        "--dtype", action="append", default=[], type=checked(dtype_name), help="only this dtype (repeats)"
+    )
+    parser.add_argument(
+        "--workload",
+        type=Path,
+        metavar="FILE",
+        help="the calls of a recording or of msprobe's dump.json, in place of the suite",
+    )
 
 
 def add_measuring(parser: argparse.ArgumentParser, shards: bool = True) -> None:
@@ -59,9 +68,19 @@ def add_measuring(parser: argparse.ArgumentParser, shards: bool = True) -> None:
         help="auto: npu with an Ascend driver, else dry; cpu without torch_npu",
     )  # fmt: skip
     parser.add_argument("--out", type=Path, default=RESULTS, metavar="DIR", help="default: %(default)s")
-    parser.add_argument("--workers", type=whole_number(MAX_WORKERS), metavar="N", help="default: one for each card, or for each core up to 8")
+    parser.add_argument(
+        "--workers",
+        type=whole_number(MAX_WORKERS),
+        metavar="N",
+        help="default: one for each card, or for each core up to 8",
+    )
     parser.add_argument("--fresh", action="store_true", help="measure again, even if a stored result still holds")
-    parser.add_argument("--accept-cann-licence", "--accept-cann-license", action="store_true", help="accept Huawei's licence, so that a missing CANN can be installed")
+    parser.add_argument(
+        "--accept-cann-licence",
+        "--accept-cann-license",
+        action="store_true",
+        help="accept Huawei's licence, so that a missing CANN can be installed",
+    )
     parser.set_defaults(shard=None)
     if shards:
         parser.add_argument("--shard", type=checked(_shard), metavar="I/N", help="measure one part of N")

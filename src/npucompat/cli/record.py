@@ -17,7 +17,9 @@ from npucompat.suite.workload.collect import collect
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, default=Path("workload.json"), metavar="FILE", help="default: %(default)s")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("workload.json"), metavar="FILE", help="default: %(default)s"
+    )
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- python train.py")
 
 
@@ -25,7 +27,9 @@ def _run_recorded(command: list[str], folder: str) -> int:
     hook = Path(workload.__file__).with_name("hook")
     path = os.pathsep.join(filter(None, [str(hook), os.environ.get("PYTHONPATH")]))
     try:
-        process = processes.start(command, {**os.environ, "PYTHONPATH": path, "NPUCOMPAT_RECORD_TO": folder}, stdin=None)
+        process = processes.start(
+            command, {**os.environ, "PYTHONPATH": path, "NPUCOMPAT_RECORD_TO": folder}, stdin=None
+        )
     except OSError as error:
         raise InputError(f"Cannot start {command[0]!r}: {error.strerror}.") from None
     # Stopping a long program is the usual way to end a recording. The terminal sends Ctrl-C to the program as well.
@@ -46,9 +50,15 @@ def run(args: argparse.Namespace) -> int:
         content = collect(Path(folder))
     code = 128 - code if code < 0 else code
     if not content.calls:
-        print("npucompat: no operator call was seen, so nothing was written. Python's -E, -I and -S stop the recorder.", file=sys.stderr)
+        print(
+            "npucompat: no operator call was seen, so nothing was written. Python's -E, -I and -S stop the recorder.",
+            file=sys.stderr,
+        )
         return code or 1
     write_atomically(args.output, msgspec.json.encode(content).replace(b'{"op":', b'\n{"op":') + b"\n")
     total, lost = sum(call.count for call in content.calls), sum(content.not_recorded.values())
-    print(f"npucompat: {args.output} has {total} calls, {len(content.calls)} of them different; {lost} could not be recorded.", file=sys.stderr)
+    print(
+        f"npucompat: {args.output} has {total} calls, {len(content.calls)} of them different; {lost} could not be recorded.",
+        file=sys.stderr,
+    )
     return code

@@ -20,8 +20,12 @@ from npucompat.suite.rows import rows_of
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("case", metavar="CASE", help="a case's id, as the grid and `check` show it")
-    parser.add_argument("--results", "--out", type=Path, metavar="DIR", help=f"where the case was measured; default: {options.RESULTS}")
-    parser.add_argument("--combination", metavar="ID", help="an id or a torch_npu version; default: the newest in which the case fails")
+    parser.add_argument(
+        "--results", "--out", type=Path, metavar="DIR", help=f"where the case was measured; default: {options.RESULTS}"
+    )
+    parser.add_argument(
+        "--combination", metavar="ID", help="an id or a torch_npu version; default: the newest in which the case fails"
+    )
     parser.add_argument("--workload", type=Path, metavar="FILE", help="the workload that the case is from")
     parser.add_argument("-o", "--output", type=Path, metavar="PATH", help="default: standard output")
     parser.add_argument("--run", action="store_true", help="run the script in the environment that found the fault")
@@ -36,7 +40,9 @@ def _case(case_id: str, matrix: Matrix, workload: Path | None) -> Case:
     cases = {case.id: case for case in rows[op].cases()} if op in rows else {}
     if case_id not in cases:
         hint = suggestion(case_id, cases) if cases else suggestion(op, rows)
-        raise InputError(f"There is no case {case_id!r}.{hint}" + " A case of a workload needs --workload." * (not workload))
+        raise InputError(
+            f"There is no case {case_id!r}.{hint}" + " A case of a workload needs --workload." * (not workload)
+        )
     return cases[case_id]
 
 
@@ -50,7 +56,11 @@ def _measured(args: argparse.Namespace) -> tuple[Run, CaseResult] | None:
     ]  # fmt: skip
     if args.combination and not found:
         raise InputError(f"No stored result of {args.combination!r} has this case.")
-    return max(found, key=lambda one: (one[1].status in BROKEN, one[1].route is Route.CPU_FALLBACK, version_order(one[0])), default=None)
+    return max(
+        found,
+        key=lambda one: (one[1].status in BROKEN, one[1].route is Route.CPU_FALLBACK, version_order(one[0])),
+        default=None,
+    )
 
 
 def _combination(asked: Asked, matrix: Matrix) -> tuple[Combination, bool]:
@@ -73,7 +83,10 @@ def run(args: argparse.Namespace) -> int:
     elif args.run:
         raise InputError("--run needs a stored result of this case. Name its folder with --results.")
     else:
-        print("npucompat: no stored result has this case, so the script only compares the NPU with the CPU.", file=sys.stderr)
+        print(
+            "npucompat: no stored result has this case, so the script only compares the NPU with the CPU.",
+            file=sys.stderr,
+        )
         source = script(case, None, None, "npu")
     if args.output or not args.run:
         options.emit(source, args.output)

@@ -29,7 +29,14 @@ def bench_from(args: argparse.Namespace, matrix: Matrix) -> Bench:
         from npucompat.suite.rows import rows_of
 
         rows_of(selection, extras, str(args.workload or ""))
-    options = Options(out=args.out, device=args.device, selection=selection, workload=args.workload, workers=args.workers, fresh=args.fresh)
+    options = Options(
+        out=args.out,
+        device=args.device,
+        selection=selection,
+        workload=args.workload,
+        workers=args.workers,
+        fresh=args.fresh,
+    )
     return Bench(replace(matrix, accept_cann_licence=matrix.accept_cann_licence or args.accept_cann_licence), options)
 
 

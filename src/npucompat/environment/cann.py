@@ -12,7 +12,14 @@ from npucompat.matrix.versions import cann_order, cann_version
 _RELEASE_FILES = ("*-linux/ascend_toolkit_install.info", "*-linux/ascend_all_cann_install.info")
 # Beside a prefix while it is being installed into.
 UNFINISHED = ".unfinished"
-_SET_BY_CANN = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_AICPU_PATH", "ASCEND_OPP_PATH", "TOOLCHAIN_HOME", "ATB_HOME_PATH")
+_SET_BY_CANN = (
+    "ASCEND_HOME_PATH",
+    "ASCEND_TOOLKIT_HOME",
+    "ASCEND_AICPU_PATH",
+    "ASCEND_OPP_PATH",
+    "TOOLCHAIN_HOME",
+    "ATB_HOME_PATH",
+)
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "CMAKE_PREFIX_PATH", "ASCEND_CUSTOM_OPP_PATH")
 # CANN's operator compiler imports these from the caller's environment.
 _PACKAGES = (
@@ -108,7 +115,11 @@ def installed() -> list[Cann]:
 
 def _belongs_to_cann(entry: str) -> bool:
     path = Path(entry)
-    return "ascend-toolkit" in path.parts or "/nnal/" in entry or any(cann_at(folder) for folder in (path, *path.parents[:-1]))
+    return (
+        "ascend-toolkit" in path.parts
+        or "/nnal/" in entry
+        or any(cann_at(folder) for folder in (path, *path.parents[:-1]))
+    )
 
 
 def without_cann(variables: Mapping[str, str]) -> dict[str, str]:

@@ -26,7 +26,9 @@ _VENDOR = "https://ascend-repo.obs.cn-east-2.myhuaweicloud.com/CANN"
 def vendor_urls(version: str, soc: str) -> tuple[str, ...]:
     """The toolkit, then the operators for this chip."""
     if any(mark in version for mark in ("alpha", "beta", "rc", "T")):
-        raise SetupError(f'The address of a preview such as CANN {version} cannot be derived. Set installers under [cann."{version}"].')
+        raise SetupError(
+            f'The address of a preview such as CANN {version} cannot be derived. Set installers under [cann."{version}"].'
+        )
     family = package_family(soc)
     if cann_order(version) >= cann_order("8.5.0"):
         operators = f"Ascend-cann-{family}-ops"
@@ -53,7 +55,9 @@ def _download(url: str, target: Path) -> None:
             with shown as stream, target.open("wb") as file:
                 shutil.copyfileobj(stream, file, 2**20)
     except (OSError, http.client.HTTPException) as error:
-        raise SetupError(f"Cannot download {target.name}: {error}. The vendor answers 403 for a file it lacks.") from None
+        raise SetupError(
+            f"Cannot download {target.name}: {error}. The vendor answers 403 for a file it lacks."
+        ) from None
     if size and target.stat().st_size != size:
         raise SetupError(f"The download of {target.name} was cut short.")
 
@@ -97,7 +101,9 @@ def install(version: str, source: CannSource, soc: str, prefix: Path, variables:
         elif ready := [cann for cann in installed_under(prefix) if cann.version == version]:
             return ready[0]
         elif prefix.exists() and any(prefix.iterdir()):
-            raise SetupError(f"{prefix} holds other files, but no CANN {version}. Set path to an empty or a new folder.")
+            raise SetupError(
+                f"{prefix} holds other files, but no CANN {version}. Set path to an empty or a new folder."
+            )
         marker.touch()
         try:
             with tempfile.TemporaryDirectory(dir=cache_folder(), prefix="download-") as scratch:

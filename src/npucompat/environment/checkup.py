@@ -45,7 +45,9 @@ def first_steps(stack: Asked) -> tuple[bool, str]:
     """Whether the import and a first operator work, and what they printed."""
     variables = {**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONSAFEPATH": "1"}
     try:
-        code, output = processes.run([sys.executable, "-c", _FIRST_STEPS if stack.torch_npu else "import torch"], variables, _PATIENCE)
+        code, output = processes.run(
+            [sys.executable, "-c", _FIRST_STEPS if stack.torch_npu else "import torch"], variables, _PATIENCE
+        )
     except subprocess.TimeoutExpired:
         return False, f"The import and a first operator did not end within {_PATIENCE} s."
     return not code, output + f"\n{processes.ending(code)}" * (code < 0)
@@ -70,6 +72,9 @@ def problems(stack: Asked) -> Iterator[Diagnosis | None]:
         yield diagnoses.not_activated(stack)
         return
     if not active.kernel_libraries:
-        yield Diagnosis(f"CANN {active.version} has no operator package.", f"bash Ascend-cann-CHIP-ops_{active.version}_*.run --install --install-path={active.prefix}")
+        yield Diagnosis(
+            f"CANN {active.version} has no operator package.",
+            f"bash Ascend-cann-CHIP-ops_{active.version}_*.run --install --install-path={active.prefix}",
+        )
     if missing := _unmet(cann.python_requirements(active.version)):
         yield diagnoses.cann_packages(stack, missing)

@@ -15,7 +15,9 @@ _MOST_WORKERS = 8
 
 
 def _driver_folder() -> Path:
-    return Path(info_value(Path("/etc/ascend_install.info"), "Driver_Install_Path_Param") or "/usr/local/Ascend", "driver")
+    return Path(
+        info_value(Path("/etc/ascend_install.info"), "Driver_Install_Path_Param") or "/usr/local/Ascend", "driver"
+    )
 
 
 def driver_version() -> str:
@@ -69,7 +71,9 @@ def installed_soc() -> str:
 
 def identity(device: DeviceName) -> list[str]:
     """Changes with the hardware that a result depends on. It is only ever stored as part of a digest."""
-    processor = re.findall(r"^(?:model name|flags|Features|CPU part).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    processor = re.findall(
+        r"^(?:model name|flags|Features|CPU part).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE
+    )
     found = [platform.machine(), *processor[:2]]
     if device in ("npu", "cuda"):
         devices = sorted(file.read_text() for file in Path("/sys/bus/pci/devices").glob("*/device"))

@@ -52,7 +52,9 @@ def _uv_has_default_index() -> bool:
             # uv reports it.
             continue
         settings = settings.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else settings
-        if "index-url" in settings | settings.get("pip", {}) or any(i.get("default") for i in settings.get("index", ())):
+        if "index-url" in settings | settings.get("pip", {}) or any(
+            i.get("default") for i in settings.get("index", ())
+        ):
             return True
     return False
 
@@ -72,7 +74,10 @@ def uv_variables() -> dict[str, str]:
     if "extra-index-url" in pip:
         # pip takes the best version of all indexes; uv would stop at the first that has the name.
         translated["UV_INDEX_STRATEGY"] = "unsafe-best-match"
-    variables = {name: value for name, value in translated.items() if value} | dict(os.environ)
+    variables = {
+        **os.environ,
+        **{name: value for name, value in translated.items() if value and not os.environ.get(name)},
+    }
     for name, key, separator in (
         ("UV_EXTRA_INDEX_URL", "extra-index-url", " "), ("UV_INSECURE_HOST", "trusted-host", " "), ("UV_FIND_LINKS", "find-links", ","),
     ):  # fmt: skip

@@ -86,11 +86,26 @@ class Environment:
                 raise
             write_atomically(self.stamp, msgspec.json.encode(self.contents()))
 
+    def borrow_bytecode(self) -> None:
+        """Compiling torch takes longer than installing it. Where another environment has the very file, share its work."""
+        if any(self.folder.glob("lib/*/site-packages/torch/__pycache__")):
+            return
+        for other in self.folder.parent.glob(f"torch{self.recipe.torch}-*/"):
+            for compiled in other.glob("lib/*/site-packages/**/__pycache__/*.pyc") if other != self.folder else ():
+                source = compiled.parent.with_name(compiled.name.partition(".")[0] + ".py")
+                own = self.folder / compiled.relative_to(other)
+                with contextlib.suppress(OSError):
+                    if source.samefile(self.folder / source.relative_to(other)):
+                        own.parent.mkdir(exist_ok=True)
+                        own.hardlink_to(compiled)
+
     def discard_if_damaged(self) -> bool:
         damaged = {
             record.parent.name.partition("-")[0]
             for record in self.folder.glob("lib/*/site-packages/*.dist-info/RECORD")
-            for name, _, size in (row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if len(row) == 3)
+            for name, _, size in (
+                row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if len(row) == 3
+            )
             if size and not ((file := record.parent.parent / name).is_file() and str(file.stat().st_size) == size)
         }
         if damaged:
@@ -122,7 +137,16 @@ class Environment:
             override = self.folder / "override.txt"
             override.write_text(torch)
             code, output = indexes.run_uv(
-                "pip", "install", "--quiet", "--python", self.python, "--overrides", override.as_uri(), *options, torch, *others
+                "pip",
+                "install",
+                "--quiet",
+                "--python",
+                self.python,
+                "--overrides",
+                override.as_uri(),
+                *options,
+                torch,
+                *others,
             )
             if not code:
                 return
@@ -136,8 +160,12 @@ class Environment:
             for package, version in (("torch_npu", recipe.torch_npu), ("torch", recipe.torch)):
                 near = releases.nearest(package, version, recipe.python) if version else [version]
                 if version not in near:
-                    hint = f"The nearest versions that do: {', '.join(near)}." if near else "No other version has, either."
-                    return f"{package} {version} does not exist for Python {recipe.python} on {platform.machine()}. {hint}"
+                    hint = (
+                        f"The nearest versions that do: {', '.join(near)}." if near else "No other version has, either."
+                    )
+                    return (
+                        f"{package} {version} does not exist for Python {recipe.python} on {platform.machine()}. {hint}"
+                    )
             if recipe.build == "cpu" and "+cpu" in output:
                 return (
                     f"An NPU needs the CPU build of torch, and torch {recipe.torch}+cpu was not found. Set cpu_index "

@@ -42,7 +42,9 @@ def say(asked: Asked, text: str) -> None:
 
 
 def _run_suite(ready: stack.Stack, *files: Path) -> int:
-    with processes.start([ready.python, "-m", "npucompat.suite", *files], ready.variables | {"PYTHONSAFEPATH": "1"}) as process:
+    with processes.start(
+        [ready.python, "-m", "npucompat.suite", *files], ready.variables | {"PYTHONSAFEPATH": "1"}
+    ) as process:
         try:
             return process.wait()
         finally:
@@ -63,7 +65,9 @@ class Bench:
             self.work.mkdir(parents=True, exist_ok=True)
             (self.work / ".gitignore").write_text("*\n")
         except OSError as error:
-            raise InputError(f"Cannot write to {options.out}: {error.strerror}. Choose another folder with --out.") from None
+            raise InputError(
+                f"Cannot write to {options.out}: {error.strerror}. Choose another folder with --out."
+            ) from None
 
     def device_of(self, combination: Combination) -> DeviceName:
         return host.choose_device(self.options.device, bool(combination.asked.torch_npu))
@@ -118,7 +122,11 @@ class Bench:
             extras=self.matrix.extras, settings=combination.settings, cann_home=str(found.home) if found else "",
             components=components, timeout=self.matrix.timeout,
         )  # fmt: skip
-        kernels = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in found.kernel_libraries] if found else []
+        kernels = (
+            [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in found.kernel_libraries]
+            if found
+            else []
+        )
         variables = {name: ready.variables.get(name) for name in (*CHANGE_RESULTS, *_ALSO_IN_KEY)} | combination.env
         facts = (job, self.suite, ready.contents, kernels, variables, host.identity(device))
         key = hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
@@ -153,11 +161,18 @@ class Bench:
             say(asked, f"reused the result of {run.date}; --fresh measures again")
             return run
         self._install_ahead(ahead)
+        if environment:
+            environment.borrow_bytecode()
         try:
             run = self._launch(job, ready)
         except SetupError as error:
             run = self._not_run(asked, str(error))
-        if run.loaded is None and environment and environment.discard_if_damaged() and environment.folder not in self.mended:
+        if (
+            run.loaded is None
+            and environment
+            and environment.discard_if_damaged()
+            and environment.folder not in self.mended
+        ):
             say(asked, "its environment is damaged")
             self.mended.add(environment.folder)
             return self._obtain(combination, shelf, current, ())
@@ -170,7 +185,9 @@ class Bench:
         return run
 
     def _not_run(self, asked: Asked, cause: str) -> Run:
-        return Run(format=FORMAT, asked=asked, date=now(), suite=self.suite, selection=self.options.selection, not_run=cause)
+        return Run(
+            format=FORMAT, asked=asked, date=now(), suite=self.suite, selection=self.options.selection, not_run=cause
+        )
 
     def result(self, combination: Combination, current: bool = False, ahead: Sequence[Combination] = ()) -> Run:
         """`current`: it is the running environment, which is left untouched. `ahead` is installed meanwhile."""

@@ -44,7 +44,9 @@ def installed_version(package: str) -> str:
         return ""
 
 
-def current_combination(defaults: dict[str, object], soc: str | None = None, cann_version: str | None = None) -> Combination:
+def current_combination(
+    defaults: dict[str, object], soc: str | None = None, cann_version: str | None = None
+) -> Combination:
     """This environment, read without importing anything from it. [defaults] gives the chip, switches and variables."""
     versions = {name: installed_version(name) for name in ("torch", "torch_npu")}
     if not versions["torch"]:
@@ -90,7 +92,9 @@ def cann_for(asked: Asked, device: DeviceName, matrix: Matrix) -> cann.Cann | No
 
 def _with_kernels(found: cann.Cann) -> cann.Cann:
     if not found.kernel_libraries:
-        raise SetupError(f"CANN {found.version} in {found.home} has no operator package. Install the one for this chip.")
+        raise SetupError(
+            f"CANN {found.version} in {found.home} has no operator package. Install the one for this chip."
+        )
     return found
 
 
@@ -106,7 +110,9 @@ def _own_code() -> Path:
     return folder
 
 
-def installed_stack(combination: Combination, device: DeviceName, found: cann.Cann | None, environment: Environment) -> Stack:
+def installed_stack(
+    combination: Combination, device: DeviceName, found: cann.Cann | None, environment: Environment
+) -> Stack:
     variables = dict(os.environ)
     if found and device == "npu":
         variables = cann.activated(found, variables, host.driver_libraries())

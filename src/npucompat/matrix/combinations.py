@@ -31,7 +31,9 @@ def _soc(text: str) -> str:
     # The 950 series has many models, which torch_npu treats alike.
     if re.fullmatch(r"ascend950\w{1,12}", name, re.ASCII):
         return "Ascend" + name.removeprefix("ascend").upper()
-    raise ValueError(f"{text!r} is not a chip that torch_npu knows.{suggestion(text, CHIPS)} Write it as {DEFAULT_SOC!r}.")
+    raise ValueError(
+        f"{text!r} is not a chip that torch_npu knows.{suggestion(text, CHIPS)} Write it as {DEFAULT_SOC!r}."
+    )
 
 
 def _id(text: str) -> str:
@@ -50,7 +52,13 @@ def _requirement(text: str) -> str:
     return str(requirement)
 
 
-_AXES = {"torch": package_version, "torch_npu": package_version, "cann": cann_version, "python": python_version, "soc": _soc}
+_AXES = {
+    "torch": package_version,
+    "torch_npu": package_version,
+    "cann": cann_version,
+    "python": python_version,
+    "soc": _soc,
+}
 _SWITCHES = Settings.__struct_fields__
 KEYS = ("id", *_AXES, *_SWITCHES, "packages", "env")
 

@@ -78,7 +78,9 @@ def _cann_sources(top: Table, folder: Path) -> dict[str, CannSource]:
         if version in sources:
             raise section.error(typed, f"{version} is given twice. Remove one.")
         table = Table(section.values[typed], f'{top.where}: [cann."{typed}"]', ("path", "installers", "sha256"))
-        installers = table.texts("installers", lambda text: _url(text) if "://" in text else str(_located(folder, text)))
+        installers = table.texts(
+            "installers", lambda text: _url(text) if "://" in text else str(_located(folder, text))
+        )
         sums = table.table("sha256", None, "sha256")
         sources[version] = CannSource(
             path=_located(folder, table.text("path")) if table.text("path") else None,
@@ -91,7 +93,9 @@ def _cann_sources(top: Table, folder: Path) -> dict[str, CannSource]:
 def _cpu_index(install: Table) -> str:
     if (chosen := os.environ.get("NPUCOMPAT_CPU_INDEX")) is not None:
         off = chosen.strip().lower() in ("", "0", "off", "no", "false", "none")
-        return "" if off else Table({"NPUCOMPAT_CPU_INDEX": chosen}, "environment", None).text("NPUCOMPAT_CPU_INDEX", _url)
+        return (
+            "" if off else Table({"NPUCOMPAT_CPU_INDEX": chosen}, "environment", None).text("NPUCOMPAT_CPU_INDEX", _url)
+        )
     value = install.values.get("cpu_index", True)
     return CPU_INDEX * value if isinstance(value, bool) else install.text("cpu_index", _url)
 
@@ -100,7 +104,9 @@ def _files(table: Table, key: str, folder: Path) -> tuple[str, ...]:
     def matching(text: str) -> list[Path]:
         path = _located(folder, text)
         if path.is_dir():
-            found = sorted({*path.rglob("test_*.py"), *path.rglob("*_test.py")} if key == "tests" else path.glob("*.py"))
+            found = sorted(
+                {*path.rglob("test_*.py"), *path.rglob("*_test.py")} if key == "tests" else path.glob("*.py")
+            )
         else:
             pattern = _located(Path(glob.escape(str(folder))), text)
             found = [path] if path.is_file() else sorted(Path("/").glob(str(pattern.relative_to("/"))))
@@ -158,7 +164,9 @@ def _read(top: Table, path: Path | None) -> Matrix:
         cann=_cann_sources(top, folder),
         cpu_index=_cpu_index(install),
         accept_cann_licence=[True] in (install.flags("accept_cann_licence"), install.flags("accept_cann_license")),
-        extras=Extras(operators=_files(suite, "operators", folder), tests=_files(suite, "tests", folder), tolerances=tolerances),
+        extras=Extras(
+            operators=_files(suite, "operators", folder), tests=_files(suite, "tests", folder), tolerances=tolerances
+        ),
         timeout=timeout,
         notes=_remarks(top, "note", "text"),
         accepted=_remarks(top, "accept", "reason"),

@@ -17,7 +17,9 @@ def package_version(text: str) -> str:
     try:
         version = Version(Version(text.strip().removeprefix("==")).public)
     except InvalidVersion:
-        raise ValueError(f'{text!r} is not a version. Write one exact version, such as "2.9.0" or "2.9.0.post2".') from None
+        raise ValueError(
+            f'{text!r} is not a version. Write one exact version, such as "2.9.0" or "2.9.0.post2".'
+        ) from None
     padded = ".".join(map(str, (*version.release, 0, 0)[: max(3, len(version.release))]))
     return padded + version.public[len(version.base_version) :]
 

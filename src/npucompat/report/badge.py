@@ -20,7 +20,15 @@ def _message(grid: Grid, place: int) -> tuple[str, str]:
     if column.evidence == "dry":
         return f"dry run: {totals.get('dispatched', 0) + totals.get('pass', 0)}/{present} dispatched", "#57606a"
     share = totals.get("pass", 0) / max(present, 1)
-    colour = "#57606a" if column.evidence != "npu" else "#1a7f37" if share >= 0.9 else "#9a6700" if share >= 0.5 else "#cf222e"
+    colour = (
+        "#57606a"
+        if column.evidence != "npu"
+        else "#1a7f37"
+        if share >= 0.9
+        else "#9a6700"
+        if share >= 0.5
+        else "#cf222e"
+    )
     return f"{column.evidence}: {totals.get('pass', 0)}/{present} pass", colour
 
 

@@ -25,7 +25,11 @@ def _cells(grid: Grid, column: Column) -> Iterator[tuple[Key, Cell]]:
 
 
 def _reason(column: Column, cell: Cell) -> str:
-    return cell.failures[0].detail if cell.failures else (column.not_run or "not in this run") * (cell.status is Status.NOT_RUN)
+    return (
+        cell.failures[0].detail
+        if cell.failures
+        else (column.not_run or "not in this run") * (cell.status is Status.NOT_RUN)
+    )
 
 
 def _as_text(value: object) -> object:
@@ -39,7 +43,11 @@ def as_csv(grid: Grid) -> str:
     writer.writerow(_CSV_COLUMNS)
     for column in grid.columns:
         for key, cell in _cells(grid, column):
-            notes = "; ".join(f"{note.text} {note.link}".strip() for note in grid.notes_on(column, key)) if grid.notes else ""
+            notes = (
+                "; ".join(f"{note.text} {note.link}".strip() for note in grid.notes_on(column, key))
+                if grid.notes
+                else ""
+            )
             row = (
                 column.name, *key, cell.status, cell.route or "", column.evidence, cell.cases, cell.state,
                 sum(case.status in BROKEN for case in cell.failures), cell.calls, " ".join(cell.kernels), column.chip,
@@ -104,7 +112,12 @@ def as_json(grid: Grid) -> str:
         )
         for place, column in enumerate(grid.columns)
     ]  # fmt: skip
-    return msgspec.json.encode(GridDocument(1, list(grid.caveats()), dict(sorted(grid.families.items())), columns)).decode() + "\n"
+    return (
+        msgspec.json.encode(
+            GridDocument(1, list(grid.caveats()), dict(sorted(grid.families.items())), columns)
+        ).decode()
+        + "\n"
+    )
 
 
 def xml_text(text: str) -> str:
@@ -128,13 +141,20 @@ def as_junit(grid: Grid) -> str:
             ElementTree.SubElement(properties, "property", name=name, value=xml_text(getattr(column, name)))
         outcomes: Counter[str] = Counter()
         for key, cell in _cells(grid, column) if column.loaded else [(("set-up", "", ""), NOT_MEASURED)]:
-            test = ElementTree.SubElement(suite, "testcase", classname=title, name=xml_text("/".join(filter(None, key))))
+            test = ElementTree.SubElement(
+                suite, "testcase", classname=title, name=xml_text("/".join(filter(None, key)))
+            )
             outcomes[outcome := _junit_outcome(cell.status)] += 1
             if outcome:
                 message = xml_text(": ".join(filter(None, (str(cell.status), _reason(column, cell)))))
                 element = ElementTree.SubElement(test, outcome, message=message)
                 element.text = xml_text("\n".join(f"{case.id}: {case.status}: {case.detail}" for case in cell.failures))
-        counts = {"tests": outcomes.total(), "failures": outcomes["failure"], "errors": outcomes["error"], "skipped": outcomes["skipped"]}
+        counts = {
+            "tests": outcomes.total(),
+            "failures": outcomes["failure"],
+            "errors": outcomes["error"],
+            "skipped": outcomes["skipped"],
+        }
         suite.attrib |= {name: str(count) for name, count in counts.items()}
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

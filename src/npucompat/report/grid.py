@@ -15,7 +15,19 @@ from npucompat.suite.names import DTYPES, VARIANTS
 
 PARTIAL = "partial"
 # What a cell can show, from best to worst.
-STATES = ("absent", "pass", "dispatched", "needs-device", PARTIAL, "not-run", "unsupported", "fail", "error", "timeout", "crash")
+STATES = (
+    "absent",
+    "pass",
+    "dispatched",
+    "needs-device",
+    PARTIAL,
+    "not-run",
+    "unsupported",
+    "fail",
+    "error",
+    "timeout",
+    "crash",
+)
 SYMBOLS = dict(zip(STATES, "–✓○?◐·∅✗!T☠", strict=True))
 EVIDENCE_MEANS = {
     Evidence.NPU: "measured on an Ascend NPU",
@@ -110,7 +122,11 @@ class Column:
     def versions(self) -> str:
         source = self.loaded or self.asked
         played = " (played)" if self.evidence == "dry" else ""
-        named = (("torch", source.torch), ("torch_npu", source.torch_npu), ("CANN", source.cann and source.cann + played))
+        named = (
+            ("torch", source.torch),
+            ("torch_npu", source.torch_npu),
+            ("CANN", source.cann and source.cann + played),
+        )
         return ", ".join(f"{name} {version}" for name, version in named if version)
 
     @property
@@ -140,7 +156,11 @@ class Row(NamedTuple):
         """The case that best explains the row: one that breaks in some columns and not in others, if there is one."""
         broken = [[case for case in cell.failures if case.status in BROKEN] for cell in self.cells if cell.cases]
         everywhere = set.intersection(*({case.id for case in cases} for cases in broken)) if broken else set()
-        return min((case for cases in broken for case in cases), key=lambda case: (case.id in everywhere, case.edge), default=None)
+        return min(
+            (case for cases in broken for case in cases),
+            key=lambda case: (case.id in everywhere, case.edge),
+            default=None,
+        )
 
 
 def _position(names: Sequence[str], name: str) -> tuple[int, str]:
@@ -155,7 +175,13 @@ class Grid:
         self.families = {op: family for column in self.columns for op, family in column.families.items()}
         self.keys = sorted(
             {key for column in self.columns for key in column.cells},
-            key=lambda key: (self.family(key[0]), key[0].lstrip("_"), key[0], _position(VARIANTS, key[1]), _position(DTYPES, key[2])),
+            key=lambda key: (
+                self.family(key[0]),
+                key[0].lstrip("_"),
+                key[0],
+                _position(VARIANTS, key[1]),
+                _position(DTYPES, key[2]),
+            ),
         )
         grouped: dict[tuple[str, str], list[Key]] = defaultdict(list)
         for key in self.keys:
@@ -192,7 +218,11 @@ class Grid:
 
     def leading_rows(self) -> list[Row]:
         """Those that differ, then those that are broken everywhere; with a workload, the most called first."""
-        telling = [row for row in self.rows if row.difference or row.failure or any(c.route is Route.CPU_FALLBACK for c in row.cells)]
+        telling = [
+            row
+            for row in self.rows
+            if row.difference or row.failure or any(c.route is Route.CPU_FALLBACK for c in row.cells)
+        ]
 
         def rank(row: Row) -> tuple[int, ...]:
             worst = max(2 if cell.state in BROKEN else cell.state == PARTIAL for cell in row.cells)
@@ -231,6 +261,8 @@ class Grid:
             yield f"These columns come from different suites ({', '.join(suites)}): a difference may be the suite's."
         if any(column.selection.ops or column.selection.dtypes for column in measured):
             yield "Only a selection of the suite is shown."
-        if skipped := max((column.not_replayed for column in measured), key=lambda found: sum(found.values()), default={}):
+        if skipped := max(
+            (column.not_replayed for column in measured), key=lambda found: sum(found.values()), default={}
+        ):
             most = ", ".join(f"{reason} ({count})" for reason, count in Counter(skipped).most_common(5))
             yield f"{sum(skipped.values())} calls of the workload could not be replayed: {most}."

@@ -31,7 +31,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
 def _cell(grid: Grid, column: Column, row: Row, cell: Cell) -> str:
     route = f" ({cell.route})" if cell.route in (Route.ACLNN, Route.ACLOP, Route.CPU_FALLBACK) else ""
     notes = dict.fromkeys(note for key in row.keys for note in grid.notes_on(column, key)) if grid.notes else {}
-    return f"{SYMBOLS[cell.state]} {cell.state}{route}" + "".join(f"; {text(f'{note.text} {note.link}')}" for note in notes)
+    return f"{SYMBOLS[cell.state]} {cell.state}{route}" + "".join(
+        f"; {text(f'{note.text} {note.link}')}" for note in notes
+    )
 
 
 def _rows(grid: Grid, rows: Iterable[Row]) -> Iterator[str]:
@@ -70,10 +72,18 @@ def render(grid: Grid, limit: int | None = None) -> str:
         lines += [*_rows(grid, leading[:limit]), f"{min(limit, len(leading))} of {len(grid.rows)} rows are shown.", ""]
     else:
         if leading := [row for row in grid.leading_rows() if row.difference or row.calls]:
-            lines += ["### Rows that differ" if leading[0].difference else "### Findings, most called first", "", *_rows(grid, leading)]
+            lines += [
+                "### Rows that differ" if leading[0].difference else "### Findings, most called first",
+                "",
+                *_rows(grid, leading),
+            ]
         for family, rows in itertools.groupby(grid.rows, lambda row: grid.family(row.op)):
             lines += [f"### {text(family.capitalize())}", "", *_rows(grid, rows)]
-        lines += [", ".join(f"{SYMBOLS[state]} {state}" for state in STATES) + ". `npucompat repro CASE` writes a script for a case.", ""]
+        lines += [
+            ", ".join(f"{SYMBOLS[state]} {state}" for state in STATES)
+            + ". `npucompat repro CASE` writes a script for a case.",
+            "",
+        ]
     return "\n".join(lines)
 
 

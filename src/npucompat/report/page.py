@@ -55,7 +55,13 @@ def _payload(grid: Grid) -> bytes:
         return cells((cell.state, cell.route, cell.kernels, cell.cases, cell.calls, len(cell.failures), shown, notes))
 
     columns = [
-        _column(column, [number(column.cell(key), tuple(map(grid.notes.index, grid.notes_on(column, key))) if grid.notes else ()) for key in grid.keys])
+        _column(
+            column,
+            [
+                number(column.cell(key), tuple(map(grid.notes.index, grid.notes_on(column, key))) if grid.notes else ())
+                for key in grid.keys
+            ],
+        )
         for column in grid.columns
     ]
     return msgspec.json.encode({

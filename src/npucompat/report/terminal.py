@@ -34,7 +34,15 @@ def _cell_text(cell: Cell, width: int) -> Text:
 def _heading(grid: Grid) -> Iterator[Text]:
     for place, column in enumerate(grid.columns):
         totals = " ".join(f"{SYMBOLS[state]}{count}" for state, count in grid.totals(place).items())
-        facts = filter(None, (column.evidence if column.loaded else "not-run", column.chip, totals, "unlisted" * bool(column.asked.unlisted)))
+        facts = filter(
+            None,
+            (
+                column.evidence if column.loaded else "not-run",
+                column.chip,
+                totals,
+                "unlisted" * bool(column.asked.unlisted),
+            ),
+        )
         yield Text.assemble((f"{place + 1} ", "bold"), printable(f"{column.name}  {' '.join(facts)}"))
         if column.not_run:
             yield Text(printable(f"  not-run: {column.not_run[:400]}"), "red")
@@ -53,25 +61,38 @@ def _table(grid: Grid, rows: list[Row], width: int) -> Iterator[Text]:
         shown = range(first, min(first + step, count))
         room = width - name_width - cell_width * len(shown)
         labels = [f"{at + 1} {grid.columns[at].short_name}" if cell_width > 3 else str(at + 1) for at in shown]
-        yield Text.assemble(" " * name_width, *(_fitted(label, cell_width, "bold") for label in labels), ("first failing case" * (room > 20), "bold"))
+        yield Text.assemble(
+            " " * name_width,
+            *(_fitted(label, cell_width, "bold") for label in labels),
+            ("first failing case" * (room > 20), "bold"),
+        )
         for row, name in zip(rows, names, strict=True):
             case = row.failure
             why = _fitted(f"{case.id}: {case.detail}", room, "dim") if case and room > 20 else Text()
-            yield Text.assemble(_fitted(name, name_width - 1), " ", *(_cell_text(row.cells[at], cell_width) for at in shown), why)
+            yield Text.assemble(
+                _fitted(name, name_width - 1), " ", *(_cell_text(row.cells[at], cell_width) for at in shown), why
+            )
 
 
 def draw(grid: Grid, console: Console, height: int | None = None, more: str = "") -> None:
     """With `height`, rows are left out until all fits. `more` tells where the rest is."""
     heading = list(_heading(grid))
     leading = grid.leading_rows()
-    rows = leading + [row for row in grid.rows if not any(row is other for other in leading)] if len(grid.rows) < 200 else leading
+    rows = (
+        leading + [row for row in grid.rows if not any(row is other for other in leading)]
+        if len(grid.rows) < 200
+        else leading
+    )
     states = {cell.state for row in grid.rows for cell in row.cells}
     legend = "  ".join(f"{SYMBOLS[state]} {state}" for state in STATES if state in states)
     footer = [Text(f"{legend}  L legacy kernel  C CPU fallback", "dim")] if rows else []
     differing = sum(bool(row.difference) for row in grid.rows)
     summary = f"{differing} of {len(grid.rows)} rows differ. " * (len(grid.columns) > 1)
     if height is not None:
-        around = sum(len(line.wrap(console, console.width)) for line in (*heading, *footer, Text(f"{summary}0000 rows are not shown. {more}")))
+        around = sum(
+            len(line.wrap(console, console.width))
+            for line in (*heading, *footer, Text(f"{summary}0000 rows are not shown. {more}"))
+        )
         rows = rows[: max(height - around - 2, _FEWEST_ROWS)]
     hidden = len(grid.rows) - len(rows)
     footer.append(Text(printable(summary + f"{hidden} rows are not shown. " * bool(hidden) + more)))

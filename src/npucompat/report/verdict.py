@@ -41,7 +41,10 @@ class Verdict(NamedTuple):
         found = self.comparison
         if found.exit_code == REGRESSED:
             regressions = self.of_kind(Kind.REGRESSION)
-            cases, ops = sum(len(finding.cases) for finding in regressions), len({finding.op for finding in regressions})
+            cases, ops = (
+                sum(len(finding.cases) for finding in regressions),
+                len({finding.op for finding in regressions}),
+            )
             return f"REGRESSIONS: {cases} of {found.compared_cases} cases, in {ops} operator{'s' * (ops > 1)}"
         if found.exit_code == CANNOT_TELL:
             return "CANNOT TELL"
@@ -65,7 +68,17 @@ def _name(finding: Finding) -> str:
 
 
 def _brief(title: str, items: list[str], width: int, lines: int) -> list[str]:
-    return textwrap.wrap(f"{title} ({len(items)}): {', '.join(items)}", width, max_lines=lines, subsequent_indent="  ", placeholder=" …") if items else []
+    return (
+        textwrap.wrap(
+            f"{title} ({len(items)}): {', '.join(items)}",
+            width,
+            max_lines=lines,
+            subsequent_indent="  ",
+            placeholder=" …",
+        )
+        if items
+        else []
+    )
 
 
 def _regression_lines(findings: list[Finding], room: int) -> Iterator[str]:
@@ -88,8 +101,19 @@ def _regression_lines(findings: list[Finding], room: int) -> Iterator[str]:
 def as_text(verdict: Verdict, width: int, height: int | None) -> str:
     """With `height`, each list is cut until all fits."""
     found = verdict.comparison
-    notes = [*(f"Cannot tell: {doubt}" for doubt in found.doubts if found.exit_code == CANNOT_TELL or "dry run" not in doubt), *verdict.caveats]
-    top = [verdict.headline, *verdict.sides(), *(line for note in notes for line in textwrap.wrap(note, width, max_lines=5))]
+    notes = [
+        *(
+            f"Cannot tell: {doubt}"
+            for doubt in found.doubts
+            if found.exit_code == CANNOT_TELL or "dry run" not in doubt
+        ),
+        *verdict.caveats,
+    ]
+    top = [
+        verdict.headline,
+        *verdict.sides(),
+        *(line for note in notes for line in textwrap.wrap(note, width, max_lines=5)),
+    ]
     others = [(_TITLES[kind], verdict.of_kind(kind)) for kind in Kind if kind is not Kind.REGRESSION]
     bottom: list[str] = []
     for title, findings in others:
@@ -100,15 +124,24 @@ def as_text(verdict: Verdict, width: int, height: int | None) -> str:
             names = [_name(f) if f.kind is Kind.MEANING else f.op for f in findings]
             bottom += _brief(title, list(dict.fromkeys(names)), width, 1 if height < 40 else 4)
     for title, items in verdict.lists():
-        bottom += [f"{title}:"] * bool(items) + [f"  {item}" for item in items] if height is None else _brief(title, items, width, 1)
+        bottom += (
+            [f"{title}:"] * bool(items) + [f"  {item}" for item in items]
+            if height is None
+            else _brief(title, items, width, 1)
+        )
     if found.compared_cases:
-        bottom.append(f"Standing failures: {found.standing_failures}." + " --all lists everything." * (height is not None))
+        bottom.append(
+            f"Standing failures: {found.standing_failures}." + " --all lists everything." * (height is not None)
+        )
     regressions = verdict.of_kind(Kind.REGRESSION)
     room = 2 * len(regressions) if height is None else height - len(top) - len(bottom) - 2
     middle = ["Regressions:", *_regression_lines(regressions, room)] if regressions else []
     lines = map(printable, (*top, *middle, *bottom))
     # A case id is there to be copied, so it is never cut.
-    return "".join((line if height is None or len(line) <= width or line.startswith("    ") else line[: width - 1] + "…") + "\n" for line in lines)
+    return "".join(
+        (line if height is None or len(line) <= width or line.startswith("    ") else line[: width - 1] + "…") + "\n"
+        for line in lines
+    )
 
 
 def as_markdown(verdict: Verdict) -> str:
@@ -121,7 +154,10 @@ def as_markdown(verdict: Verdict) -> str:
                 [text(_name(f)), text(f.cause), str(len(f.cases)), markdown.code(f.cases[0]), text(f.detail[:140])]
                 for f in findings[: _MARKDOWN_ROWS * (2 if kind is Kind.REGRESSION else 1)]
             ]
-            lines += [f"<details{' open' * (kind in (Kind.REGRESSION, Kind.MEANING))}><summary>{_TITLES[kind]} ({len(findings)})</summary>", ""]
+            lines += [
+                f"<details{' open' * (kind in (Kind.REGRESSION, Kind.MEANING))}><summary>{_TITLES[kind]} ({len(findings)})</summary>",
+                "",
+            ]
             lines += markdown.table(["Operator", "Cause", "Cases", "First case", "Detail"], rows)
             if rest := Counter(finding.op for finding in findings[len(rows) :]):
                 lines += ["Also: " + ", ".join(map(markdown.code, rest)), ""]
@@ -131,13 +167,26 @@ def as_markdown(verdict: Verdict) -> str:
             shown = [f"- {text(item[:200])}" for item in items[:_MARKDOWN_ROWS]]
             more = [f"- and {len(items) - len(shown)} more"] * (len(items) > len(shown))
             lines += [f"<details><summary>{title} ({len(items)})</summary>", "", *shown, *more, "", "</details>", ""]
-    return "\n".join([*lines, f"Standing failures: {found.standing_failures}. `npucompat repro CASE` writes a script for a case.", ""])
+    return "\n".join(
+        [
+            *lines,
+            f"Standing failures: {found.standing_failures}. `npucompat repro CASE` writes a script for a case.",
+            "",
+        ]
+    )
 
 
 def as_json(verdict: Verdict) -> str:
     sides = {
-        name: {"combination": column.asked.id, "evidence": column.evidence, "asked": column.asked, "loaded": column.loaded}
+        name: {
+            "combination": column.asked.id,
+            "evidence": column.evidence,
+            "asked": column.asked,
+            "loaded": column.loaded,
+        }
         for name, column in (("old", verdict.old), ("new", verdict.new))
     }
     document = {"check_format": 1, "verdict": verdict.headline, **sides, "caveats": verdict.caveats}
-    return msgspec.json.format(msgspec.json.encode(document | msgspec.structs.asdict(verdict.comparison))).decode() + "\n"
+    return (
+        msgspec.json.format(msgspec.json.encode(document | msgspec.structs.asdict(verdict.comparison))).decode() + "\n"
+    )

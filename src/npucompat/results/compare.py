@@ -9,7 +9,18 @@ from msgspec import Struct
 
 from npucompat.matrix.model import Remark
 from npucompat.results.privacy import for_publishing
-from npucompat.results.records import BROKEN, HOLDS, NOW_ACCEPTED, SEVERITY, CaseResult, Evidence, Route, Run, Status, same_reference
+from npucompat.results.records import (
+    BROKEN,
+    HOLDS,
+    NOW_ACCEPTED,
+    SEVERITY,
+    CaseResult,
+    Evidence,
+    Route,
+    Run,
+    Status,
+    same_reference,
+)
 
 SAFE, REGRESSED, CANNOT_TELL = 0, 1, 3
 # Growth of the worst error that is worth a line: by this factor, to at least this many units in the last place.
@@ -57,7 +68,9 @@ class Comparison(Struct):
 
 def _failure(case: CaseResult) -> str:
     """Error texts get reworded, so every exception is one kind of failure."""
-    return "raises" if case.status in (Status.ERROR, Status.UNSUPPORTED) else f"{case.status}: {case.check}".rstrip(": ")
+    return (
+        "raises" if case.status in (Status.ERROR, Status.UNSUPPORTED) else f"{case.status}: {case.check}".rstrip(": ")
+    )
 
 
 def _changes(old: CaseResult, new: CaseResult) -> Iterator[tuple[Kind, str, str]]:
@@ -88,7 +101,11 @@ def _changes(old: CaseResult, new: CaseResult) -> Iterator[tuple[Kind, str, str]
         before, after = old.worst.ulps if old.worst else 0, new.worst.ulps if new.worst else 0
         # Near a root, ULPs are large and erratic, so the share of the bound must have grown too.
         shares = old.worst.share_of_bound if old.worst else 0, new.worst.share_of_bound if new.worst else 0
-        if old.status is Status.PASS and after >= max(_NOTICEABLE_ULPS, _GROWTH * before) and shares[1] >= _GROWTH * shares[0]:
+        if (
+            old.status is Status.PASS
+            and after >= max(_NOTICEABLE_ULPS, _GROWTH * before)
+            and shares[1] >= _GROWTH * shares[0]
+        ):
             yield Kind.ERROR_GROWTH, "larger error, within tolerance", f"{before:g} ULP became {after:g} ULP"
         if old.route and new.route and old.route != new.route:
             if new.route is Route.CPU_FALLBACK:
@@ -97,7 +114,11 @@ def _changes(old: CaseResult, new: CaseResult) -> Iterator[tuple[Kind, str, str]
                 yield Kind.ROUTE, f"{old.route} → {new.route}", " ".join(new.kernels)
         elif set(old.kernels) != set(new.kernels) and Status.NEEDS_DEVICE not in (old.status, new.status):
             moves = [f"-{name}" for name in old.kernels if name not in new.kernels]
-            yield Kind.KERNELS, "other kernels", " ".join([*moves, *(f"+{name}" for name in new.kernels if name not in old.kernels)])
+            yield (
+                Kind.KERNELS,
+                "other kernels",
+                " ".join([*moves, *(f"+{name}" for name in new.kernels if name not in old.kernels)]),
+            )
 
 
 def _finding(kind: Kind, op: str, cause: str, members: list[tuple[CaseResult, str]]) -> Finding:
@@ -109,14 +130,22 @@ def _finding(kind: Kind, op: str, cause: str, members: list[tuple[CaseResult, st
 
 
 def _parameters(signature: str) -> list[str]:
-    return [part.strip() for part in re.split(r",(?![^\[(]*[\])])", signature[signature.find("(") + 1 :].rpartition(")")[0]) if part.strip()]
+    return [
+        part.strip()
+        for part in re.split(r",(?![^\[(]*[\])])", signature[signature.find("(") + 1 :].rpartition(")")[0])
+        if part.strip()
+    ]
 
 
 def _only_gained_options(old: str, new: str) -> bool:
     (before, _, old_result), (after, _, new_result) = old.partition(" -> "), new.partition(" -> ")
     before_parts, after_parts = _parameters(before), _parameters(after)
     added = after_parts[len(before_parts) :]
-    return old_result == new_result and after_parts[: len(before_parts)] == before_parts and all("=" in p or p[0] == "*" for p in added)
+    return (
+        old_result == new_result
+        and after_parts[: len(before_parts)] == before_parts
+        and all("=" in p or p[0] == "*" for p in added)
+    )
 
 
 def _api_changes(old: Run, new: Run) -> list[str]:
@@ -132,7 +161,9 @@ def _api_changes(old: Run, new: Run) -> list[str]:
         *(
             for_publishing(f"changed {name}: {was} → {after[name]}")
             for name, was in before.items()
-            if after.get(name, was) != was and "(...)" not in (was, after[name]) and not _only_gained_options(was, after[name])
+            if after.get(name, was) != was
+            and "(...)" not in (was, after[name])
+            and not _only_gained_options(was, after[name])
         ),
     ]
 
@@ -158,7 +189,9 @@ def _doubts(old: Run, new: Run, dry_suffices: bool) -> Iterator[str]:
         yield "No case holds on the old side, so none could be seen to break."
 
 
-def compare(old: Run, new: Run, accepted: Sequence[Remark] = (), dry_suffices: bool = False, doubts: Sequence[str] = ()) -> Comparison:
+def compare(
+    old: Run, new: Run, accepted: Sequence[Remark] = (), dry_suffices: bool = False, doubts: Sequence[str] = ()
+) -> Comparison:
     comparable = bool(old.loaded and new.loaded and old.loaded.evidence == new.loaded.evidence)
     earlier = {case.id: case for case in old.cases}
     pairs = [(earlier[case.id], case) for case in new.cases if case.id in earlier] if comparable else []
@@ -168,14 +201,27 @@ def compare(old: Run, new: Run, accepted: Sequence[Remark] = (), dry_suffices: b
     worst: dict[str, int] = {}
     for before, after in pairs:
         for kind, cause, detail in _changes(before, after):
-            if kind in (Kind.REGRESSION, Kind.UNSETTLED) and (matching := [r for r in applicable if r.matches(after.id)]):
+            if kind in (Kind.REGRESSION, Kind.UNSETTLED) and (
+                matching := [r for r in applicable if r.matches(after.id)]
+            ):
                 used.update(matching)
                 kind, detail = Kind.ACCEPTED, matching[0].text
             groups[kind, after.cell[0], cause].append((after, detail))
             # A wrong result is worse than an exception, which at least is noticed.
             worst[after.id] = SEVERITY[Status.CRASH] if after.status is Status.FAIL else SEVERITY[after.status]
     findings = [_finding(*key, members) for key, members in groups.items()]
-    findings.sort(key=lambda f: (list(Kind).index(f.kind), -f.calls, "(was " in f.cause, f.edge_only, -worst[f.cases[0]], -len(f.cases), f.op, f.cause))
+    findings.sort(
+        key=lambda f: (
+            list(Kind).index(f.kind),
+            -f.calls,
+            "(was " in f.cause,
+            f.edge_only,
+            -worst[f.cases[0]],
+            -len(f.cases),
+            f.op,
+            f.cause,
+        )
+    )
     all_doubts = [*_doubts(old, new, dry_suffices), *doubts]
     if flaky := [finding.cases[0] for finding in findings if finding.kind is Kind.UNSETTLED]:
         all_doubts.append(f"Some cases failed once and then held, such as {flaky[0]}.")

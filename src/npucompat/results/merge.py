@@ -62,7 +62,9 @@ def _joined(runs: Sequence[Run]) -> Run:
     if widest not in selections:
         ops = tuple(families) if all(selection.ops for selection in selections) else ()
         widest = replace(widest, ops=ops, dtypes=tuple(sorted({dtype for one in selections for dtype in one.dtypes})))
-    return replace(runs[-1], cases=list(cases.values()), families=families, selection=widest, not_run=cause, reuse_key="")
+    return replace(
+        runs[-1], cases=list(cases.values()), families=families, selection=widest, not_run=cause, reuse_key=""
+    )
 
 
 def version_order(run: Run) -> tuple[Any, ...]:
@@ -90,7 +92,9 @@ def merge(runs: Iterable[Run]) -> list[Run]:
             if column.complete and not (column.selection.ops or column.selection.dtypes):
                 break
     measured = {(run.asked, run.selection.workload) for run in columns if run.loaded}
-    return sorted((run for run in columns if run.loaded or (run.asked, run.selection.workload) not in measured), key=version_order)
+    return sorted(
+        (run for run in columns if run.loaded or (run.asked, run.selection.workload) not in measured), key=version_order
+    )
 
 
 def narrowed(run: Run, ops: Sequence[str], dtypes: Sequence[str]) -> Run:
@@ -100,7 +104,9 @@ def narrowed(run: Run, ops: Sequence[str], dtypes: Sequence[str]) -> Run:
         case for case in run.cases
         if (not ops or case.cell[0] in ops) and (not dtypes or case.cell[2] in (*dtypes, "any"))
     ]  # fmt: skip
-    selection = replace(run.selection, ops=tuple(ops) or run.selection.ops, dtypes=tuple(dtypes) or run.selection.dtypes)
+    selection = replace(
+        run.selection, ops=tuple(ops) or run.selection.ops, dtypes=tuple(dtypes) or run.selection.dtypes
+    )
     return replace(run, cases=cases, selection=selection)
 
 

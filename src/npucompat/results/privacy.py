@@ -7,7 +7,9 @@ import re
 from pathlib import Path
 
 _PUBLIC_HOSTS = ("pypi.org", "pytorch.org", "hiascend.com", "github.com", "gitcode.com", "gitee.com")
-_URL = re.compile(r"\b(?P<scheme>https?://)(?:[^\s/]*@)?(?P<host>[\w.-]+)(?::\d+)?(?P<path>[^\s'\"`)?]*)(?:\?[^\s'\"`)]*)?")
+_URL = re.compile(
+    r"\b(?P<scheme>https?://)(?:[^\s/]*@)?(?P<host>[\w.-]+)(?::\d+)?(?P<path>[^\s'\"`)?]*)(?:\?[^\s'\"`)]*)?"
+)
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 _HOME = re.compile(r"(?:/[\w.-]+)*?/(?:home|Users)/[^/\s'\"]+|(?<![\w.])/root(?![\w.-])")
 

@@ -127,6 +127,8 @@ class Operator(Struct, frozen=True):
     outputs: tuple[int, ...] | None = None
     # The dotted path of the function, if it cannot be found by name.
     path: str = ""
+    # A method of Tensor that makes the result readable, as `int_repr` does for a quantized one.
+    then: str = ""
     # The class in torch.nn that takes the samples' keywords.
     module: str = ""
     # "matmul" or "conv": the HF32 switch that governs it.

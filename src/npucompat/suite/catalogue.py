@@ -32,7 +32,10 @@ def _from_file(path: str) -> list[Operator]:
             if not cases_of(operator):
                 raise ValueError(f"{operator.name!r} has no samples")
     except Exception as error:
-        raise InputError(f"{path}: cannot load its operators: {type(error).__name__}: {error}") from None
+        hint = " It is also read where torch is not installed: import torch inside functions." * isinstance(
+            error, ImportError
+        )
+        raise InputError(f"{path}: cannot load its operators: {type(error).__name__}: {error}.{hint}") from None
     return list(declared)
 
 

@@ -54,7 +54,9 @@ def literal(*items: float, dtype: str = "int64", shape: tuple[int, ...] | None =
     return t(*shape, of=Domain("literal", items=items), dtype=dtype, fixed=True, **options)
 
 
-def only(sample: Sample, dtypes: tuple[str, ...] | None = None, variants: Variants = Variants.ALL, **fields: Any) -> Sample:
+def only(
+    sample: Sample, dtypes: tuple[str, ...] | None = None, variants: Variants = Variants.ALL, **fields: Any
+) -> Sample:
     """Limits a sample to some of its operator's dtypes or variants."""
     return replace(sample, dtypes=dtypes, variants=variants, **fields)
 
@@ -88,7 +90,9 @@ def binary(
     ]
     dtypes = options.get("dtypes", FLOATS)
     if mixes and "float16" in dtypes:
-        samples.append(only(call(t(4, 5, of=of), t(4, 5, of=other, dtype="float32")), ("float16",), ~INPLACE, edge=True))
+        samples.append(
+            only(call(t(4, 5, of=of), t(4, 5, of=other, dtype="float32")), ("float16",), ~INPLACE, edge=True)
+        )
     if mixes and "int8" in dtypes:
         samples.append(only(call(t(4, 5, of=of), t(4, 5, of=other, dtype="int32")), ("int8",), ~INPLACE, edge=True))
     if scalar is not None:

@@ -29,9 +29,11 @@ class _Plan(NamedTuple):
 
 def _layouts(sample: Sample) -> list[str]:
     tensors = sample.tensors()
-    if not tensors:
+    if not tensors or tensors[0].strides:
         return []
-    layouts = [name for name in ("strided", "offset", "transposed", "channels_last") if geometry(tensors[0].shape, name)]
+    layouts = [
+        name for name in ("strided", "offset", "transposed", "channels_last") if geometry(tensors[0].shape, name)
+    ]
     if any(len(tensor.shape) >= 2 for tensor in tensors[1:]):
         layouts.append("rest-transposed")
     return layouts if expanded_position(tensors) is None else [*layouts, "expanded"]

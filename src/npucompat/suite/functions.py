@@ -1,6 +1,7 @@
 """Finds the function that an operator's variant calls in the installed torch."""
 
 import functools
+import importlib.util
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,9 @@ def candidates(operator: Operator, variant: str) -> list[str]:
 @functools.cache
 def at_path(path: str) -> Callable[..., Any] | None:
     root, *names = path.split(".")
+    # torch_npu is there only if the device has loaded it. A user's operator may live in any other module.
+    if root and root not in sys.modules and root != "torch_npu" and importlib.util.find_spec(root):
+        importlib.import_module(root)
     found: Any = sys.modules.get(root)
     for name in names:
         found = getattr(found, name, None)
@@ -43,6 +47,8 @@ def find(operator: Operator, variant: str) -> Callable[..., Any] | None:
     found = at_path(path_of(operator, variant) or "")
     if found is None:
         return None
+    if operator.then:
+        return lambda *args, **kwargs: getattr(found(*args, **kwargs), operator.then)()
     if variant == "module":
         return lambda *tensors, **settings: found(**settings)(*tensors)
     return functools.partial(_on_a_copy, found) if variant == "backward" and operator.inplace_only else found

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from npucompat.results.records import BROKEN, NOW_ACCEPTED, CaseResult, Route, Status
+from npucompat.results.records import BROKEN, NOW_ACCEPTED, CaseResult, Evidence, Route, Status
 from npucompat.suite import functions
 from npucompat.suite.attempt import Attempt, Finding
 from npucompat.suite.cases import Accuracy, Case
@@ -66,7 +66,9 @@ class Measurer:
         narrowing = case.variant == "inplace" and not torch.can_cast(getattr(torch, result), getattr(torch, case.dtype))
         if case.mode in ("refused", "overlap") or (narrowing and not case.calls):
             # sum may write to integers, and an operator that only selects values may write twice to one place.
-            firm = case.operator.elementwise and (case.mode != "overlap" or case.operator.accuracy is not Accuracy.EXACT)
+            firm = case.operator.elementwise and (
+                case.mode != "overlap" or case.operator.accuracy is not Accuracy.EXACT
+            )
             if not firm and not self._cpu_error(case, reference, function):
                 raise _absent("torch accepts this call on the CPU", NOW_ACCEPTED)
             return True
@@ -81,6 +83,8 @@ class Measurer:
         function = functions.find(case.operator, case.variant)
         if function is None:
             raise _absent("this version has no such function")
+        if case.operator.reference and device.evidence is Evidence.CPU:
+            raise _absent("the CPU has no such operator")
         formats = [spec.npu_format for spec in case.sample.tensors() if spec.npu_format is not None]
         if not device.has_formats and not BASE_FORMATS.issuperset(formats):
             raise _absent("NPU formats exist only on an NPU")

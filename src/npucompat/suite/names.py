@@ -14,7 +14,9 @@ def dtype_name(text: str) -> str:
     name = text.strip().lower().removeprefix("torch.")
     name = _DTYPE_ALIASES.get(name, name)
     if name not in DTYPES:
-        raise ValueError(f"there is no dtype {text!r}.{suggestion(name, DTYPES) or ' They are ' + ', '.join(DTYPES) + '.'}")
+        raise ValueError(
+            f"there is no dtype {text!r}.{suggestion(name, DTYPES) or ' They are ' + ', '.join(DTYPES) + '.'}"
+        )
     return name
 
 

@@ -1,6 +1,7 @@
 """What a case should give: shapes and dtypes from torch on the CPU, values from a formula or from float64."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,7 +34,11 @@ def gradients(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], f
     pairs = [(output, flow) for output, flow in zip(outputs, flowing, strict=True) if output.requires_grad]
     if not pairs:
         raise RuntimeError("the result does not require grad: autograd does not know this operator")
-    return list(torch.autograd.grad([pair[0] for pair in pairs], inputs, [pair[1] for pair in pairs], allow_unused=True))
+    # What torch.autograd.grad calls. Its own checks import sympy, which costs every new process a second.
+    engine: Any = torch.autograd.Variable._execution_engine
+    return list(
+        engine.run_backward(*zip(*pairs, strict=True), False, False, tuple(inputs), True, accumulate_grad=False)
+    )
 
 
 class Reference:
@@ -47,7 +52,9 @@ class Reference:
         self.stored = values.inputs(case)
         self.inputs = [decode(array, dtype) for array, dtype in zip(self.stored, self.input_dtypes, strict=True)]
 
-    def _on_cpu(self, tensors: Sequence[torch.Tensor], dtype: str, widen: bool = False, backward: bool = False) -> list[torch.Tensor]:
+    def _on_cpu(
+        self, tensors: Sequence[torch.Tensor], dtype: str, widen: bool = False, backward: bool = False
+    ) -> list[torch.Tensor]:
         variant = "backward" if backward else "inplace" if self.operator.inplace_only else "functional"
         function = self.operator.reference or functions.find(self.operator, variant)
         if function is None:
@@ -184,6 +191,8 @@ class Reference:
 
 def _peak(array: Array) -> float:
     sizes = np.abs(array)
+    if sizes.size and math.isfinite(peak := float(sizes.max())):
+        return peak
     return float(np.max(sizes, initial=0.0, where=np.isfinite(sizes)))
 
 
@@ -198,7 +207,7 @@ def _fingerprint(arrays: Sequence[Array]) -> float:
         compressed = np.arcsinh((flat.real + 2 * flat.imag if flat.dtype.kind == "c" else flat) * 64.0)
         weights = _WEIGHTS[: len(flat)]
         part = float(compressed @ weights)
-        if not np.isfinite(part):
+        if not math.isfinite(part):
             part = float(np.nan_to_num(compressed, nan=777.0, posinf=999.0, neginf=-888.0) @ weights)
         total += part + array.size
     return round(total, 6)

@@ -15,17 +15,17 @@ from npucompat.suite.layouts import input_geometries
 from npucompat.suite.repro_inputs import values_source
 
 _HELPERS = {
-    "laid_out(": '''def laid_out(tensor, strides, offset, size):
+    "laid_out(": """def laid_out(tensor, strides, offset, size):
     buffer = torch.ones(size, dtype=tensor.dtype)
     unique = tuple(slice(None if stride else 1) for stride in strides)
     buffer.as_strided(tensor.shape, strides, offset)[unique] = tensor[unique]
     return buffer.to(device).as_strided(tensor.shape, strides, offset)
-''',
-    "listed(": '''def listed(result):
+""",
+    "listed(": """def listed(result):
     if isinstance(result, (tuple, list)):
         return [part for item in result if item is not None for part in listed(item)]
     return [torch.as_tensor(result)]
-''',
+""",
 }
 _OUT_LAYOUTS = {
     "strided": "torch.full((*{0}.shape, 2), 77, dtype={0}.dtype).to(device)[..., 0]",
@@ -55,7 +55,14 @@ def _arguments(case: Case, prefix: str, device: str, *more: str) -> list[str]:
         return _Source(device) if leaf is Placeholder.DEVICE else leaf.value if kind is Scalar else leaf
 
     args, kwargs = case.sample.map(change)
-    return [*map(repr, args), *(f"{name}={value!r}" if name.isidentifier() else f"**{{{name!r}: {value!r}}}" for name, value in kwargs.items()), *more]
+    return [
+        *map(repr, args),
+        *(
+            f"{name}={value!r}" if name.isidentifier() else f"**{{{name!r}: {value!r}}}"
+            for name, value in kwargs.items()
+        ),
+        *more,
+    ]
 
 
 def _function(case: Case, variant: str, known: str = "") -> str:
@@ -66,11 +73,17 @@ def _function(case: Case, variant: str, known: str = "") -> str:
 
 def _inputs(case: Case, on_npu: bool) -> Iterator[str]:
     tensors = case.sample.tensors()
-    for place, (tensor, stored, layout) in enumerate(zip(tensors, values.inputs(case), input_geometries(case, tensors), strict=True)):
+    for place, (tensor, stored, layout) in enumerate(
+        zip(tensors, values.inputs(case), input_geometries(case, tensors), strict=True)
+    ):
         dtype = tensor.dtype or case.dtype
         source = values_source(case, place, stored, dtype)
         yield f"cpu{place} = torch.tensor(np.array({source})).to(torch.{dtype}).reshape({tensor.shape})"
-        placed = f"laid_out(cpu{place}, {layout.strides}, {layout.offset}, {layout.buffer_size})" if layout else f"cpu{place}.clone().to(device)"
+        placed = (
+            f"laid_out(cpu{place}, {layout.strides}, {layout.offset}, {layout.buffer_size})"
+            if layout
+            else f"cpu{place}.clone().to(device)"
+        )
         if tensor.npu_format not in (None, -1) and on_npu:
             placed = f"torch_npu.npu_format_cast({placed}, {tensor.npu_format})"
         wanted = case.variant == "backward" and tensor.grad and dtype in FORMATS
@@ -79,7 +92,7 @@ def _inputs(case: Case, on_npu: bool) -> Iterator[str]:
 
 def _on_cpu(case: Case) -> str:
     arguments = ", ".join(_arguments(case, "cpu", '"cpu"'))
-    return f"listed({_function(case, 'inplace' if case.operator.inplace_only else 'functional')}({arguments}))"
+    return f"listed({_function(case, 'inplace' if case.operator.inplace_only else 'functional')}({arguments}){f'.{case.operator.then}()' * bool(case.operator.then)})"
 
 
 def _outs(case: Case) -> Iterator[str]:
@@ -87,25 +100,39 @@ def _outs(case: Case) -> Iterator[str]:
         yield "outs = [x0]"
         return
     shape = case.out.shape if case.out else "like.shape"
-    dtype = f"torch.{WIDER[case.dtype]} if like.dtype == torch.{case.dtype} else like.dtype" if case.mode == "wider" else "like.dtype"
+    dtype = (
+        f"torch.{WIDER[case.dtype]} if like.dtype == torch.{case.dtype} else like.dtype"
+        if case.mode == "wider"
+        else "like.dtype"
+    )
     made = _OUT_LAYOUTS.get(case.mode, f"torch.full({shape}, 77).to({dtype}).to(device)").format("like")
     yield f"outs = [{made} for like in {_on_cpu(case)}]"
 
 
 def _call(case: Case, result: CaseResult) -> Iterator[str]:
     function = _function(case, case.variant, result.function)
-    arguments = _arguments(case, "x", "device", *["out=outs[0] if len(outs) == 1 else tuple(outs)"] * (case.variant == "out"))
+    arguments = _arguments(
+        case, "x", "device", *["out=outs[0] if len(outs) == 1 else tuple(outs)"] * (case.variant == "out")
+    )
     if case.variant == "module":
         count = len(case.sample.args)
         function, arguments = f"{function}({', '.join(arguments[count:])})", arguments[:count]
     if case.variant == "backward" and case.operator.inplace_only:
         arguments[0] += ".clone()"
-    yield f"result = {function}({', '.join(arguments)})"
+    yield f"result = {function}({', '.join(arguments)})" + f".{case.operator.then}()" * bool(case.operator.then)
     tensors = case.sample.tensors()
     updated = "".join(f" + [x{place}]" for place, tensor in enumerate(tensors) if tensor.updated)
-    yield "outputs = " + {"out": "outs", "inplace": f"listed({arguments[0] if arguments else ''})"}.get(case.variant, "listed(result)") + updated
+    yield (
+        "outputs = "
+        + {"out": "outs", "inplace": f"listed({arguments[0] if arguments else ''})"}.get(case.variant, "listed(result)")
+        + updated
+    )
     if case.variant == "backward" and not result.detail.startswith("output"):
-        wanted = [f"x{place}" for place, tensor in enumerate(tensors) if tensor.grad and (tensor.dtype or case.dtype) in FORMATS]
+        wanted = [
+            f"x{place}"
+            for place, tensor in enumerate(tensors)
+            if tensor.grad and (tensor.dtype or case.dtype) in FORMATS
+        ]
         yield f"random = np.random.Generator(np.random.PCG64({values.seed_number(case.seed + values.COTANGENT)}))"
         yield "draw = lambda y: torch.tensor(-2 + random.random(y.shape) * 4)"
         yield f"outputs = outputs[:{max(case.operator.outputs) + 1}]" if case.operator.outputs else ""
@@ -123,14 +150,20 @@ def _value_check(case: Case, result: CaseResult) -> Iterator[str]:
             yield 'assert repr(actual) == repr(expected), f"expected {expected}, got {actual}"'
         else:
             bound = worst.error / worst.share_of_bound if max(worst.error, worst.share_of_bound) < 1e300 else 0
-            close = f"abs(actual - expected) <= {bound:.3g}" if worst.error < 1e300 else f"abs(actual - expected) <= abs(expected) / 64 < inf"
+            close = (
+                f"abs(actual - expected) <= {bound:.3g}"
+                if worst.error < 1e300
+                else f"abs(actual - expected) <= abs(expected) / 64 < inf"
+            )
             test = "actual != actual" if "nan" in worst.expected else f"actual == expected or {close}"
             yield f'assert {test}, f"expected {{expected}}, got {{actual}}"'
     elif case.operator.verify or case.operator.reference or case.variant == "backward":
         yield "print(outputs)"
     else:
         for place, tensor in enumerate(case.sample.tensors()):
-            yield f"cpu{place} = cpu{place}.double()" * ((tensor.dtype or case.dtype) in ("float32", "float16", "bfloat16"))
+            yield f"cpu{place} = cpu{place}.double()" * (
+                (tensor.dtype or case.dtype) in ("float32", "float16", "bfloat16")
+            )
         # Of the mean relative error, as CANN's single-benchmark standard bounds it.
         limit = {"float16": 2.0**-10, "bfloat16": 2.0**-7}.get(case.dtype, 2.0**-13)
         yield f"for actual, expected in zip(outputs, {_on_cpu(case)}):"
@@ -143,7 +176,12 @@ def _checked_call(case: Case, result: CaseResult, has_values: bool) -> Iterator[
     call = list(_call(case, result))
     target = "outs[0]" if case.variant == "out" else "x0"
     if result.check == "missing-error":
-        yield from ("try:", f"    {call[0]}", "except RuntimeError as error:", '    print("refused, as it should be:", error)')
+        yield from (
+            "try:",
+            f"    {call[0]}",
+            "except RuntimeError as error:",
+            '    print("refused, as it should be:", error)',
+        )
         yield from ("else:", '    raise AssertionError("this call should raise an error")')
     elif result.route is Route.CPU_FALLBACK and result.status not in BROKEN:
         yield from ("with torch.autograd.profiler_legacy.profile() as seen:", *(f"    {line}" for line in call if line))
@@ -182,9 +220,19 @@ def _checked_call(case: Case, result: CaseResult, has_values: bool) -> Iterator[
 def _header(case: Case, result: CaseResult, loaded: Loaded | None) -> Iterator[str]:
     told = [case.id]
     if loaded:
-        versions = (("torch", loaded.torch), ("torch_npu", loaded.torch_npu), ("CANN", loaded.cann), ("chip", loaded.chip), ("CPU", loaded.machine))
-        told.append(", ".join(f"{name} {value}" for name, value in versions if value) + f"; evidence: {loaded.evidence}")
-        told += ["Seen in a dry run: the real torch_npu on a stand-in for CANN, with no NPU."] * (loaded.evidence is Evidence.DRY)
+        versions = (
+            ("torch", loaded.torch),
+            ("torch_npu", loaded.torch_npu),
+            ("CANN", loaded.cann),
+            ("chip", loaded.chip),
+            ("CPU", loaded.machine),
+        )
+        told.append(
+            ", ".join(f"{name} {value}" for name, value in versions if value) + f"; evidence: {loaded.evidence}"
+        )
+        told += ["Seen in a dry run: the real torch_npu on a stand-in for CANN, with no NPU."] * (
+            loaded.evidence is Evidence.DRY
+        )
         told.append(": ".join(filter(None, (str(result.status), result.check, for_publishing(result.detail)))))
     return ("# " + "".join(letter if letter.isprintable() else " " for letter in line) for line in told)
 
@@ -193,7 +241,11 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
     """Without a result, the script compares the device with the CPU."""
     result = result or CaseResult(case.id, Status.NOT_RUN)
     on_npu = device in ("npu", "dry")
-    lines = [*_inputs(case, on_npu), *(_outs(case) if case.variant == "out" else ()), *_checked_call(case, result, device != "dry")]
+    lines = [
+        *_inputs(case, on_npu),
+        *(_outs(case) if case.variant == "out" else ()),
+        *_checked_call(case, result, device != "dry"),
+    ]
     body = "\n".join(filter(None, lines))
     setup = [f'device = "{"npu" if on_npu else device}"', *["torch.set_num_threads(1)"] * (device == "cpu")]
     if on_npu and loaded and "jit_compile" in loaded.settings:
@@ -201,7 +253,12 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         setup.append(f"torch.npu.set_compile_mode(jit_compile={switch['jit_compile']})")
         setup.append(f"torch.npu.config.allow_internal_format = {switch['allow_internal_format']}")
         setup += [f"torch.npu.{unit}.allow_hf32 = {switch[f'{unit}_hf32']}" for unit in (case.operator.cube,) if unit]
-    imports = [*["import base64", "import zlib"] * ("zlib" in body), *["from math import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", body))]
+    imports = [
+        *["import base64", "import zlib"] * ("zlib" in body),
+        *["from math import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", body)),
+    ]
     imports += ["import numpy as np", "import torch", *["import torch_npu"] * on_npu]
     helpers = [source for name, source in _HELPERS.items() if name in body]
-    return "\n".join([*_header(case, result, loaded), *imports, "", *setup, "", *helpers, body, 'print("no fault seen")', ""])
+    return "\n".join(
+        [*_header(case, result, loaded), *imports, "", *setup, "", *helpers, body, 'print("no fault seen")', ""]
+    )

@@ -26,7 +26,15 @@ def _recipes(case: Case, tensor: Tensor, earlier: Sequence[Tensor]) -> Iterator[
     for skip in sorted(skips):
         draws = f"np.random.Generator(np.random.PCG64({seed_number(case.seed)}).advance({skip})).random({size})"
         uniform = f"({low} + {draws} * {high - low})"
-        yield from (uniform, f"{uniform} + 1000", f"{uniform} + 100", f"{uniform} * 200", f"np.floor{uniform}", f"np.trunc({uniform} * 4)", f"{draws} < 0.5")
+        yield from (
+            uniform,
+            f"{uniform} + 1000",
+            f"{uniform} + 100",
+            f"{uniform} * 200",
+            f"np.floor{uniform}",
+            f"np.trunc({uniform} * 4)",
+            f"{draws} < 0.5",
+        )
 
 
 def values_source(case: Case, place: int, stored: Array, dtype: str) -> str:

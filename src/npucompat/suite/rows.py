@@ -33,7 +33,9 @@ def _catalogue_rows(selection: Selection, extras: Extras) -> list[Row]:
     operators = catalogue.operators(extras.operators)
     for tolerance in extras.tolerances:
         if tolerance.op not in operators:
-            raise InputError(f"[[tolerance]]: no operator is named {tolerance.op!r}.{suggestion(tolerance.op, operators)}")
+            raise InputError(
+                f"[[tolerance]]: no operator is named {tolerance.op!r}.{suggestion(tolerance.op, operators)}"
+            )
     return [
         Row(name, operator.family, functools.partial(catalogue.cases_of, operator, selection.dtypes))
         for name, operator in operators.items()
@@ -52,7 +54,9 @@ def rows_of(selection: Selection, extras: Extras, workload: str = "") -> list[Ro
     names = [row.name for row in rows]
     for name in selection.ops:
         if name not in names:
-            where = "in the workload " * bool(workload) + f"with dtype {' or '.join(selection.dtypes)} " * bool(selection.dtypes)
+            where = "in the workload " * bool(workload) + f"with dtype {' or '.join(selection.dtypes)} " * bool(
+                selection.dtypes
+            )
             raise InputError(f"--op: no operator {where}is named {name!r}.{suggestion(name, names)}")
     rows = [row for row in rows if not selection.ops or row.name in selection.ops]
     if not rows:

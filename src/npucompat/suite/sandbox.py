@@ -62,7 +62,9 @@ class Sandbox:
     def _fork(self) -> None:
         self.requests, theirs = multiprocessing.Pipe()
         self.output, written = os.pipe()
-        self.child = multiprocessing.get_context("fork").Process(target=self._serve, args=(theirs, written, os.getpid()))
+        self.child = multiprocessing.get_context("fork").Process(
+            target=self._serve, args=(theirs, written, os.getpid())
+        )
         self.child.start()
         theirs.close()
         os.close(written)

@@ -1,5 +1,6 @@
 """Moves arrays to a device and back by whole buffers, so that no operator under test takes part."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,35 +15,17 @@ from npucompat.suite.layouts import Geometry
 _GAP_BYTE = 0x55
 
 
+@functools.cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype)[len("torch.") :]
 
 
 def from_stored(stored: Array, dtype: str) -> torch.Tensor:
-    """A CPU tensor with its own, resizable memory."""
-    tensor = torch.empty(stored.shape, dtype=getattr(torch, dtype))
-    _memory(tensor)[...] = stored
-    return tensor
-
-
-def _memory(host: torch.Tensor) -> Array:
-    if not host.numel():
-        return np.empty(tuple(host.shape), "int16" if host.dtype is torch.bfloat16 else dtype_name(host.dtype))
-    # Tensor.numpy() would make the storage unresizable, and `out=` could then not grow.
-    return np.asarray(_Interface(host))
-
-
-class _Interface:
-    def __init__(self, host: torch.Tensor) -> None:
-        self.host = host
-        item = _NUMPY_TYPES[host.dtype]
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (host.data_ptr(), False),
-            "shape": tuple(host.shape),
-            "strides": tuple([stride * item.itemsize for stride in host.stride()]),
-            "typestr": item.str,
-        }
+    """A CPU tensor with memory of its own, which `out=` can resize."""
+    if not stored.size:
+        return torch.empty(stored.shape, dtype=getattr(torch, dtype))
+    tensor = torch.from_numpy(stored)
+    return (tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor).clone()
 
 
 _NAMES = "float16 float32 float64 int8 int16 int32 int64 uint8 bool complex64 complex128"
@@ -58,14 +41,16 @@ def to_stored(tensor: torch.Tensor, blocked: bool = False) -> Array:
     # Some gradients are known to be zero, and have no memory.
     if tensor._is_zerotensor():
         return np.zeros(tuple(tensor.shape), _NUMPY_TYPES[tensor.dtype])
+    tensor = tensor.detach()
     if not tensor.is_cpu:
-        tensor = tensor.detach()
         if blocked or tensor.is_contiguous():
             tensor = tensor.cpu()
         else:
             span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
             tensor = tensor.as_strided((span,), (1,)).cpu().as_strided(tensor.shape, tensor.stride())
-    return _memory(tensor.resolve_conj().resolve_neg())
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg()
+    return (tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor).numpy()
 
 
 def to_values(tensor: torch.Tensor, blocked: bool = False) -> Array:

@@ -36,8 +36,10 @@ function combine(cells) {
 }
 
 function summary(column, keys) {
-  const variants = [...groupBy(keys, (key) => key.variant).values()];
-  return combine(variants.map((group) => combine(group.map((key) => cellAt(column, key)))));
+  const variants = [...groupBy(keys, (key) => key.variant).values()].map((group) => combine(group.map((key) => cellAt(column, key))));
+  const whole = combine(variants);
+  // One variant on the CPU is worth a mark on its operator.
+  return variants.some((variant) => variant.route === "cpu-fallback") ? { ...whole, route: "cpu-fallback" } : whole;
 }
 
 function totals(column) {

@@ -13,7 +13,9 @@ import torch
 from npucompat.results.records import Route
 
 # Legacy kernels have bare CamelCase names, and so have autograd's nodes.
-_KERNEL = re.compile(r"acl(?:nn)?[A-Z]\w+|(?!LazyInit|Enqueue|Dequeue|\w*Backward\d+$|CopySlices|CopyBackwards)[A-Z][A-Za-z0-9]*")
+_KERNEL = re.compile(
+    r"acl(?:nn)?[A-Z]\w+|(?!LazyInit|Enqueue|Dequeue|\w*Backward\d+$|CopySlices|CopyBackwards)[A-Z][A-Za-z0-9]*"
+)
 # Kernels that torch_npu adds around an operator to move or convert its tensors.
 _MOVERS = frozenset({
     "aclnnInplaceCopy", "aclnnCast", "aclnnContiguous", "Cast", "Identity", "TransData", "TensorMove", "ViewCopy",

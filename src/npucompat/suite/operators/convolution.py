@@ -38,7 +38,10 @@ def _convolution(name: str, samples: list[Sample], formula: Any = None) -> Opera
 OPERATORS = [
     _convolution(
         "conv1d",
-        [call(t("B", 4, "H"), t("M", 4, 3), t("M")), call(t(2, 4, 19), t(6, 2, 3), stride=2, padding=2, dilation=2, groups=2)],
+        [
+            call(t("B", 4, "H"), t("M", 4, 3), t("M")),
+            call(t(2, 4, 19), t(6, 2, 3), stride=2, padding=2, dilation=2, groups=2),
+        ],
         _convolve,
     ),
     _convolution(
@@ -55,22 +58,50 @@ OPERATORS = [
     ),
     _convolution(
         "conv3d",
-        [call(t("B", 2, "D", "D", "D"), t(3, 2, 2, 2, 2), t(3)), call(t(1, 4, 5, 6, 7), t(4, 2, 2, 3, 2), stride=2, padding=1, groups=2)],
+        [
+            call(t("B", 2, "D", "D", "D"), t(3, 2, 2, 2, 2), t(3)),
+            call(t(1, 4, 5, 6, 7), t(4, 2, 2, 3, 2), stride=2, padding=1, groups=2),
+        ],
         _convolve,
     ),
-    _convolution("conv_transpose1d", [call(t("B", 4, "H"), t(4, "M", 3), t("M")), call(t(2, 4, 9), t(4, 3, 3), stride=2, padding=1, output_padding=1)]),
+    _convolution(
+        "conv_transpose1d",
+        [
+            call(t("B", 4, "H"), t(4, "M", 3), t("M")),
+            call(t(2, 4, 9), t(4, 3, 3), stride=2, padding=1, output_padding=1),
+        ],
+    ),
     _convolution(
         "conv_transpose2d",
-        [call(t("B", 3, "H", "H"), t(3, 4, 3, 3), t(4)), call(t(2, 4, 5, 6), t(4, 3, 3, 2), stride=2, padding=1, output_padding=1, groups=2, dilation=(1, 2))],
+        [
+            call(t("B", 3, "H", "H"), t(3, 4, 3, 3), t(4)),
+            call(t(2, 4, 5, 6), t(4, 3, 3, 2), stride=2, padding=1, output_padding=1, groups=2, dilation=(1, 2)),
+        ],
     ),
-    _convolution("conv_transpose3d", [call(t("B", 2, "D", 4, 4), t(2, 3, 2, 2, 2), t(3)), call(t(1, 2, 3, 4, 5), t(2, 2, 3, 3, 3), stride=2, padding=1)]),
+    _convolution(
+        "conv_transpose3d",
+        [
+            call(t("B", 2, "D", 4, 4), t(2, 3, 2, 2, 2), t(3)),
+            call(t(1, 2, 3, 4, 5), t(2, 2, 3, 3, 3), stride=2, padding=1),
+        ],
+    ),
     _convolution("conv_tbc", [call(t("H", 2, 4), t(3, 4, "M"), t("M"), 1)]),
     exact(
-        "unfold", [call(t("B", 3, "H", "H"), kernel_size=3), call(t(2, 3, 8, 9), kernel_size=(2, 3), dilation=2, padding=1, stride=2)],
-        dtypes=FLOATS, module="Unfold",
+        "unfold",
+        [
+            call(t("B", 3, "H", "H"), kernel_size=3),
+            call(t(2, 3, 8, 9), kernel_size=(2, 3), dilation=2, padding=1, stride=2),
+        ],
+        dtypes=FLOATS,
+        module="Unfold",
     ),
     Operator(
-        "fold", [call(t("B", 12, 12), output_size=(4, 5), kernel_size=2), call(t(2, 18, 9), output_size=5, kernel_size=3, padding=1, stride=2)],
-        variants=BACKWARD, module="Fold",
+        "fold",
+        [
+            call(t("B", 12, 12), output_size=(4, 5), kernel_size=2),
+            call(t(2, 18, 9), output_size=5, kernel_size=3, padding=1, stride=2),
+        ],
+        variants=BACKWARD,
+        module="Fold",
     ),
 ]

@@ -94,6 +94,10 @@ OPERATORS = [
         "nan_to_num",
         # The default bounds depend on the dtype, so only float64 shares them with its reference.
         [call(t(...), nan=0.5, posinf=7.0, neginf=-3.0), only(call(t(127)), ("float64", "int32"))],
-        np.nan_to_num, (*FLOATS, "int32"), EVERY_VARIANT, EXACT, elementwise=True,
+        np.nan_to_num,
+        (*FLOATS, "int32"),
+        EVERY_VARIANT,
+        EXACT,
+        elementwise=True,
     ),
 ]

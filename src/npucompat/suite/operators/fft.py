@@ -25,12 +25,25 @@ def _transform(name: str, dtypes: tuple[str, ...]) -> Operator:
     def formula(x: Array, dim: Any = None, **settings: Any) -> Any:
         return function(x, **settings, **({} if dim is None else {"axes" if name[-1] in "2n" else "axis": dim}))
 
-    return Operator(f"fft.{name}", samples, formula, dtypes, OUT | BACKWARD, edges=("tiny", "large", "large-mean"), needs_elements=True)
+    return Operator(
+        f"fft.{name}",
+        samples,
+        formula,
+        dtypes,
+        OUT | BACKWARD,
+        edges=("tiny", "large", "large-mean"),
+        needs_elements=True,
+    )
 
 
 def _shift(name: str) -> Operator:
     samples = [call(t("N", "M")), call(t(3, 4, 5), dim=EVERY_DIM)]
-    return exact(f"fft.{name}", samples, lambda x, dim=None: getattr(np.fft, name)(x, dim), dtypes=(*FLOATS, "int32", "complex64"))
+    return exact(
+        f"fft.{name}",
+        samples,
+        lambda x, dim=None: getattr(np.fft, name)(x, dim),
+        dtypes=(*FLOATS, "int32", "complex64"),
+    )
 
 
 OPERATORS = [
@@ -39,7 +52,14 @@ OPERATORS = [
     _shift("fftshift"),
     _shift("ifftshift"),
     Operator(
-        "stft", [call(t("B", 100), 16, window=t(16, of=POSITIVE), return_complex=True), call(t(100), 16, 5, center=False, normalized=True, return_complex=True)],
-        dtypes=_REAL_INPUT, variants=BACKWARD, edges=("large",), needs_elements=True,
+        "stft",
+        [
+            call(t("B", 100), 16, window=t(16, of=POSITIVE), return_complex=True),
+            call(t(100), 16, 5, center=False, normalized=True, return_complex=True),
+        ],
+        dtypes=_REAL_INPUT,
+        variants=BACKWARD,
+        edges=("large",),
+        needs_elements=True,
     ),
 ]

@@ -33,7 +33,9 @@ def _foreach(name: str, samples: list[Sample], formula: Any = None, **options: A
 
 
 def _two(name: str, of: Domain | None = None, **options: Any) -> Operator:
-    return _foreach(name, [call(_list(of), _list(of)), call(_list(of), 1.5), call(_list(of), (0.5, 2.0, 1.25))], **options)
+    return _foreach(
+        name, [call(_list(of), _list(of)), call(_list(of), 1.5), call(_list(of), (0.5, 2.0, 1.25))], **options
+    )
 
 
 _SUMS: dict[str, Any] = {"accuracy": CONDITIONED, "edges": ("nan",)}
@@ -46,7 +48,14 @@ OPERATORS = [
     _foreach("addcmul", [call(_list(), _list(), _list(), value=-1.5)], **_SUMS),
     _foreach("addcdiv", [call(_list(), _list(), _list(NONZERO), value=-1.5)], **_SUMS),
     _foreach("lerp", [call(_list(), _list(), 0.25)], **_SUMS),
-    _foreach("norm", [call(_list())], lambda x: np.sqrt(np.sum(x * x)), variants=NONE, accuracy=CONDITIONED, edges=("large", "nan")),
+    _foreach(
+        "norm",
+        [call(_list())],
+        lambda x: np.sqrt(np.sum(x * x)),
+        variants=NONE,
+        accuracy=CONDITIONED,
+        edges=("large", "nan"),
+    ),
     _foreach("copy", [call(_list(), _list())], lambda x, source: source, accuracy=EXACT, inplace_only=True),
     _foreach("zero", [call(_list())], np.zeros_like, accuracy=EXACT, inplace_only=True),
 ]

@@ -18,7 +18,12 @@ def _resampling(mode: str, rank: int, **settings: Any) -> Operator:
     samples = [
         call(_INPUTS[rank], scale_factor=2.0, mode=mode, **settings),
         # No sample point of these sizes lies within rounding of a border between pixels.
-        call(_UNEVEN[rank], size=(5, 11, 7)[:rank] if mode != "nearest-exact" else (4, 12, 8)[:rank], mode=mode, **settings),
+        call(
+            _UNEVEN[rank],
+            size=(5, 11, 7)[:rank] if mode != "nearest-exact" else (4, 12, 8)[:rank],
+            mode=mode,
+            **settings,
+        ),
         *([] if nearest else [call(_UNEVEN[rank], size=(13, 4, 7)[:rank], mode=mode, align_corners=True, **settings)]),
     ]
     name = f"interpolate.{mode}{rank}d" + ".antialias" * bool(settings)
@@ -37,8 +42,14 @@ def _pad(x: Array, pad: tuple[int, ...], mode: str = "constant", value: float = 
 
 
 def _padding(mode: str) -> Operator:
-    samples = [call(_INPUTS[2], (1, 2, 3, 0), mode), call(_UNEVEN[1], (2, 1), mode), call(_UNEVEN[3], (1, 2, 0, 1, 2, 1), mode)]
-    return exact(f"pad.{mode}", samples, _pad, dtypes=(*FLOATS, "int32"), path="torch.nn.functional.pad", signed_zeros=True)
+    samples = [
+        call(_INPUTS[2], (1, 2, 3, 0), mode),
+        call(_UNEVEN[1], (2, 1), mode),
+        call(_UNEVEN[3], (1, 2, 0, 1, 2, 1), mode),
+    ]
+    return exact(
+        f"pad.{mode}", samples, _pad, dtypes=(*FLOATS, "int32"), path="torch.nn.functional.pad", signed_zeros=True
+    )
 
 
 OPERATORS = [
@@ -59,13 +70,22 @@ OPERATORS = [
             ),
             call(t(1, 2, 4, 5, 6), t(1, 3, 4, 2, 3, of=_GRID), align_corners=False),
         ],
-        variants=BACKWARD, edges=_EDGES,
+        variants=BACKWARD,
+        edges=_EDGES,
     ),
     Operator(
-        "affine_grid", [call(t(2, 2, 3), (2, 3, 5, 7), align_corners=False), call(t(2, 3, 4), (2, 1, 3, 4, 5), align_corners=True)],
-        variants=BACKWARD, edges=_EDGES, cube="matmul",
+        "affine_grid",
+        [call(t(2, 2, 3), (2, 3, 5, 7), align_corners=False), call(t(2, 3, 4), (2, 1, 3, 4, 5), align_corners=True)],
+        variants=BACKWARD,
+        edges=_EDGES,
+        cube="matmul",
     ),
-    exact("pad", [call(t("N", "M"), (1, 2), value=Scalar(1.5)), call(t(2, 3, 4, 5), (1, -2, 0, 3, -1, 1))], _pad, dtypes=REAL),
+    exact(
+        "pad",
+        [call(t("N", "M"), (1, 2), value=Scalar(1.5)), call(t(2, 3, 4, 5), (1, -2, 0, 3, -1, 1))],
+        _pad,
+        dtypes=REAL,
+    ),
     *map(_padding, ("reflect", "replicate", "circular")),
     exact("pixel_shuffle", [call(t("B", 8, 3, 5), upscale_factor=2)], module="PixelShuffle"),
     exact("pixel_unshuffle", [call(t("B", 2, 4, 6), downscale_factor=2)], module="PixelUnshuffle"),

@@ -63,25 +63,56 @@ OPERATORS = [
     _linalg("linalg.slogdet", [call(_SQUARE), call(_GENERAL)], lambda x: tuple(np.linalg.slogdet(x))),
     _linalg("slogdet", [call(_SQUARE), call(_GENERAL)], lambda x: tuple(np.linalg.slogdet(x))),
     _linalg("linalg.solve", [call(_SQUARE, _SIDES), call(_GENERAL, t(5))], np.linalg.solve),
-    _linalg("linalg.solve_triangular", [call(_LOWER, _SIDES, upper=False)], lambda a, b, upper: np.linalg.solve(np.tril(a), b)),
-    _linalg("triangular_solve", [call(_SIDES, _LOWER, upper=False)], lambda b, a, upper: (np.linalg.solve(np.tril(a), b), a)),
+    _linalg(
+        "linalg.solve_triangular",
+        [call(_LOWER, _SIDES, upper=False)],
+        lambda a, b, upper: np.linalg.solve(np.tril(a), b),
+    ),
+    _linalg(
+        "triangular_solve", [call(_SIDES, _LOWER, upper=False)], lambda b, a, upper: (np.linalg.solve(np.tril(a), b), a)
+    ),
     _linalg("linalg.cholesky", [call(_DEFINITE)], np.linalg.cholesky),
-    _linalg("cholesky_solve", [call(_SIDES, _LOWER)], lambda b, a: np.linalg.solve(np.tril(a) @ _adjoint(np.tril(a)), b)),
-    _linalg("linalg.matrix_power", [call(_SQUARE, 3), call(_matrix(4, 4), -2), call(_GENERAL, 0)], np.linalg.matrix_power),
+    _linalg(
+        "cholesky_solve", [call(_SIDES, _LOWER)], lambda b, a: np.linalg.solve(np.tril(a) @ _adjoint(np.tril(a)), b)
+    ),
+    _linalg(
+        "linalg.matrix_power", [call(_SQUARE, 3), call(_matrix(4, 4), -2), call(_GENERAL, 0)], np.linalg.matrix_power
+    ),
     _linalg("linalg.matrix_exp", [call(t("B", "S", "S", of=between(-0.5, 0.5), fixed=True))], variants=BACKWARD),
     _linalg("linalg.svdvals", _RECTANGLES, lambda x: np.linalg.svd(x, compute_uv=False)),
     _linalg("linalg.eigvalsh", [call(_DEFINITE)], np.linalg.eigvalsh),
-    _linalg("linalg.matrix_norm", [call(t("B", "S", 5)), *(call(t(4, 5), ord=order) for order in (1, 2, "nuc"))],
-            lambda x, ord="fro": np.linalg.norm(x, ord, (-2, -1))),
-    _linalg("linalg.norm", [call(t("N", "M")), call(t(4, 5), ord=1, dim=1)], lambda x, ord=None, dim=None: np.linalg.norm(x, ord, dim), dtypes=FLOATS),
-    _linalg("linalg.cross", [call(t("N", 3), t("N", 3)), call(t(3, 4), t(3, 1), dim=0)], lambda x, y, dim=-1: np.cross(x, y, axis=dim),
-            dtypes=(*FLOATS, "int32", "complex64"), cube=""),
-    _factored("linalg.svd", [*_RECTANGLES, call(t(6, 3, fixed=True), full_matrices=False)], lambda x, **how: tuple(np.linalg.svd(x, **how)), _svd_facts),
+    _linalg(
+        "linalg.matrix_norm",
+        [call(t("B", "S", 5)), *(call(t(4, 5), ord=order) for order in (1, 2, "nuc"))],
+        lambda x, ord="fro": np.linalg.norm(x, ord, (-2, -1)),
+    ),
+    _linalg(
+        "linalg.norm",
+        [call(t("N", "M")), call(t(4, 5), ord=1, dim=1)],
+        lambda x, ord=None, dim=None: np.linalg.norm(x, ord, dim),
+        dtypes=FLOATS,
+    ),
+    _linalg(
+        "linalg.cross",
+        [call(t("N", 3), t("N", 3)), call(t(3, 4), t(3, 1), dim=0)],
+        lambda x, y, dim=-1: np.cross(x, y, axis=dim),
+        dtypes=(*FLOATS, "int32", "complex64"),
+        cube="",
+    ),
+    _factored(
+        "linalg.svd",
+        [*_RECTANGLES, call(t(6, 3, fixed=True), full_matrices=False)],
+        lambda x, **how: tuple(np.linalg.svd(x, **how)),
+        _svd_facts,
+    ),
     _factored("linalg.eigh", [call(_DEFINITE)], lambda x: tuple(np.linalg.eigh(x)), _eigh_facts),
     _factored("linalg.qr", [*_RECTANGLES, call(t(6, 3, fixed=True), mode="complete")], None, _qr_facts),
     _factored("linalg.lu", _RECTANGLES, None, _lu_facts),
     _linalg(
-        "linalg.eigvals", [call(_SQUARE)], np.linalg.eigvals, variants=OUT,
+        "linalg.eigvals",
+        [call(_SQUARE)],
+        np.linalg.eigvals,
+        variants=OUT,
         canonical=lambda outputs, x: np.sort_complex(outputs[0] + 0j),
     ),
 ]

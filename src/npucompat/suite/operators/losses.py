@@ -24,7 +24,10 @@ def _pairwise(
     def pair(*shape: Any) -> tuple[Tensor, Tensor]:
         return t(*shape, of=of), t(*shape, of=target, grad=target is None, fixed=target is not None)
 
-    samples = [call(*pair("N", "K")), *(call(*pair(4, 5), **s) for s in ({"reduction": "none"}, {"reduction": "sum"}, *settings))]
+    samples = [
+        call(*pair("N", "K")),
+        *(call(*pair(4, 5), **s) for s in ({"reduction": "none"}, {"reduction": "sum"}, *settings)),
+    ]
 
     def formula(x: Array, y: Array, reduction: str = "mean", **rest: Any) -> Any:
         return _reduced(loss(x, y, **rest), reduction)
@@ -75,37 +78,91 @@ OPERATORS = [
     _pairwise("smooth_l1_loss", "SmoothL1Loss", lambda x, y, beta=1.0: _huber(x, y, beta) / beta, {"beta": 0.375}),
     _pairwise("huber_loss", "HuberLoss", _huber, {"delta": 0.375}),
     _pairwise(
-        "binary_cross_entropy", "BCELoss", lambda x, y: -y * np.log(x) - (1 - y) * np.log1p(-x), of=PROBABILITY,
-        target=PROBABILITY, edges=(),
+        "binary_cross_entropy",
+        "BCELoss",
+        lambda x, y: -y * np.log(x) - (1 - y) * np.log1p(-x),
+        of=PROBABILITY,
+        target=PROBABILITY,
+        edges=(),
     ),
     _pairwise(
-        "binary_cross_entropy_with_logits", "BCEWithLogitsLoss",
+        "binary_cross_entropy_with_logits",
+        "BCEWithLogitsLoss",
         lambda x, y, pos_weight=1: pos_weight * y * softplus(-x) + (1 - y) * softplus(x),
-        {"pos_weight": t(5, of=POSITIVE, grad=False)}, target=PROBABILITY,
+        {"pos_weight": t(5, of=POSITIVE, grad=False)},
+        target=PROBABILITY,
     ),
     _pairwise("kl_div", "KLDivLoss", lambda x, y: y * (np.log(y) - x), target=PROBABILITY),
     _pairwise("soft_margin_loss", "SoftMarginLoss", lambda x, y: softplus(-x * y), target=_SIGNS),
     _pairwise(
-        "hinge_embedding_loss", "HingeEmbeddingLoss", lambda x, y, margin=1.0: np.where(y == 1, x, np.maximum(margin - x, 0)),
-        {"margin": 0.375}, target=_SIGNS,
+        "hinge_embedding_loss",
+        "HingeEmbeddingLoss",
+        lambda x, y, margin=1.0: np.where(y == 1, x, np.maximum(margin - x, 0)),
+        {"margin": 0.375},
+        target=_SIGNS,
     ),
-    _pairwise("poisson_nll_loss", "PoissonNLLLoss", lambda x, y: np.exp(x) - y * x, target=POSITIVE, edges=("tiny", "zeros", "nan")),
+    _pairwise(
+        "poisson_nll_loss",
+        "PoissonNLLLoss",
+        lambda x, y: np.exp(x) - y * x,
+        target=POSITIVE,
+        edges=("tiny", "zeros", "nan"),
+    ),
     Operator("nll_loss", _CLASSIFIED, _nll, variants=BACKWARD, module="NLLLoss"),
     Operator(
         "cross_entropy",
         [*_CLASSIFIED, call(t(9, 7), index(9, below=7), label_smoothing=0.125), call(t(9, 7), t(9, 7, of=PROBABILITY))],
-        _cross_entropy, variants=BACKWARD, slack=1.0, module="CrossEntropyLoss",
-    ),
-    Operator("gaussian_nll_loss", [call(t("N", 5), t("N", 5), t("N", 5, of=POSITIVE))], variants=BACKWARD, edges=("nan",), module="GaussianNLLLoss"),
-    Operator("margin_ranking_loss", [call(t("N"), t("N"), t("N", of=_SIGNS, grad=False), margin=0.375)], variants=BACKWARD, module="MarginRankingLoss"),
-    Operator("triplet_margin_loss", [call(t("N", 7), t("N", 7), t("N", 7))], variants=BACKWARD, slack=_mean_length, module="TripletMarginLoss"),
-    Operator("multi_margin_loss", [call(t("N", 7), index("N", below=7))], _multi_margin, dtypes=SINGLE_AND_DOUBLE, variants=BACKWARD, edges=("large",), module="MultiMarginLoss"),
-    Operator(
-        "multilabel_margin_loss", [call(t(2, 4), literal(3, 0, -1, 1, 2, -1, 0, 0, shape=(2, 4)))], dtypes=SINGLE_AND_DOUBLE,
-        variants=BACKWARD, edges=("large",), module="MultiLabelMarginLoss",
+        _cross_entropy,
+        variants=BACKWARD,
+        slack=1.0,
+        module="CrossEntropyLoss",
     ),
     Operator(
-        "ctc_loss", [call(t(12, 2, 5, of=between(-3, -0.5)), index(2, 4, low=1, below=5), (12, 10), (4, 3), reduction=how) for how in ("mean", "none")],
-        dtypes=SINGLE_AND_DOUBLE, variants=BACKWARD, edges=(), module="CTCLoss",
+        "gaussian_nll_loss",
+        [call(t("N", 5), t("N", 5), t("N", 5, of=POSITIVE))],
+        variants=BACKWARD,
+        edges=("nan",),
+        module="GaussianNLLLoss",
+    ),
+    Operator(
+        "margin_ranking_loss",
+        [call(t("N"), t("N"), t("N", of=_SIGNS, grad=False), margin=0.375)],
+        variants=BACKWARD,
+        module="MarginRankingLoss",
+    ),
+    Operator(
+        "triplet_margin_loss",
+        [call(t("N", 7), t("N", 7), t("N", 7))],
+        variants=BACKWARD,
+        slack=_mean_length,
+        module="TripletMarginLoss",
+    ),
+    Operator(
+        "multi_margin_loss",
+        [call(t("N", 7), index("N", below=7))],
+        _multi_margin,
+        dtypes=SINGLE_AND_DOUBLE,
+        variants=BACKWARD,
+        edges=("large",),
+        module="MultiMarginLoss",
+    ),
+    Operator(
+        "multilabel_margin_loss",
+        [call(t(2, 4), literal(3, 0, -1, 1, 2, -1, 0, 0, shape=(2, 4)))],
+        dtypes=SINGLE_AND_DOUBLE,
+        variants=BACKWARD,
+        edges=("large",),
+        module="MultiLabelMarginLoss",
+    ),
+    Operator(
+        "ctc_loss",
+        [
+            call(t(12, 2, 5, of=between(-3, -0.5)), index(2, 4, low=1, below=5), (12, 10), (4, 3), reduction=how)
+            for how in ("mean", "none")
+        ],
+        dtypes=SINGLE_AND_DOUBLE,
+        variants=BACKWARD,
+        edges=(),
+        module="CTCLoss",
     ),
 ]

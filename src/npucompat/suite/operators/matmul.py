@@ -10,8 +10,15 @@ _DTYPES = (*FLOATS, "int32", "complex64")
 _EDGES = ("tiny", "large", "large-mean", "nan")
 
 
-def _product(name: str, samples: list[Sample], formula: Any, variants: Any = OUT | BACKWARD, **options: Any) -> Operator:
-    return Operator(name, samples, formula, **{"dtypes": _DTYPES, "variants": variants, "edges": _EDGES, "cube": "matmul", **options})
+def _product(
+    name: str, samples: list[Sample], formula: Any, variants: Any = OUT | BACKWARD, **options: Any
+) -> Operator:
+    return Operator(
+        name,
+        samples,
+        formula,
+        **{"dtypes": _DTYPES, "variants": variants, "edges": _EDGES, "cube": "matmul", **options},
+    )
 
 
 def _accumulating(name: str, product: Any, added: Tensor, left: Tensor, right: Tensor) -> Operator:
@@ -33,9 +40,15 @@ OPERATORS = [
     _product(
         "matmul",
         [
-            call(t("N", "J"), t("J", "M")), call(t(2, 3, 4, 19), t(2, 3, 19, 5)), call(t(2, 1, 4, 19), t(3, 19, 5)),
-            call(t(2, 4, 19), t(19, 5)), call(t(19), t(19)), only(call(t(19), t(19, 5)), variants=BACKWARD), call(t(2, 4, 19), t(19)),
-            call(t(129, 65), t(65, 130)), call(t(3, 0), t(0, 5)),
+            call(t("N", "J"), t("J", "M")),
+            call(t(2, 3, 4, 19), t(2, 3, 19, 5)),
+            call(t(2, 1, 4, 19), t(3, 19, 5)),
+            call(t(2, 4, 19), t(19, 5)),
+            call(t(19), t(19)),
+            only(call(t(19), t(19, 5)), variants=BACKWARD),
+            call(t(2, 4, 19), t(19)),
+            call(t(129, 65), t(65, 130)),
+            call(t(3, 0), t(0, 5)),
         ],
         np.matmul,
     ),
@@ -53,16 +66,27 @@ OPERATORS = [
     _accumulating("baddbmm", np.matmul, t("B", "N", "M"), t("B", "N", "J"), t("B", "J", "M")),
     _accumulating("addbmm", lambda x, y: (x @ y).sum(0), t("N", "M"), t("B", "N", "J"), t("B", "J", "M")),
     _product(
-        "linear", [call(t("N", "J"), t("M", "J"), t("M")), call(t(2, 3, 19), t(5, 19)), call(t(2, 3, 19), t(5, 19), t(5))],
-        lambda x, weight, bias=0: x @ weight.T + bias, dtypes=FLOATS,
+        "linear",
+        [call(t("N", "J"), t("M", "J"), t("M")), call(t(2, 3, 19), t(5, 19)), call(t(2, 3, 19), t(5, 19), t(5))],
+        lambda x, weight, bias=0: x @ weight.T + bias,
+        dtypes=FLOATS,
     ),
     _product(
-        "bilinear", [call(t("N", 4), t("N", 6), t(5, 4, 6), t(5))],
-        lambda x, y, weight, bias: np.einsum("ni,oij,nj->no", x, weight, y) + bias, BACKWARD, dtypes=FLOATS,
+        "bilinear",
+        [call(t("N", 4), t("N", 6), t(5, 4, 6), t(5))],
+        lambda x, y, weight, bias: np.einsum("ni,oij,nj->no", x, weight, y) + bias,
+        BACKWARD,
+        dtypes=FLOATS,
     ),
     _product(
-        "einsum", [call("bnj,bmj->bnm", t("B", "N", "J"), t("B", "M", "J")), call("ii->i", t(4, 4)), call("ij,j,k->ik", t(3, 4), t(4), t(5))],
-        np.einsum, BACKWARD,
+        "einsum",
+        [
+            call("bnj,bmj->bnm", t("B", "N", "J"), t("B", "M", "J")),
+            call("ii->i", t(4, 4)),
+            call("ij,j,k->ik", t(3, 4), t(4), t(5)),
+        ],
+        np.einsum,
+        BACKWARD,
     ),
     _product("tensordot", [call(t("N", 4, 5), t(4, 5, "M"), dims=2)], lambda x, y, dims: np.tensordot(x, y, dims)),
 ]

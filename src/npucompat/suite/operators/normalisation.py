@@ -55,32 +55,102 @@ def _normalize(x: Array, p: float = 2.0, dim: int = 1) -> Any:
     return x / np.maximum(np.sum(np.abs(x) ** p, dim, keepdims=True) ** (1 / p), 1e-12)
 
 
+# The three steps of SyncBatchNorm, which the CPU lacks, in plain torch.
+def _stats(x: Any, eps: float) -> Any:
+    return x.mean((0, 2, 3)), (x.var((0, 2, 3), correction=0) + eps).rsqrt()
+
+
+def _gathered(
+    x: Any, means: Any, scales: Any, mean: None, variance: None, momentum: float, eps: float, counts: Any
+) -> Any:
+    shares = (counts / counts.sum())[:, None]
+    centre = (shares * means).sum(0)
+    return centre, ((shares * (scales**-2 - eps + (means - centre) ** 2)).sum(0) + eps).rsqrt()
+
+
+def _normalised(x: Any, weight: Any, bias: Any, mean: Any, scale: Any, eps: float) -> Any:
+    return ((x.movedim(1, -1) - mean) * scale * weight + bias).movedim(-1, 1)
+
+
+_SYNCED: dict[str, Any] = {"dtypes": ("float32",), "edges": ("large-mean",), "needs_elements": True}
+_SCALES = t(3, 4, of=POSITIVE, fixed=True)
+
 OPERATORS = [
+    Operator("batch_norm_stats", [call(_IMAGE, 1e-5)], reference=_stats, **_SYNCED),
+    Operator(
+        "batch_norm_gather_stats_with_counts",
+        [call(t(2, 4, 3, 3, fixed=True), t(3, 4), _SCALES, None, None, 0.1, 1e-5, literal(18, 9, 27, dtype=""))],
+        reference=_gathered,
+        **_SYNCED,
+    ),
+    Operator(
+        "batch_norm_elemt",
+        [call(_IMAGE, _CHANNEL, _CHANNEL, _MEAN, _VARIANCE, 1e-5)],
+        reference=_normalised,
+        variants=OUT,
+        **_SYNCED,
+    ),
     Operator(
         "layer_norm",
-        [call(t("N", "K"), ("K",), t("K"), t("K")), call(t(2, 3, 4, 5), (4, 5)), call(t(3, 35), (35,), t(35), eps=0.25)],
-        _layer_norm, variants=BACKWARD,
+        [
+            call(t("N", "K"), ("K",), t("K"), t("K")),
+            call(t(2, 3, 4, 5), (4, 5)),
+            call(t(3, 35), (35,), t(35), eps=0.25),
+        ],
+        _layer_norm,
+        variants=BACKWARD,
     ),
-    Operator("rms_norm", [call(t("N", "K"), ("K",), t("K"), eps=1e-6), call(t(2, 3, 4), (3, 4), eps=0.25)], _rms_norm, variants=BACKWARD),
-    Operator("group_norm", [call(_IMAGE, 2, _CHANNEL, _CHANNEL), call(t(3, 6, 7), 3, eps=0.25), call(t(2, 4, 5, 5), 1)], _group_norm, variants=BACKWARD),
+    Operator(
+        "rms_norm",
+        [call(t("N", "K"), ("K",), t("K"), eps=1e-6), call(t(2, 3, 4), (3, 4), eps=0.25)],
+        _rms_norm,
+        variants=BACKWARD,
+    ),
+    Operator(
+        "group_norm",
+        [call(_IMAGE, 2, _CHANNEL, _CHANNEL), call(t(3, 6, 7), 3, eps=0.25), call(t(2, 4, 5, 5), 1)],
+        _group_norm,
+        variants=BACKWARD,
+    ),
     Operator(
         "batch_norm",
         [
-            call(_IMAGE, None, None, _CHANNEL, _CHANNEL, training=True), call(_IMAGE, _MEAN, _VARIANCE, _CHANNEL, _CHANNEL),
+            call(_IMAGE, None, None, _CHANNEL, _CHANNEL, training=True),
+            call(_IMAGE, _MEAN, _VARIANCE, _CHANNEL, _CHANNEL),
             only(call(t(3, 4, 7), *_RUNNING, training=True, momentum=0.25, eps=0.125), variants=NONE),
-            call(t(9, 4), _MEAN, _VARIANCE), call(t(2, 4, 3, 4, 5), None, None, training=True),
+            call(t(9, 4), _MEAN, _VARIANCE),
+            call(t(2, 4, 3, 4, 5), None, None, training=True),
         ],
-        _batch_norm, variants=BACKWARD,
+        _batch_norm,
+        variants=BACKWARD,
     ),
     Operator(
-        "instance_norm", [call(_IMAGE, weight=_CHANNEL, bias=_CHANNEL), call(t(3, 4, 9), eps=0.25)],
-        lambda x, **rest: _group_norm(x, x.shape[1], **rest), variants=BACKWARD, needs_elements=True,
+        "instance_norm",
+        [call(_IMAGE, weight=_CHANNEL, bias=_CHANNEL), call(t(3, 4, 9), eps=0.25)],
+        lambda x, **rest: _group_norm(x, x.shape[1], **rest),
+        variants=BACKWARD,
+        needs_elements=True,
     ),
     Operator(
-        "normalize", [call(t("N", "J")), call(t(3, 4, 5), p=1.0, dim=EVERY_DIM)], _normalize, variants=OUT | BACKWARD,
+        "normalize",
+        [call(t("N", "J")), call(t(3, 4, 5), p=1.0, dim=EVERY_DIM)],
+        _normalize,
+        variants=OUT | BACKWARD,
         edges=("large", "large-mean", "nan"),
     ),
-    Operator("local_response_norm", [call(t("B", 6, 5, 5), size=3, alpha=0.5)], variants=BACKWARD, module="LocalResponseNorm", edges=("tiny", "nan")),
+    Operator(
+        "local_response_norm",
+        [call(t("B", 6, 5, 5), size=3, alpha=0.5)],
+        variants=BACKWARD,
+        module="LocalResponseNorm",
+        edges=("tiny", "nan"),
+    ),
     Operator("renorm", [call(t("N", "J"), 2, 0, 1.5), call(t(3, 4, 5), 1, EVERY_DIM, 12.0)], variants=EVERY_VARIANT),
-    Operator("_weight_norm", [call(t("M", "J"), t("M", 1), 0)], lambda v, g, dim: g * _normalize(v), variants=BACKWARD, edges=("large", "nan")),
+    Operator(
+        "_weight_norm",
+        [call(t("M", "J"), t("M", 1), 0)],
+        lambda v, g, dim: g * _normalize(v),
+        variants=BACKWARD,
+        edges=("large", "nan"),
+    ),
 ]

@@ -27,7 +27,9 @@ def _max_pool(rank: int) -> Operator:
         call(x, kernel_size=3, stride=2, padding=1, ceil_mode=True),
         call(x, kernel_size=2, stride=1, dilation=2),
     ]
-    return exact(f"max_pool{rank}d", samples, dtypes=FLOATS, edges=_MAX_EDGES, canonical=_pointed_at, module=f"MaxPool{rank}d")
+    return exact(
+        f"max_pool{rank}d", samples, dtypes=FLOATS, edges=_MAX_EDGES, canonical=_pointed_at, module=f"MaxPool{rank}d"
+    )
 
 
 def _avg_pool(rank: int) -> Operator:
@@ -38,7 +40,9 @@ def _avg_pool(rank: int) -> Operator:
         call(x, kernel_size=3, stride=2, padding=1, count_include_pad=False),
         *([call(x, kernel_size=2, divisor_override=3)] if rank > 1 else []),
     ]
-    return Operator(f"avg_pool{rank}d", samples, variants=BACKWARD | (OUT if rank > 1 else NONE), module=f"AvgPool{rank}d")
+    return Operator(
+        f"avg_pool{rank}d", samples, variants=BACKWARD | (OUT if rank > 1 else NONE), module=f"AvgPool{rank}d"
+    )
 
 
 def _adaptive_avg_pool(rank: int) -> Operator:
@@ -54,7 +58,9 @@ def _adaptive_max_pool(rank: int) -> Operator:
         call(t(*_UNEVEN[rank], of=DISTINCT), output_size=(4, 2, 3)[:rank], return_indices=True),
     ]
     name = f"adaptive_max_pool{rank}d"
-    return exact(name, samples, dtypes=FLOATS, edges=_MAX_EDGES, canonical=_pointed_at, module=f"AdaptiveMaxPool{rank}d")
+    return exact(
+        name, samples, dtypes=FLOATS, edges=_MAX_EDGES, canonical=_pointed_at, module=f"AdaptiveMaxPool{rank}d"
+    )
 
 
 def _max_unpool(rank: int) -> Operator:
@@ -64,6 +70,16 @@ def _max_unpool(rank: int) -> Operator:
 
 
 OPERATORS = [
-    *(make(rank) for make in (_max_pool, _avg_pool, _adaptive_avg_pool, _adaptive_max_pool, _max_unpool) for rank in (1, 2, 3)),
-    Operator("lp_pool2d", [call(t("B", 3, "H", "H", of=POSITIVE), norm_type=2, kernel_size=2)], variants=BACKWARD, edges=("nan",), module="LPPool2d"),
+    *(
+        make(rank)
+        for make in (_max_pool, _avg_pool, _adaptive_avg_pool, _adaptive_max_pool, _max_unpool)
+        for rank in (1, 2, 3)
+    ),
+    Operator(
+        "lp_pool2d",
+        [call(t("B", 3, "H", "H", of=POSITIVE), norm_type=2, kernel_size=2)],
+        variants=BACKWARD,
+        edges=("nan",),
+        module="LPPool2d",
+    ),
 ]

@@ -96,16 +96,42 @@ OPERATORS = [
     _random(
         "normal",
         [only(call(_MANY, 1.5), variants=OUT), only(call(_MANY, t(*_SHAPE, of=POSITIVE, fixed=True)), variants=OUT)],
-        _normal, OUT,
+        _normal,
+        OUT,
     ),
-    _filling("normal_", [call(_MANY, -1.0, 2.5)], lambda outputs, like, mean, std: _normal(outputs, mean, std), path="torch.Tensor.normal_"),
-    _random("bernoulli", [call(literal(0.25, dtype="", shape=_SHAPE))], lambda outputs, p: _coin(outputs[0], 0.25), OUT),
-    _filling("bernoulli_", [call(_MANY, 0.75)], lambda outputs, like, p: _coin(outputs[0], p), path="torch.Tensor.bernoulli_"),
+    _filling(
+        "normal_",
+        [call(_MANY, -1.0, 2.5)],
+        lambda outputs, like, mean, std: _normal(outputs, mean, std),
+        path="torch.Tensor.normal_",
+    ),
+    _random(
+        "bernoulli", [call(literal(0.25, dtype="", shape=_SHAPE))], lambda outputs, p: _coin(outputs[0], 0.25), OUT
+    ),
+    _filling(
+        "bernoulli_", [call(_MANY, 0.75)], lambda outputs, like, p: _coin(outputs[0], p), path="torch.Tensor.bernoulli_"
+    ),
     _random("multinomial", [call(_WEIGHTS, 4000, replacement=True), call(_WEIGHTS, 4)], _multinomial, OUT),
     _random(
         "dropout", [call(t(*_SHAPE, of=NONZERO, fixed=True), 0.25, train) for train in (True, False)], _dropout, INPLACE
     ),
+    _random(
+        "native_dropout",
+        [call(t(*_SHAPE, of=NONZERO, fixed=True), 0.25, True)],
+        _dropout,
+        NONE,
+        outputs=(0,),
+    ),
     _filling("uniform", [call(_MANY, -1.0, 3.0)], _uniform),
-    _filling("random", [call(_MANY, 2, 9)], lambda outputs, like, *span: _whole(outputs, *span), dtypes=(*FLOATS, "int64", "int32")),
-    _filling("exponential", [call(_MANY, 2.0)], lambda outputs, like, rate: _follows(outputs[0], lambda x: -np.expm1(-rate * x), 0)),
+    _filling(
+        "random",
+        [call(_MANY, 2, 9)],
+        lambda outputs, like, *span: _whole(outputs, *span),
+        dtypes=(*FLOATS, "int64", "int32"),
+    ),
+    _filling(
+        "exponential",
+        [call(_MANY, 2.0)],
+        lambda outputs, like, rate: _follows(outputs[0], lambda x: -np.expm1(-rate * x), 0),
+    ),
 ]

@@ -8,7 +8,11 @@ from npucompat.suite.declare import *
 
 
 def _calls(of: Domain | None = None, long: str = "K") -> list[Sample]:
-    return [call(t("N", long, of=of), dim=-1), call(t("J", "M", of=of), dim=0), call(t(2, 3, 4, 5, of=of), dim=EVERY_DIM)]
+    return [
+        call(t("N", long, of=of), dim=-1),
+        call(t("J", "M", of=of), dim=0),
+        call(t(2, 3, 4, 5, of=of), dim=EVERY_DIM),
+    ]
 
 
 def _running(name: str, function: Any) -> Operator:
@@ -25,21 +29,36 @@ def _running(name: str, function: Any) -> Operator:
 
 OPERATORS = [
     Operator(
-        "cumsum", _calls(), lambda x, dim: np.cumsum(x, dim), ALL, EVERY_VARIANT,
+        "cumsum",
+        _calls(),
+        lambda x, dim: np.cumsum(x, dim),
+        ALL,
+        EVERY_VARIANT,
         edges=("tiny", "large", "large-mean", "nan", "inf", "extremes"),
     ),
     Operator(
-        "cumprod", [call(t("N", "S", of=NONZERO), dim=-1), call(t(2, 3, 4, of=NONZERO), dim=EVERY_DIM)],
-        lambda x, dim: np.cumprod(x, dim), ALL, EVERY_VARIANT, edges=("nan", "ties"),
+        "cumprod",
+        [call(t("N", "S", of=NONZERO), dim=-1), call(t(2, 3, 4, of=NONZERO), dim=EVERY_DIM)],
+        lambda x, dim: np.cumprod(x, dim),
+        ALL,
+        EVERY_VARIANT,
+        edges=("nan", "ties"),
     ),
     Operator(
-        "logcumsumexp", _calls(long="J"), lambda x, dim: np.logaddexp.accumulate(x, dim), variants=OUT | BACKWARD,
-        edges=("large", "large-mean", "zeros", "nan", "masked"), slack=1.0,
+        "logcumsumexp",
+        _calls(long="J"),
+        lambda x, dim: np.logaddexp.accumulate(x, dim),
+        variants=OUT | BACKWARD,
+        edges=("large", "large-mean", "zeros", "nan", "masked"),
+        slack=1.0,
     ),
     _running("cummax", np.maximum),
     _running("cummin", np.minimum),
     Operator(
-        "diff", [call(t("N", "M")), call(t(3, 4, 5), n=2, dim=EVERY_DIM)], lambda x, n=1, dim=-1: np.diff(x, n, dim),
-        REAL, OUT | BACKWARD,
+        "diff",
+        [call(t("N", "M")), call(t(3, 4, 5), n=2, dim=EVERY_DIM)],
+        lambda x, n=1, dim=-1: np.diff(x, n, dim),
+        REAL,
+        OUT | BACKWARD,
     ),
 ]

@@ -19,13 +19,15 @@ def _logsumexp(x: Array, dim: Any, keepdim: bool = False) -> Any:
 
 
 OPERATORS = [
-    Operator(
-        "log_softmax", _CALLS, log_softmax, variants=OUT | BACKWARD, edges=_EDGES, slack=1.0, module="LogSoftmax"
-    ),
+    Operator("log_softmax", _CALLS, log_softmax, variants=OUT | BACKWARD, edges=_EDGES, slack=1.0, module="LogSoftmax"),
     Operator("softmax", _CALLS, softmax, variants=OUT | BACKWARD, edges=_EDGES, module="Softmax"),
     Operator("softmin", _CALLS[::2], lambda x, dim: softmax(-x, dim), variants=BACKWARD, module="Softmin"),
     Operator(
-        "logsumexp", [*_CALLS, call(t(2, 3, 4), dim=(0, 2), keepdim=True)], _logsumexp, variants=OUT | BACKWARD,
-        edges=(*_EDGES, "inf"), slack=1.0,
+        "logsumexp",
+        [*_CALLS, call(t(2, 3, 4), dim=(0, 2), keepdim=True)],
+        _logsumexp,
+        variants=OUT | BACKWARD,
+        edges=(*_EDGES, "inf"),
+        slack=1.0,
     ),
 ]

@@ -56,7 +56,10 @@ def _ranked(name: str, samples: list[Sample], formula: Any, variants: Any = OUT 
 
 
 def _calls(*args: Any, long: str = "J", **kwargs: Any) -> list[Sample]:
-    return [call(t("N", long, of=DISTINCT), *args, dim=-1, **kwargs), call(t(3, 4, 5, of=DISTINCT), *args, dim=EVERY_DIM, **kwargs)]
+    return [
+        call(t("N", long, of=DISTINCT), *args, dim=-1, **kwargs),
+        call(t(3, 4, 5, of=DISTINCT), *args, dim=EVERY_DIM, **kwargs),
+    ]
 
 
 def _searchsorted(steps: Array, x: Array, right: bool = False, out_int32: bool = False) -> Any:
@@ -70,35 +73,66 @@ def _unique(x: Array, return_inverse: bool = False, return_counts: bool = False,
 
 _ORDERS = [*_calls(), call(t(4, 19, of=DISTINCT), descending=True)]
 _STABLE = [only(call(t(3, 67, of=_FEW), stable=True, descending=down), variants=OUT) for down in (False, True)]
-_MEDIANS = [*_calls(), call(t(4, 6, of=DISTINCT), dim=1, keepdim=True), only(call(t(4, 6, of=DISTINCT)), variants=BACKWARD)]
+_MEDIANS = [
+    *_calls(),
+    call(t(4, 6, of=DISTINCT), dim=1, keepdim=True),
+    only(call(t(4, 6, of=DISTINCT)), variants=BACKWARD),
+]
 
 OPERATORS = [
     _ranked("sort", [*_ORDERS, *_STABLE], _sort),
     _ranked("argsort", [*_ORDERS, *_STABLE], _order, NONE),
-    _ranked("topk", [*_calls(1, long="K"), call(t("N", 35, of=DISTINCT), 7), call(t(35, 4, of=DISTINCT), 5, dim=0, largest=False)], _topk),
+    _ranked(
+        "topk",
+        [*_calls(1, long="K"), call(t("N", 35, of=DISTINCT), 7), call(t(35, 4, of=DISTINCT), 5, dim=0, largest=False)],
+        _topk,
+    ),
     _ranked("kthvalue", [*_calls(1), call(t("N", 35, of=DISTINCT), 30, keepdim=True)], _kthvalue),
     _ranked("median", _MEDIANS, _median),
     _ranked("nanmedian", _MEDIANS, lambda x, **where: _median(x, skip_nan=True, **where)),
     exact("mode", [call(t("N", "J", of=_FEW))], dtypes=NUMBERS, variants=OUT, edges=(), canonical=_picked),
     Operator(
-        "quantile", [call(t("N", "J", of=DISTINCT), 0.375, dim=1), call(t(4, 5, of=DISTINCT), 0.5)],
-        lambda x, q, dim=None: np.quantile(x, q, dim), SINGLE_AND_DOUBLE, OUT | BACKWARD, needs_elements=True,
+        "quantile",
+        [call(t("N", "J", of=DISTINCT), 0.375, dim=1), call(t(4, 5, of=DISTINCT), 0.5)],
+        lambda x, q, dim=None: np.quantile(x, q, dim),
+        SINGLE_AND_DOUBLE,
+        OUT | BACKWARD,
+        needs_elements=True,
     ),
     exact(
-        "searchsorted", [call(t(9, of=_SORTED, fixed=True), t(...)), call(literal(0, 1, 1, 3, dtype=""), t(4, 5, of=_FEW), right=True, out_int32=True)],
-        _searchsorted, dtypes=NUMBERS, variants=OUT,
+        "searchsorted",
+        [
+            call(t(9, of=_SORTED, fixed=True), t(...)),
+            call(literal(0, 1, 1, 3, dtype=""), t(4, 5, of=_FEW), right=True, out_int32=True),
+        ],
+        _searchsorted,
+        dtypes=NUMBERS,
+        variants=OUT,
     ),
     exact(
-        "bucketize", [call(t(...), t(9, of=_SORTED, fixed=True)), call(t(4, 5, of=_FEW), literal(0, 1, 3, dtype=""), right=True)],
-        lambda x, steps, **how: _searchsorted(steps, x, **how), dtypes=NUMBERS, variants=OUT,
+        "bucketize",
+        [call(t(...), t(9, of=_SORTED, fixed=True)), call(t(4, 5, of=_FEW), literal(0, 1, 3, dtype=""), right=True)],
+        lambda x, steps, **how: _searchsorted(steps, x, **how),
+        dtypes=NUMBERS,
+        variants=OUT,
     ),
     exact(
         "unique",
-        [call(t(..., of=_FEW)), call(t(4, 5, of=_FEW), return_inverse=True, return_counts=True), call(t(19, 2, of=_FEW), dim=0)],
-        _unique, dtypes=REAL, variants=NONE, edges=("near-overflow", "extremes"),
+        [
+            call(t(..., of=_FEW)),
+            call(t(4, 5, of=_FEW), return_inverse=True, return_counts=True),
+            call(t(19, 2, of=_FEW), dim=0),
+        ],
+        _unique,
+        dtypes=REAL,
+        variants=NONE,
+        edges=("near-overflow", "extremes"),
     ),
     exact(
-        "unique_consecutive", [call(t("J", of=Domain("whole", 0, 2)), return_inverse=True, return_counts=True)],
-        dtypes=REAL, variants=NONE, edges=("ties",),
+        "unique_consecutive",
+        [call(t("J", of=Domain("whole", 0, 2)), return_inverse=True, return_counts=True)],
+        dtypes=REAL,
+        variants=NONE,
+        edges=("ties",),
     ),
 ]

@@ -4,12 +4,14 @@ import re
 
 from npucompat.suite import catalogue
 
-_PATH = re.compile(r"(?:torch|torch_npu|torch\.Tensor|torch\.nn\.functional|torch\._C\._nn)\.((?:linalg\.|fft\.|special\.)?\w+)")
+_PATH = re.compile(
+    r"(?:torch|torch_npu|torch\.Tensor|torch\.nn\.functional|torch\._C\._nn)\.((?:linalg\.|fft\.|special\.)?\w+)"
+)
 _ALIASES = {
     "getitem": "index", "truediv": "div", "true_divide": "div", "divide": "div", "rdiv": "div", "floordiv": "floor_divide",
     "mod": "remainder", "multiply": "mul", "subtract": "sub", "negative": "neg", "absolute": "abs", "clip": "clamp",
     "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not", "concat": "cat",
-    "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift", "concatenate": "cat", "greater": "gt", "less": "lt",
+    "concatenate": "cat", "greater": "gt", "less": "lt",
     "greater_equal": "ge", "less_equal": "le", "not_equal": "ne", "swapaxes": "transpose", "log_sigmoid": "logsigmoid",
     "view_as": "view", "expand_as": "expand", "reshape_as": "reshape", "broadcast_to": "expand", "ravel": "flatten",
     "new_zeros": "zeros", "new_ones": "ones", "new_full": "full", "split_with_sizes": "split", "moveaxis": "movedim",

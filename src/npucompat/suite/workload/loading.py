@@ -43,15 +43,22 @@ def load_workload(path: Path) -> Workload:
     try:
         content = _parsed(path)
         if not 0 < len(content.calls) <= MAX_CALLS:
-            raise InputError(f"{path}: a workload needs from 1 to {MAX_CALLS} different calls, and this has {len(content.calls)}.")
+            raise InputError(
+                f"{path}: a workload needs from 1 to {MAX_CALLS} different calls, and this has {len(content.calls)}."
+            )
         for number, call in enumerate(content.calls, 1):
             for described in tensors_in([call.args, call.kwargs]):
                 tensor = msgspec.convert(described, RecordedTensor)
                 where = f"{path}: call {number} ({call.op[:80]})"
                 if math.prod(tensor.shape) > MAX_ELEMENTS:
                     raise InputError(f"{where}: a tensor may have at most 2^40 elements.")
-                if len(tensor.strides or tensor.shape) != len(tensor.shape) or not -math.inf < tensor.range[0] <= tensor.range[1] < math.inf:
-                    raise InputError(f"{where}: a tensor needs a stride for each size, and a finite range from low to high.")
+                if (
+                    len(tensor.strides or tensor.shape) != len(tensor.shape)
+                    or not -math.inf < tensor.range[0] <= tensor.range[1] < math.inf
+                ):
+                    raise InputError(
+                        f"{where}: a tensor needs a stride for each size, and a finite range from low to high."
+                    )
         return Workload(content, hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:16])
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path}: cut short, damaged or not a workload ({error}).") from None

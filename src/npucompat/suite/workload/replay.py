@@ -12,7 +12,19 @@ import msgspec
 from msgspec.structs import replace
 
 from npucompat.suite import catalogue
-from npucompat.suite.cases import Accuracy, Case, Constant, Domain, Dtype, Operator, Placeholder, Sample, Tensor, label, leaves
+from npucompat.suite.cases import (
+    Accuracy,
+    Case,
+    Constant,
+    Domain,
+    Dtype,
+    Operator,
+    Placeholder,
+    Sample,
+    Tensor,
+    label,
+    leaves,
+)
 from npucompat.suite.dtypes import ALL, FORMATS
 from npucompat.suite.layouts import with_strides
 from npucompat.suite.samples import rewritten
@@ -98,7 +110,11 @@ def _with_tensors(sample: Sample, change: Any) -> Sample:
 
 def _unique_indices(tensor: Tensor) -> Tensor:
     """Which of two writes to one place wins is not defined."""
-    if tensor.dtype not in ("int64", "int32") or not tensor.shape or tensor.domain.high > MOST_ELEMENTS / max(math.prod(tensor.shape[:-1]), 1):
+    if (
+        tensor.dtype not in ("int64", "int32")
+        or not tensor.shape
+        or tensor.domain.high > MOST_ELEMENTS / max(math.prod(tensor.shape[:-1]), 1)
+    ):
         return tensor
     return replace(tensor, domain=Domain("permutation", 0, max(tensor.domain.high, tensor.shape[-1])))
 
@@ -110,13 +126,18 @@ def _made_definite(name: str, sample: Sample) -> Sample:
         if sample.kwargs.get("sorted") is False:
             raise _Unreplayable("the order of its result is not defined")
     if name in _RANKING or "max_pool" in name:
-        return _with_tensors(sample, lambda tensor: replace(tensor, domain=Domain("distinct")) if tensor.dtype in FORMATS else tensor)
+        return _with_tensors(
+            sample, lambda tensor: replace(tensor, domain=Domain("distinct")) if tensor.dtype in FORMATS else tensor
+        )
     if name in _WRITES_BY_INDEX and sample.args:
         rest = _with_tensors(replace(sample, args=sample.args[1:]), _unique_indices)
         return replace(rest, args=(sample.args[0], *rest.args))
     if name in ("cross_entropy", "nll_loss"):
         # The one negative class is ignore_index.
-        return _with_tensors(sample, lambda t: t if t.dtype in FORMATS else replace(t, domain=replace(t.domain, low=max(t.domain.low, 0))))
+        return _with_tensors(
+            sample,
+            lambda t: t if t.dtype in FORMATS else replace(t, domain=replace(t.domain, low=max(t.domain.low, 0))),
+        )
     if name in ("batch_norm", "instance_norm"):
         running = [_setting(sample, word, place) for word, place in (("running_mean", 1), ("running_var", 2))]
         if _setting(sample, "training" if name == "batch_norm" else "use_input_stats", 5, name != "batch_norm") is True:
@@ -143,18 +164,26 @@ def _operator(name: str, call: Call, sample: Sample, inplace: bool) -> Operator:
     if name == "view" and any(type(leaf) is Dtype for leaf in sample.args):
         raise _Unreplayable("it reads the bits of one dtype as another")
     # With a scalar that the dtype cannot hold, even a selection is rounded; EXACT rounds the reference likewise.
-    return replace(operator, accuracy=Accuracy.EXACT) if known.accuracy is Accuracy.EXACT and name not in ("max", "min", "unfold", "histc") else operator
+    return (
+        replace(operator, accuracy=Accuracy.EXACT)
+        if known.accuracy is Accuracy.EXACT and name not in ("max", "min", "unfold", "histc")
+        else operator
+    )
 
 
 def _cases(call: Call, skipped: Counter[str]) -> list[Case]:
     if not (found := operator_of(call.op.strip())):
         raise _Unreplayable("not a tensor operator that the suite knows")
     name, inplace = found
-    kwargs = {word: _argument(value) for word, value in call.kwargs.items() if word not in ("pin_memory", "requires_grad")}
+    kwargs = {
+        word: _argument(value) for word, value in call.kwargs.items() if word not in ("pin_memory", "requires_grad")
+    }
     out = kwargs.pop("out", None)
     sample = Sample(tuple(map(_argument, call.args)), kwargs)
     if not sample.tensors() or "device" in kwargs:
-        sizes = [abs(leaf) for leaf in leaves(sample.args[: 1 if name == "full" else None]) if type(leaf) is int and leaf]
+        sizes = [
+            abs(leaf) for leaf in leaves(sample.args[: 1 if name == "full" else None]) if type(leaf) is int and leaf
+        ]
         if sizes and (max(sizes) if name in ("arange", "range") else math.prod(sizes)) > MOST_ELEMENTS:
             raise _Unreplayable("a tensor of more than 2^28 elements")
         kwargs["device"] = Placeholder.DEVICE
@@ -165,7 +194,9 @@ def _cases(call: Call, skipped: Counter[str]) -> list[Case]:
     sample = _made_definite(name, sample)
     if operator.verify:
         sample = _with_tensors(sample, lambda tensor: replace(tensor, domain=Domain("nonzero", 0.5, 3)))
-    dtypes = [tensor.dtype for tensor in sample.tensors()] or [leaf.name for leaf in kwargs.values() if type(leaf) is Dtype]
+    dtypes = [tensor.dtype for tensor in sample.tensors()] or [
+        leaf.name for leaf in kwargs.values() if type(leaf) is Dtype
+    ]
     dtype = next((one for one in dtypes if one in FORMATS), dtypes[0] if dtypes else "float32")
     digest = hashlib.sha256(msgspec.json.encode((call.op, call.args, call.kwargs), order="sorted")).hexdigest()[:6]
     text = f"{label(sample)[:80]}+{digest}"

@@ -26,7 +26,9 @@ ALIASES = ("hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "
 _ENTRY_POINTS = [re.compile(start + rb"\w+(?=\0)") for start in (rb"acl", rb"Hccl", rb"Msprof", rb"\0rt[A-Z]")]
 _LAUNCHER = re.compile(r"aclrtLaunchKernel.*|rtKernelLaunch.*|aclopExecute.*")
 # Functions that would have to return data. Without them torch_npu takes the path it has for an older CANN.
-_WITHHELD = re.compile(r"aclGetCannAttribute|aclrtPointerGetAttributes|aclrtMemcpyBatch.*|aclrtDeviceGetUuid|aclsysGetVersionNum")
+_WITHHELD = re.compile(
+    r"aclGetCannAttribute|aclrtPointerGetAttributes|aclrtMemcpyBatch.*|aclrtDeviceGetUuid|aclsysGetVersionNum"
+)
 _PLANNER = "GetWorkspaceSize"
 
 

@@ -30,7 +30,9 @@ _NOT_OPERATORS = frozenset(
 )
 _HOMES = ("torch.Tensor", "torch.nn.functional", "torch", "torch.linalg", "torch.fft", "torch.special", "torch._C._nn")
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "npu": "AutocastPrivateUse1"}
-_PLAIN = frozenset({int, float, bool, str, type(None), type(...), torch.dtype, torch.memory_format, torch.layout, torch.device})
+_PLAIN = frozenset(
+    {int, float, bool, str, type(None), type(...), torch.dtype, torch.memory_format, torch.layout, torch.device}
+)
 _is_compiling = getattr(torch.compiler, "is_compiling", bool)
 
 
@@ -86,7 +88,8 @@ def _coarse(value: float, upwards: bool) -> float:
 def _range(tensor: torch.Tensor) -> list[float]:
     if not tensor.numel() or tensor.is_complex():
         return [-1.0, 1.0]
-    values = tensor.detach()
+    # On the CPU, since a kernel that the device lacks could end the program.
+    values = tensor.detach().cpu()
     if not tensor.is_floating_point():
         # Inwards, to a power of two: an index that was valid stays valid.
         low, high = (int(end) for end in (values.long().min(), values.long().max()))
@@ -101,7 +104,12 @@ def _range(tensor: torch.Tensor) -> list[float]:
 
 def _described(value: Any, on_cpu: bool) -> Any:
     if isinstance(value, torch.Tensor):
-        described = {"shape": list(value.shape), "dtype": str(value.dtype)[6:], "range": _range(value), "grad": value.requires_grad}
+        described = {
+            "shape": list(value.shape),
+            "dtype": str(value.dtype)[6:],
+            "range": _range(value),
+            "grad": value.requires_grad,
+        }
         if not value.is_contiguous():
             described["strides"] = list(value.stride())
         return {"tensor": {**described, "host": value.is_cpu and not on_cpu}}

@@ -1,0 +1,23 @@
+"""The shipped matrix again with nothing changed, and with one combination added. The environments are installed first."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import NPUCOMPAT, ROOT, import_time, median, once, row
+
+ADDED = '\n[[combination]]\nid = "added"\ntorch_npu = "2.9.0"\nsoc = "Ascend910B1"\n'
+NOX = [sys.executable, "-m", "nox", "-s", "matrix"]
+
+with tempfile.TemporaryDirectory() as name:
+    shutil.copy(ROOT / "matrix.toml", name)
+    once([*NPUCOMPAT, "init"], name)
+    row("The shipped matrix", f"{once(NOX, name).seconds:.0f} s")
+    unit = import_time()
+    row("The same again, with nothing changed", f"{median(NOX, cwd=name).seconds / unit:.2f} I")
+    with Path(name, "matrix.toml").open("a") as matrix:
+        matrix.write(ADDED)
+    added = once(NOX, name).seconds
+    alone = once([*NOX, "--", "added", "--out", "alone"], name).seconds
+    row("One combination added, against that one alone", f"{added / alone:.2f} times")
