@@ -1,4 +1,4 @@
-"""The shipped matrix again with nothing changed, and with one combination added. The environments are installed first."""
+"""The shipped matrix again with nothing changed, and with one combination added."""
 
 import shutil
 import sys

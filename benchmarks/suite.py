@@ -44,7 +44,8 @@ def tenfold(folder):
         )
     row(
         "Ten times the cases",
-        f"{costs[1].seconds / costs[0].seconds:.1f} times the time, {costs[1].megabytes / costs[0].megabytes:.1f} the memory",
+        f"{costs[1].seconds / costs[0].seconds:.1f} times the time, "
+        f"{costs[1].megabytes / costs[0].megabytes:.1f} the memory",
     )
 
 

@@ -3,9 +3,9 @@ import os
 
 import pytest
 from hypothesis import settings
+from support import cann_folders
 
 from npucompat.suite.devices.standin.build import compile_runtime
-from support import cann_folders
 
 # Otherwise `import torch` loads torch_npu, which needs a CANN.
 os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"

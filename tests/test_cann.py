@@ -8,6 +8,8 @@ import sys
 import threading
 
 import pytest
+from support import cann_folders
+from support.commands import ROOT
 
 from npucompat.environment import cann, host
 from npucompat.environment.cann_install import install, vendor_urls
@@ -15,8 +17,6 @@ from npucompat.environment.stack import cann_for
 from npucompat.errors import SetupError
 from npucompat.matrix.model import CannSource, Matrix
 from npucompat.results.records import Asked
-from support import cann_folders
-from support.commands import ROOT
 
 ASKED = Asked(id="x", torch="2.9.0", torch_npu="2.9.0", cann="8.5.0", soc="Ascend910B3")
 
@@ -55,10 +55,14 @@ def test_a_script_that_activates_another_version_is_refused(tmp_path):
 
 
 def installer(folder, version="8.5.0", ending="exit 0"):
-    make = f"import sys, pathlib; from support.cann_folders import new_layout; new_layout(pathlib.Path(sys.argv[1]), '{version}')"
+    make = (
+        "import sys, pathlib; from support.cann_folders import new_layout; new_layout(pathlib.Path(sys.argv[1]), "
+        f"'{version}')"
+    )
     file = folder / "toolkit.run"
     file.write_text(
-        f'[ "$1 $2" = "--quiet --install" ] || exit 9\nPYTHONPATH="{ROOT}/tests" "{sys.executable}" -c "{make}" "${{3#*=}}"\n{ending}\n'
+        f'[ "$1 $2" = "--quiet --install" ] || exit 9\nPYTHONPATH="{ROOT}/tests" "{sys.executable}" -c "{make}" '
+        f'"${{3#*=}}"\n{ending}\n'
     )
     return file
 

@@ -5,10 +5,10 @@ import re
 import sys
 
 import torch
+from support.commands import ROOT, run
 
 from npucompat.suite import catalogue, functions, values
 from npucompat.suite.cases import Variants
-from support.commands import ROOT, run
 
 
 def test_the_suite_is_as_large_as_promised_and_its_ids_are_unique_and_plain():
@@ -59,7 +59,8 @@ def test_no_variant_that_torch_has_is_left_out():
 
 def test_the_list_in_the_docs_is_current():
     assert (
-        run([sys.executable, "-m", "npucompat.suite.listing"], ROOT).stdout == (ROOT / "docs/operators.md").read_text()
+        run([sys.executable, "-m", "npucompat.report.operator_list"], ROOT).stdout
+        == (ROOT / "docs/operators.md").read_text()
     )
 
 
@@ -67,5 +68,8 @@ def test_only_the_measuring_process_imports_torch():
     everything = (
         "import sys, importlib, npucompat.cli as c; [importlib.import_module('npucompat.cli.' + n) for n in c.COMMANDS]"
     )
-    check = "; import npucompat.sessions, npucompat.suite.launch, npucompat.suite.catalogue as k; k.operators(); print('torch' in sys.modules)"
+    check = (
+        "; import npucompat.sessions, npucompat.suite.launch, npucompat.suite.catalogue as k; k.operators(); "
+        "print('torch' in sys.modules)"
+    )
     assert run([sys.executable, "-c", everything + check], ROOT).stdout == "False\n"

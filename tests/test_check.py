@@ -4,12 +4,12 @@ import json
 
 import pytest
 from msgspec.structs import replace
+from support.commands import npucompat
+from support.records import case, run_of
 
 from npucompat.results.compare import compare
 from npucompat.results.records import Api, Selection, Worst
 from npucompat.results.store import write_run
-from support.commands import npucompat
-from support.records import case, run_of
 
 SIN, COS = "sin/out/float32/4x5", "cos/functional/float32/4x5"
 

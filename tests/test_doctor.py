@@ -1,12 +1,12 @@
 """Diagnoses, and the settings that installs take from pip."""
 
 import pytest
+from support import cann_folders
+from support.commands import npucompat
 
 from npucompat.environment import indexes
 from npucompat.environment.diagnoses import diagnose
 from npucompat.results.records import Asked
-from support import cann_folders
-from support.commands import npucompat
 
 STACK = Asked(id="x", torch="2.8.0", torch_npu="2.8.0", cann="8.3.RC1")
 

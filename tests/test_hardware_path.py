@@ -3,10 +3,10 @@
 import sys
 
 import pytest
-
-from npucompat.results.records import BROKEN, Evidence, Route, Status
 from support import cann_folders
 from support.commands import cases, npucompat, ops, results, run
+
+from npucompat.results.records import BROKEN, Evidence, Route, Status
 
 VENDOR_STYLE_TESTS = """
 import os, unittest

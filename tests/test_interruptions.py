@@ -10,11 +10,11 @@ import uuid
 from pathlib import Path
 
 import pytest
+from support.commands import cases, command, npucompat, ops, processes_marked, results, wait_until
+from support.records import case, run_of
 
 from npucompat.results.records import Status
 from npucompat.results.store import read_run, write_run
-from support.commands import cases, command, npucompat, ops, processes_marked, results, wait_until
-from support.records import case, run_of
 
 OPERATORS = '''
 import os, pathlib, signal, sys, time, types
@@ -33,7 +33,8 @@ def declare(count):
     def add(function):
         setattr(odd, function.__name__, lambda x: (on_device(x) and function(len(x)), x.clone())[1])
         samples = [call(t(size, strides=(2,))) for size in range(2, count + 2)]
-        OPERATORS.append(exact(function.__name__, samples, np.copy, dtypes=("int32",), variants=NONE, edges=(), path="odd." + function.__name__))
+        name = function.__name__
+        OPERATORS.append(exact(name, samples, np.copy, dtypes=("int32",), variants=NONE, edges=(), path=f"odd.{name}"))
     return add
 
 OPERATORS = []
@@ -149,7 +150,8 @@ def test_a_stopped_write_leaves_the_old_result(tmp_path, number):
     path = tmp_path / "a.result.json"
     write_run(path, stored := run_of("2.9.0", case("sin/out/float32/a")))
     rewrite = (
-        "import pathlib, sys; from npucompat.results.store import *; path = pathlib.Path(sys.argv[1]); run = read_run(path)\n"
+        "import pathlib, sys; from npucompat.results.store import *; path = pathlib.Path(sys.argv[1]); run = "
+        "read_run(path)\n"
         "run.cases *= 300_000\nwhile True: write_run(path, run)"
     )
     with subprocess.Popen([sys.executable, "-c", rewrite, path], stderr=subprocess.DEVNULL) as writer:

@@ -7,12 +7,12 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.commands import ROOT, npucompat
 
 from npucompat.errors import InputError
 from npucompat.matrix import pairings, toml
 from npucompat.matrix.reader import read_matrix
 from npucompat.matrix.versions import cann_order, cann_version
-from support.commands import ROOT, npucompat
 
 CLEAN = '[[combination]]\ntorch_npu = "2.9.0"\ncann = "8.3.RC1"\nsoc = "Ascend910B1"\n'
 RELEASED = [
@@ -35,17 +35,24 @@ def read(tmp_path_factory):
 def test_the_shipped_matrix_has_the_vendors_pairings():
     asked = [combination.asked for combination in read_matrix(ROOT / "matrix.toml").combinations]
     assert [(one.torch, one.torch_npu, one.cann) for one in asked] == [
-        ("2.9.0", "2.9.0", "8.5.0"), ("2.9.0", "2.9.0.post2", "9.0.0"), ("2.9.0", "2.9.0.post6", "9.1.0"), ("2.12.0", "2.12.0", "9.1.0"),
-    ]  # fmt: skip
+        ("2.9.0", "2.9.0", "8.5.0"),
+        ("2.9.0", "2.9.0.post2", "9.0.0"),
+        ("2.9.0", "2.9.0.post6", "9.1.0"),
+        ("2.12.0", "2.12.0", "9.1.0"),
+    ]
 
 
 def test_lists_multiply_and_unlisted_combinations_are_marked(read):
     matrix = read(
-        '[defaults]\npython = "3.11"\n[[combination]]\nid = "x"\ntorch_npu = ["2.9.0", "2.10.0"]\ncann = ["8.5.0", "9.0.0"]\n'
+        '[defaults]\npython = "3.11"\n[[combination]]\nid = "x"\ntorch_npu = ["2.9.0", "2.10.0"]\ncann = '
+        '["8.5.0", "9.0.0"]\n'
     )
     assert [(entry.id, bool(entry.asked.unlisted)) for entry in matrix.combinations] == [
-        ("x-npu2.9.0-cann8.5.0", False), ("x-npu2.9.0-cann9.0.0", True), ("x-npu2.10.0-cann8.5.0", True), ("x-npu2.10.0-cann9.0.0", False),
-    ]  # fmt: skip
+        ("x-npu2.9.0-cann8.5.0", False),
+        ("x-npu2.9.0-cann9.0.0", True),
+        ("x-npu2.10.0-cann8.5.0", True),
+        ("x-npu2.10.0-cann9.0.0", False),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +99,8 @@ def test_ordinary_spellings_give_the_same_matrix(read, clean, typed):
         ('[[note]]\nop = "gelu"\ntext = "x"\nlink = "javascript:x"', "not a URL"),
         ('[suite]\ntests = ["nothing*.py"]', "names no file"),
         (
-            f"torch = {json.dumps([f'2.{n}' for n in range(40)])}\npython = {json.dumps([f'3.{n}' for n in range(10, 50)])}",
+            f"torch = {json.dumps([f'2.{n}' for n in range(40)])}\npython = "
+            f"{json.dumps([f'3.{n}' for n in range(10, 50)])}",
             "more than 1000",
         ),
         ("#" * 2**20, "at most 1 MiB"),

@@ -5,9 +5,9 @@ import json
 import sys
 
 import pytest
+from support.commands import ROOT, cases, npucompat, ops, results, run
 
 from npucompat.results.records import Route, Status
-from support.commands import ROOT, cases, npucompat, ops, results, run
 
 MATRIX = """
 [[combination]]

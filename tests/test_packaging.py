@@ -7,9 +7,9 @@ import sys
 
 import pytest
 import yaml
+from support.commands import ROOT, npucompat, results, run
 
 from npucompat.environment.indexes import run_uv
-from support.commands import ROOT, npucompat, results, run
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -11,6 +11,8 @@ from xml.etree import ElementTree
 import jsonschema
 import msgspec
 import pytest
+from support.commands import ROOT, npucompat
+from support.records import case, run_of
 
 from npucompat.report import forms
 from npucompat.report.badge import badges
@@ -18,10 +20,11 @@ from npucompat.report.data import GridDocument
 from npucompat.report.grid import Grid
 from npucompat.results.merge import merge
 from npucompat.results.store import write_run
-from support.commands import ROOT, npucompat
-from support.records import case, run_of
 
-HOSTILE = "=cmd|<script>alert(1)</script> [x](y) \x1b[2J\x00 in /home/someone/x.py from https://me:secret@mirror.corp.example/simple?token=abc 中文"
+HOSTILE = (
+    "=cmd|<script>alert(1)</script> [x](y) \x1b[2J\x00 in /home/someone/x.py from "
+    "https://me:secret@mirror.corp.example/simple?token=abc 中文"
+)
 RUNS = [
     run_of(
         "2.9.0",
@@ -65,8 +68,10 @@ def test_csv_has_the_worst_status_and_no_formula():
     rows = list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff").replace("\0", ""))))
     assert text[0] == "\ufeff" and not any(value.startswith("=") for row in rows for value in row.values())
     assert [(row["status"], row["state"], row["cases"]) for row in rows if row["op"] == "sin"] == [
-        ("fail", "partial", "2"), ("dispatched", "dispatched", "1"), ("not-run", "not-run", "0"),
-    ]  # fmt: skip
+        ("fail", "partial", "2"),
+        ("dispatched", "dispatched", "1"),
+        ("not-run", "not-run", "0"),
+    ]
 
 
 def test_junit_passes_only_what_was_measured():

@@ -6,22 +6,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from support.commands import ROOT, npucompat
+from support.records import case, run_of
 
 from npucompat.errors import InputError
 from npucompat.results.merge import merge, read_runs
 from npucompat.results.records import CaseResult, Route, Selection, Status, Worst
 from npucompat.results.shelf import Shelf
 from npucompat.results.store import read_run, write_run
-from support.commands import ROOT, npucompat
-from support.records import case, run_of
 
 SIN, COS = "sin/functional/float32/4x5", "cos/functional/float32/4x5"
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 WORST = st.builds(Worst, st.integers(0, 9), st.tuples(st.integers(0, 99)), FINITE, FINITE, FINITE, st.text(), st.text())
 CASES = st.builds(
-    CaseResult, st.text().map("a/b/c/{}".format), st.sampled_from(Status), st.none() | st.sampled_from(Route),
-    detail=st.text(), worst=st.none() | WORST, reference=st.none() | FINITE, flaky=st.booleans(),
-)  # fmt: skip
+    CaseResult,
+    st.text().map("a/b/c/{}".format),
+    st.sampled_from(Status),
+    st.none() | st.sampled_from(Route),
+    detail=st.text(),
+    worst=st.none() | WORST,
+    reference=st.none() | FINITE,
+    flaky=st.booleans(),
+)
 
 
 @pytest.fixture(scope="module")

@@ -5,23 +5,28 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support.records import case, run_of
 
 from npucompat.matrix.model import Remark
 from npucompat.report import page as site
 from npucompat.report.grid import Grid
 from npucompat.results.merge import merge
 from npucompat.results.records import Worst
-from support.records import case, run_of
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 
 
 def release(version, gelu_out, route="aclnn", **options):
     return run_of(
-        version, case("gelu/functional/float32/4x5"), case("gelu/out/float32/4x5/empty", route=route, **gelu_out),
-        case("sin/functional/float32/4x5", kernels=("aclnnSin",)), case("sin/functional/float16/4x5"),
-        case("erf/functional/float16/4x5", route=route), case("topk/out/int32/4x5", "unsupported"), **options,
-    )  # fmt: skip
+        version,
+        case("gelu/functional/float32/4x5"),
+        case("gelu/out/float32/4x5/empty", route=route, **gelu_out),
+        case("sin/functional/float32/4x5", kernels=("aclnnSin",)),
+        case("sin/functional/float16/4x5"),
+        case("erf/functional/float16/4x5", route=route),
+        case("topk/out/int32/4x5", "unsupported"),
+        **options,
+    )
 
 
 WRONG = {
@@ -32,12 +37,25 @@ WRONG = {
     "worst": Worst(0, (1, 2), 0.5, 4096, 9, "1.5", "2.0"),
 }
 GRID = Grid(
-    merge([
-        release("2.9.0", {}, "cpu-fallback"), release("2.9.0.post2", WRONG), release("2.9.0.post6", {}),
-        release("2.10.0", {"status": "dispatched"}, evidence="dry"), run_of("2.11.0", evidence=None, not_run="no such wheel"),
-    ]),
-    [Remark(text=f"Resize it first {MARKUP}", link="https://example.org/bug", op="gelu", variant="out", combination="2.9.0.post2")],
-)  # fmt: skip
+    merge(
+        [
+            release("2.9.0", {}, "cpu-fallback"),
+            release("2.9.0.post2", WRONG),
+            release("2.9.0.post6", {}),
+            release("2.10.0", {"status": "dispatched"}, evidence="dry"),
+            run_of("2.11.0", evidence=None, not_run="no such wheel"),
+        ]
+    ),
+    [
+        Remark(
+            text=f"Resize it first {MARKUP}",
+            link="https://example.org/bug",
+            op="gelu",
+            variant="out",
+            combination="2.9.0.post2",
+        )
+    ],
+)
 
 
 @pytest.fixture(scope="module")

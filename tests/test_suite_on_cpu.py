@@ -4,9 +4,9 @@ import re
 import sys
 
 import pytest
+from support.commands import cases, npucompat, ops, results, run
 
 from npucompat.results.records import BROKEN, Evidence, Status
-from support.commands import cases, npucompat, ops, results, run
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,8 @@ def test_a_repro_script_is_short_and_shows_its_fault(folder, whole, case_id):
 def test_users_operators_and_tolerances(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import numpy as np\nfrom npucompat.suite.declare import *\n"
-        "OPERATORS = [unary('my_sin', np.sin, path='torch.sin', variants=OUT), unary('not_cos', np.cos, path='torch.sin', variants=NONE)]\n"
+        "OPERATORS = [unary('my_sin', np.sin, path='torch.sin', variants=OUT), unary('not_cos', np.cos, "
+        "path='torch.sin', variants=NONE)]\n"
     )
     (tmp_path / "matrix.toml").write_text(
         '[suite]\noperators = "mine.py"\n[[tolerance]]\nop = "not_cos"\ndtype = "fp16"\natol = 1.5\n'

@@ -4,22 +4,24 @@ import json
 import sys
 
 import pytest
+from support.commands import npucompat, results, run
 
 from npucompat.errors import InputError
 from npucompat.results.records import Status
 from npucompat.suite.workload.loading import load_workload
 from npucompat.suite.workload.replay import replay_of
-from support.commands import npucompat, results, run
 
 PROGRAM = """
 import os, threading, torch
 from torch import nn
 torch.manual_seed(0)
 torch.set_num_threads(1)
-model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(0.1), nn.Linear(36, 5))
+model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True),
+                      nn.MaxPool2d(2), nn.Flatten(), nn.Dropout(0.1), nn.Linear(36, 5))
 optimiser = torch.optim.AdamW(model.parameters())
 for step in range(3):
-    loss = nn.functional.cross_entropy(model(torch.randn(2, 3, 8, 8).to(memory_format=torch.channels_last)), torch.tensor([1, 4]))
+    images = torch.randn(2, 3, 8, 8).to(memory_format=torch.channels_last)
+    loss = nn.functional.cross_entropy(model(images), torch.tensor([1, 4]))
     loss.backward()
     optimiser.step()
 secret = torch.tensor([0.123456789]).tanh() + torch.tensor([31337]).neg()

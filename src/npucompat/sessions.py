@@ -73,11 +73,12 @@ def matrix(session: nox.Session) -> None:
         if session.parallel or any(combination.id not in _IDS for combination in plan.chosen):
             for combination in plan.chosen:
                 plan.measure(combination)
-            return grid.func(session)
+            grid.func(session)
+            return
     for combination in plan.chosen:
         _queued.add(combination.id)
         session.notify(f"measure({combination.id})")
-    return session.notify("grid")
+    session.notify("grid")
 
 
 @nox.session(python=False, default=False)

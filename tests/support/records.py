@@ -17,9 +17,16 @@ def run_of(version, *cases, evidence="npu", chip="Ascend910B3", settings=None, n
         device="dry" if evidence == "dry" else "npu",
     )
     loaded = evidence and Loaded(
-        evidence=Evidence(evidence), torch=torch, torch_npu=version, cann="9.0.0", chip=chip, python="3.11.7", numpy="2.0.0",
-        machine="aarch64", settings=settings or {},
-    )  # fmt: skip
+        evidence=Evidence(evidence),
+        torch=torch,
+        torch_npu=version,
+        cann="9.0.0",
+        chip=chip,
+        python="3.11.7",
+        numpy="2.0.0",
+        machine="aarch64",
+        settings=settings or {},
+    )
     usual = {
         "date": "2026-06-01T00:00:00Z",
         "suite": "suite1",

@@ -45,7 +45,8 @@ def _report(version: str, findings: list[Finding], before: Run, after: Run, unte
         )
     else:
         print(
-            f"torch_npu {version} is the first published release with the change. {before.asked.torch_npu} does not have it."
+            f"torch_npu {version} is the first published release with the change. {before.asked.torch_npu} does "
+            "not have it."
         )
     for finding in findings:
         print(printable(f"  {finding.op}: {finding.kind.value}: {finding.cause}: {finding.detail[:200]}"))
@@ -77,7 +78,8 @@ def run(args: argparse.Namespace) -> int:
     findings = compare(good, bad).findings
     if not findings:
         print(
-            f"{', '.join(args.op)} is the same in {args.good} and {args.bad}, on {bad.loaded and bad.loaded.evidence} evidence."
+            f"{', '.join(args.op)} is the same in {args.good} and {args.bad}, on "
+            f"{bad.loaded and bad.loaded.evidence} evidence."
         )
         return 1
     # Only the worst kind of change is followed: a regression is not to be blamed on a release that renamed a kernel.
@@ -91,8 +93,8 @@ def run(args: argparse.Namespace) -> int:
             if finding.kind is kind and sought.intersection(finding.cases)
         ]
 
-    low = min(args.good, torch_for(args.good), key=Version) + "rc0" * (
-        args.betas and not Version(args.good).is_prerelease
+    low = min(args.good, torch_for(args.good), key=Version) + (
+        "rc0" if args.betas and not Version(args.good).is_prerelease else ""
     )
     candidates = between(
         args.good,

@@ -83,7 +83,8 @@ def run(args: argparse.Namespace) -> int:
             covered.dtypes and not set(selection.dtypes or "*") <= set(covered.dtypes)
         ):
             doubts.append(
-                f"{Path(text).name} covers only a selection of the suite. Repeat its --op and --dtype to judge just that."
+                f"{Path(text).name} covers only a selection of the suite. Repeat its --op and --dtype to judge "
+                "just that."
             )
         runs.append(narrowed(side, selection.ops, selection.dtypes))
     comparison = compare(runs[0], runs[1], matrix.accepted, args.device == "dry", doubts)

@@ -52,15 +52,19 @@ def run(args: argparse.Namespace) -> int:
     if args.ci:
         # The pipelines have braces of their own.
         templates = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(_TEMPLATES), variable_start_string="<<", variable_end_string=">>",
-            trim_blocks=True, keep_trailing_newline=True,
-        )  # fmt: skip
+            loader=jinja2.FileSystemLoader(_TEMPLATES),
+            variable_start_string="<<",
+            variable_end_string=">>",
+            trim_blocks=True,
+            keep_trailing_newline=True,
+        )
         source = args.source or _own_source()
         values = {"hardware": args.hardware, "source": source, "combinations": entries(read_matrix(None))}
         _write(_PIPELINES[args.ci], templates.get_template(f"{args.ci}.yml.jinja").render(values))
         if not source:
             print(
-                "Set the CI variable NPUCOMPAT_SOURCE to a git+https URL of npucompat, or to a wheel in your repository."
+                "Set the CI variable NPUCOMPAT_SOURCE to a git+https URL of npucompat, or to a wheel in your "
+                "repository."
             )
     print("Next: npucompat matrix")
     return 0

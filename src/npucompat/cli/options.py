@@ -64,9 +64,12 @@ def add_measuring(parser: argparse.ArgumentParser, shards: bool = True) -> None:
     add_matrix(parser)
     add_selection(parser)
     parser.add_argument(
-        "--device", type=str.lower, choices=("auto", "npu", "dry", "cpu", "cuda"), default="auto",
+        "--device",
+        type=str.lower,
+        choices=("auto", "npu", "dry", "cpu", "cuda"),
+        default="auto",
         help="auto: npu with an Ascend driver, else dry; cpu without torch_npu",
-    )  # fmt: skip
+    )
     parser.add_argument("--out", type=Path, default=RESULTS, metavar="DIR", help="default: %(default)s")
     parser.add_argument(
         "--workers",

@@ -58,7 +58,8 @@ def run(args: argparse.Namespace) -> int:
     write_atomically(args.output, msgspec.json.encode(content).replace(b'{"op":', b'\n{"op":') + b"\n")
     total, lost = sum(call.count for call in content.calls), sum(content.not_recorded.values())
     print(
-        f"npucompat: {args.output} has {total} calls, {len(content.calls)} of them different; {lost} could not be recorded.",
+        f"npucompat: {args.output} has {total} calls, {len(content.calls)} of them different; {lost} could not "
+        "be recorded.",
         file=sys.stderr,
     )
     return code

@@ -11,10 +11,10 @@ from npucompat.errors import InputError, suggestion
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
+from npucompat.repro.script import script
 from npucompat.results.merge import read_runs, version_order
 from npucompat.results.records import BROKEN, Asked, CaseResult, Route, Run, Selection, Status
 from npucompat.suite.cases import Case
-from npucompat.suite.repro import script
 from npucompat.suite.rows import rows_of
 
 
@@ -41,7 +41,7 @@ def _case(case_id: str, matrix: Matrix, workload: Path | None) -> Case:
     if case_id not in cases:
         hint = suggestion(case_id, cases) if cases else suggestion(op, rows)
         raise InputError(
-            f"There is no case {case_id!r}.{hint}" + " A case of a workload needs --workload." * (not workload)
+            f"There is no case {case_id!r}.{hint}" + (" A case of a workload needs --workload." if not workload else "")
         )
     return cases[case_id]
 
@@ -51,9 +51,11 @@ def _measured(args: argparse.Namespace) -> tuple[Run, CaseResult] | None:
         return None
     found = [
         (run, case)
-        for run in read_runs([args.results or options.RESULTS]) if args.combination in (None, run.asked.id, run.asked.torch_npu)
-        for case in run.cases if case.id == args.case and case.status is not Status.NOT_RUN
-    ]  # fmt: skip
+        for run in read_runs([args.results or options.RESULTS])
+        if args.combination in (None, run.asked.id, run.asked.torch_npu)
+        for case in run.cases
+        if case.id == args.case and case.status is not Status.NOT_RUN
+    ]
     if args.combination and not found:
         raise InputError(f"No stored result of {args.combination!r} has this case.")
     return max(

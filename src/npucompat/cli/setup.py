@@ -46,7 +46,7 @@ def draw(bench: Bench, runs: Sequence[Run], stem: str = "grid") -> None:
 
     selection, out = bench.options.selection, bench.options.out
     # The grid of a whole run stays in place.
-    stem += "-workload" if selection.workload else "-part" * (selection != Selection())
+    stem += "-workload" if selection.workload else ("-part" if selection != Selection() else "")
     grid = Grid(merge(runs), bench.matrix.notes)
     forms.show(grid, f"All of it: {out / stem}.html, .md, .csv, .json")
     forms.write_files(grid, out, stem)

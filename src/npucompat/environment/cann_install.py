@@ -27,7 +27,8 @@ def vendor_urls(version: str, soc: str) -> tuple[str, ...]:
     """The toolkit, then the operators for this chip."""
     if any(mark in version for mark in ("alpha", "beta", "rc", "T")):
         raise SetupError(
-            f'The address of a preview such as CANN {version} cannot be derived. Set installers under [cann."{version}"].'
+            f"The address of a preview such as CANN {version} cannot be derived. Set installers under "
+            f'[cann."{version}"].'
         )
     family = package_family(soc)
     if cann_order(version) >= cann_order("8.5.0"):

@@ -25,7 +25,8 @@ def mismatch(stack: Asked) -> Diagnosis | None:
         return None
     others = pairings.torch_npu_for(stack.torch)
     return Diagnosis(
-        f"torch {stack.torch} and torch_npu {stack.torch_npu} do not match: that torch_npu is built for torch {wanted}.",
+        f"torch {stack.torch} and torch_npu {stack.torch_npu} do not match: that torch_npu is built for torch "
+        f"{wanted}.",
         f"pip install torch=={wanted} --index-url {CPU_INDEX}"
         + (f"  (or: pip install torch_npu=={others[-1]})" if others else ""),
     )
@@ -37,7 +38,8 @@ def not_activated(stack: Asked) -> Diagnosis:
         return Diagnosis("CANN is not activated.", f"source {shlex.quote(str(found[-1].script))}")
     return Diagnosis(
         "CANN is not activated, and none was found in /usr/local/Ascend or ~/Ascend.",
-        f"install CANN {stack.cann or 'for this torch_npu'} and source its set_env.sh; with no NPU: npucompat run --device dry",
+        f"install CANN {stack.cann or 'for this torch_npu'} and source its set_env.sh; with no NPU: npucompat "
+        "run --device dry",
     )
 
 
@@ -63,7 +65,8 @@ def _missing_build(package: str, version: str) -> Diagnosis:
     ][:1]
     source = f" --index-url {CPU_INDEX}" if package == "torch" else ""
     return Diagnosis(
-        f"The index has no {package} {version} for this Python and machine. The nearest that the vendor lists: {', '.join(near)}.",
+        f"The index has no {package} {version} for this Python and machine. The nearest that the vendor lists: "
+        f"{', '.join(near)}.",
         f"pip install {package}=={near[0]}{source}",
     )
 
@@ -88,7 +91,8 @@ def _of_setup(text: str, stack: Asked) -> Iterator[Diagnosis | None]:
         r"lib(ascend_hal|drvdsmi_host)\.so|No NPUs are available|No usable NPU|\b(507008|507033|507899)\b", text
     ):
         yield Diagnosis(
-            "No NPU can be opened: the driver is missing, the card is not passed into this container, or this user may not use it.",
+            "No NPU can be opened: the driver is missing, the card is not passed into this container, or this "
+            "user may not use it.",
             "npu-smi info  (then check ASCEND_RT_VISIBLE_DEVICES, and that you are in the group HwHiAiUser)",
         )
     if re.search(r"AclSetCompileopt.*500001|np\.float_", text, re.DOTALL):
@@ -127,7 +131,8 @@ def _of_operators(text: str, stack: Asked) -> Iterator[Diagnosis]:
         )
     elif kernel and re.search(r"contiguous|0-?d\b|dim(ension)?s? .*(be|is) 0", text, re.IGNORECASE):
         yield Diagnosis(
-            f"{kernel[0]} refuses a non-contiguous or 0-d input; with the task queue on, another operator may get the blame.",
+            f"{kernel[0]} refuses a non-contiguous or 0-d input; with the task queue on, another operator may "
+            "get the blame.",
             f"pass x.contiguous() or x.reshape(1); `npucompat run --op {op}` names the case",
         )
     if "not in libopapi.so" in text:
@@ -142,7 +147,8 @@ def _of_operators(text: str, stack: Asked) -> Iterator[Diagnosis]:
         newest = max(pairings.lines(), key=pairings.release_order)
         yield Diagnosis(
             f"This torch_npu has no {name[1]}.",
-            f"upgrade; `npucompat bisect --op {name[1]} {stack.torch_npu or 'OLD'} {newest}` finds the first version that has it",
+            f"upgrade; `npucompat bisect --op {name[1]} {stack.torch_npu or 'OLD'} {newest}` finds the first "
+            "version that has it",
         )
     if fallback := re.search(r"operator '(?:aten::)?(\w+)[\w.]*' is not currently supported on the NPU", text):
         yield Diagnosis(

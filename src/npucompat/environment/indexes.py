@@ -79,8 +79,10 @@ def uv_variables() -> dict[str, str]:
         **{name: value for name, value in translated.items() if value and not os.environ.get(name)},
     }
     for name, key, separator in (
-        ("UV_EXTRA_INDEX_URL", "extra-index-url", " "), ("UV_INSECURE_HOST", "trusted-host", " "), ("UV_FIND_LINKS", "find-links", ","),
-    ):  # fmt: skip
+        ("UV_EXTRA_INDEX_URL", "extra-index-url", " "),
+        ("UV_INSECURE_HOST", "trusted-host", " "),
+        ("UV_FIND_LINKS", "find-links", ","),
+    ):
         text = pip.get(key, "")
         places = [text] if key == "find-links" and text and Path(text).is_dir() else text.split()
         if key == "find-links":
@@ -98,7 +100,7 @@ def run_uv(*arguments: object) -> tuple[int, str]:
 
 @functools.cache
 def torch_page(index: str) -> str:
-    """The page of an index, or of a flat mirror of it, that lists torch's wheels; empty if it does not answer at once."""
+    """The page of an index or of a flat mirror that lists torch's wheels; empty if it does not answer soon."""
     found: list[str] = []
 
     def ask() -> None:

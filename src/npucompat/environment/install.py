@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 from filelock import FileLock
+from packaging.version import Version
 
 from npucompat.environment import indexes, releases
 from npucompat.environment.cann import python_requirements
@@ -35,14 +36,22 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     cpu_index: str
 
 
+def _for_old_torch(torch: str) -> tuple[str, ...]:
+    """Before 2.3, torch was built against numpy 1, and imports a part of setuptools that has since gone."""
+    return ("numpy<2", "setuptools<70") if Version(torch) < Version("2.3") else ()
+
+
 def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> Recipe:
     asked = combination.asked
     for_cann = python_requirements(asked.cann) if device == "npu" else ()
     return Recipe(
-        python=asked.python, torch=asked.torch, torch_npu=asked.torch_npu if device in ("npu", "dry") else "",
-        packages=(*REQUIREMENTS, *for_cann, *combination.packages),
-        build={"npu": "cpu", "cuda": "default"}.get(device, "any"), cpu_index=cpu_index,
-    )  # fmt: skip
+        python=asked.python,
+        torch=asked.torch,
+        torch_npu=asked.torch_npu if device in ("npu", "dry") else "",
+        packages=(*REQUIREMENTS, *for_cann, *_for_old_torch(asked.torch), *combination.packages),
+        build={"npu": "cpu", "cuda": "default"}.get(device, "any"),
+        cpu_index=cpu_index,
+    )
 
 
 @contextlib.contextmanager
@@ -59,7 +68,7 @@ class Environment:
         self.recipe = recipe
         self.interpreter = str(Path(sys.executable).resolve()) if recipe.python == RUNNING_PYTHON else recipe.python
         fingerprint = hashlib.sha256(msgspec.json.encode((recipe, self.interpreter, platform.machine()))).hexdigest()
-        name = f"torch{recipe.torch}" + f"-npu{recipe.torch_npu}" * bool(recipe.torch_npu)
+        name = f"torch{recipe.torch}" + (f"-npu{recipe.torch_npu}" if recipe.torch_npu else "")
         self.folder = cache_folder() / "envs" / f"{name}-{fingerprint[:10]}"
         self.python = self.folder / "bin" / "python"
         self.stamp = self.folder / "npucompat.json"
@@ -87,7 +96,7 @@ class Environment:
             write_atomically(self.stamp, msgspec.json.encode(self.contents()))
 
     def borrow_bytecode(self) -> None:
-        """Compiling torch takes longer than installing it. Where another environment has the very file, share its work."""
+        """Compiling torch takes longer than installing it. Environments that share a file share its bytecode."""
         if any(self.folder.glob("lib/*/site-packages/torch/__pycache__")):
             return
         for other in self.folder.parent.glob(f"torch{self.recipe.torch}-*/"):
@@ -117,7 +126,10 @@ class Environment:
     def _torch_choices(self) -> list[tuple[str, list[str]]]:
         """Requirements for torch, each with its installer options, from the most to the least wanted."""
         recipe = self.recipe
-        plain = (f"torch==={recipe.torch}" if recipe.build == "default" else f"torch=={recipe.torch}", [])
+        plain: tuple[str, list[str]] = (
+            f"torch==={recipe.torch}" if recipe.build == "default" else f"torch=={recipe.torch}",
+            [],
+        )
         if recipe.build == "default":
             return [plain]
         choices: list[tuple[str, list[str]]] = [(f"torch=={recipe.torch}+cpu", [])]

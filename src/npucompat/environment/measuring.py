@@ -118,10 +118,17 @@ class Bench:
         if device == "npu" and (driver := host.driver_version()):
             components["driver"] = driver
         job = Job(
-            asked=self._asked(combination), device=device, output="", journal="", selection=options.selection,
-            extras=self.matrix.extras, settings=combination.settings, cann_home=str(found.home) if found else "",
-            components=components, timeout=self.matrix.timeout,
-        )  # fmt: skip
+            asked=self._asked(combination),
+            device=device,
+            output="",
+            journal="",
+            selection=options.selection,
+            extras=self.matrix.extras,
+            settings=combination.settings,
+            cann_home=str(found.home) if found else "",
+            components=components,
+            timeout=self.matrix.timeout,
+        )
         kernels = (
             [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in found.kernel_libraries]
             if found
@@ -131,10 +138,13 @@ class Bench:
         facts = (job, self.suite, ready.contents, kernels, variables, host.identity(device))
         key = hashlib.sha256(msgspec.json.encode(facts)).hexdigest()[:24]
         return msgspec.structs.replace(
-            job, reuse_key=key, output=str(folder / key / "result"), journal=str(folder / key),
+            job,
+            reuse_key=key,
+            output=str(folder / key / "result"),
+            journal=str(folder / key),
             workload=str(options.workload.absolute()) if options.workload else "",
             workers=host.worker_count(device, options.workers, ready.variables),
-        )  # fmt: skip
+        )
 
     def _launch(self, job: Job, ready: stack.Stack) -> Run:
         journal = Path(job.journal)

@@ -14,9 +14,19 @@ def best_match(requirement: str, python: str, lowest: bool = False) -> str:
         wanted = Path(folder, "requirements.in")
         wanted.write_text(requirement)
         code, output = run_uv(
-            "pip", "compile", wanted, "--no-deps", "--no-header", "--no-annotate", "--only-binary", ":all:",
-            "--python-version", python, "--resolution", "lowest-direct" if lowest else "highest",
-        )  # fmt: skip
+            "pip",
+            "compile",
+            wanted,
+            "--no-deps",
+            "--no-header",
+            "--no-annotate",
+            "--only-binary",
+            ":all:",
+            "--python-version",
+            python,
+            "--resolution",
+            "lowest-direct" if lowest else "highest",
+        )
     if code and "No solution found" not in output:
         raise SetupError(f"The package index did not answer: {' '.join(output.split())[-400:]}")
     found = None if code else re.search(r"^[\w-]+==([^\s+]+)", output, re.MULTILINE)

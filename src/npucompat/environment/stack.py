@@ -3,7 +3,6 @@
 import hashlib
 import importlib.metadata
 import os
-import platform
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -16,12 +15,9 @@ from npucompat.environment.diagnoses import not_activated
 from npucompat.environment.install import Environment, installed_builds
 from npucompat.errors import SetupError
 from npucompat.files import cache_folder
-from npucompat.matrix import pairings
 from npucompat.matrix.combinations import RUNNING_PYTHON, from_command_line
 from npucompat.matrix.model import CannSource, Combination, Matrix
-from npucompat.matrix.versions import package_version
 from npucompat.results.records import Asked
-from npucompat.suite.devices.chips import DEFAULT_SOC
 from npucompat.suite.job import DeviceName
 
 CURRENT = "current"

@@ -114,10 +114,14 @@ def expand(entry: Table, defaults: Table) -> list[Combination]:
             parts.append(hashlib.sha256(repr((packages, sorted(env.items()))).encode()).hexdigest()[:6])
         python, cann = chosen.get("python", RUNNING_PYTHON), chosen.get("cann", "")
         asked = Asked(
-            id="-".join(filter(None, [name, *parts])), torch=chosen["torch"], torch_npu=torch_npu, cann=cann,
-            python=python, soc=chosen.get("soc", DEFAULT_SOC if torch_npu else ""),
+            id="-".join(filter(None, [name, *parts])),
+            torch=chosen["torch"],
+            torch_npu=torch_npu,
+            cann=cann,
+            python=python,
+            soc=chosen.get("soc", DEFAULT_SOC if torch_npu else ""),
             unlisted=pairings.why_unlisted(chosen["torch"], torch_npu, cann, python),
-        )  # fmt: skip
+        )
         settings = Settings(**{key: chosen[key] for key in _SWITCHES if key in chosen})
         combinations.append(Combination(asked=asked, packages=packages, env=env, settings=settings))
     return combinations

@@ -37,7 +37,7 @@ def _parse(path: Path) -> Table:
         number = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
         hint = ' Versions and other text need straight quotes, as in torch = "2.9.0".' if "=" in line else ""
-        raise InputError(f"{path}: not valid TOML: {error}" + f": {line}" * bool(line) + f".{hint}") from None
+        raise InputError(f"{path}: not valid TOML: {error}" + (f": {line}" if line else "") + f".{hint}") from None
 
 
 def _combinations(top: Table, defaults: Table) -> tuple[Combination, ...]:
@@ -129,11 +129,14 @@ def _remarks(top: Table, section: str, text_key: str) -> tuple[Remark, ...]:
         Remark(
             text=entry.text(text_key, required=True),
             op=entry.text("op", operator_name, required="case" not in entry.values) or "*",
-            variant=entry.text("variant", _variant), dtype=entry.text("dtype", dtype_name),
-            combination=entry.text("combination"), case=entry.text("case"), link=entry.text("link", _url),
+            variant=entry.text("variant", _variant),
+            dtype=entry.text("dtype", dtype_name),
+            combination=entry.text("combination"),
+            case=entry.text("case"),
+            link=entry.text("link", _url),
         )
         for entry in top.entries(section, (text_key, *_ABOUT))
-    )  # fmt: skip
+    )
 
 
 def _tolerances(entries: Sequence[Table]) -> tuple[Tolerance, ...]:
@@ -142,11 +145,13 @@ def _tolerances(entries: Sequence[Table]) -> tuple[Tolerance, ...]:
             raise entry.error("rtol", "give rtol, atol or both.")
     return tuple(
         Tolerance(
-            op=entry.text("op", operator_name, required=True), dtype=entry.text("dtype", dtype_name),
-            rtol=entry.number("rtol", 0), atol=entry.number("atol", 0),
+            op=entry.text("op", operator_name, required=True),
+            dtype=entry.text("dtype", dtype_name),
+            rtol=entry.number("rtol", 0),
+            atol=entry.number("atol", 0),
         )
         for entry in entries
-    )  # fmt: skip
+    )
 
 
 def _read(top: Table, path: Path | None) -> Matrix:

@@ -41,8 +41,11 @@ def badges(grid: Grid) -> dict[str, str]:
         drawn[re.sub(r"^\.|[^\w.+@-]", "_", column.name) + ".svg"] = (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img" '
             f"aria-label={quoteattr(f'{label}: {message}')}>"
-            f'<rect width="{left}" height="20" fill="#24292f"/><rect x="{left}" width="{right}" height="20" fill="{colour}"/>'
-            '<g fill="#fff" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="11" text-anchor="middle">'
-            f'<text x="{left / 2}" y="14">{escape(label)}</text><text x="{left + right / 2}" y="14">{message}</text></g></svg>\n'
+            f'<rect width="{left}" height="20" fill="#24292f"/><rect x="{left}" width="{right}" height="20" '
+            f'fill="{colour}"/>'
+            '<g fill="#fff" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="11" '
+            'text-anchor="middle">'
+            f'<text x="{left / 2}" y="14">{escape(label)}</text><text x="{left + right / 2}" '
+            f'y="14">{message}</text></g></svg>\n'
         )
     return drawn

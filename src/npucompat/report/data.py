@@ -49,10 +49,23 @@ def as_csv(grid: Grid) -> str:
                 else ""
             )
             row = (
-                column.name, *key, cell.status, cell.route or "", column.evidence, cell.cases, cell.state,
-                sum(case.status in BROKEN for case in cell.failures), cell.calls, " ".join(cell.kernels), column.chip,
-                column.versions, column.asked.unlisted, cell.failures[0].id if cell.failures else "", _reason(column, cell), notes,
-            )  # fmt: skip
+                column.name,
+                *key,
+                cell.status,
+                cell.route or "",
+                column.evidence,
+                cell.cases,
+                cell.state,
+                sum(case.status in BROKEN for case in cell.failures),
+                cell.calls,
+                " ".join(cell.kernels),
+                column.chip,
+                column.versions,
+                column.asked.unlisted,
+                cell.failures[0].id if cell.failures else "",
+                _reason(column, cell),
+                notes,
+            )
             writer.writerow(map(_as_text, row))
     content = stream.getvalue()
     # Excel takes a file for UTF-8 only if it has this mark; plain ASCII stays free of it, for other readers' sake.
@@ -100,18 +113,37 @@ class GridDocument(msgspec.Struct):
 def as_json(grid: Grid) -> str:
     columns = [
         GridColumn(
-            column.name, column.evidence, column.asked, column.loaded, column.date, column.suite, column.selection,
-            column.not_run, column.not_replayed, grid.totals(place), dict(sorted(column.case_totals.items())),
+            column.name,
+            column.evidence,
+            column.asked,
+            column.loaded,
+            column.date,
+            column.suite,
+            column.selection,
+            column.not_run,
+            column.not_replayed,
+            grid.totals(place),
+            dict(sorted(column.case_totals.items())),
             [
                 GridCell(
-                    *key, cell.status, cell.state, cell.route, cell.cases, cell.kernels, cell.calls, cell.failures,
-                    tuple(f"{note.text} {note.link}".strip() for note in grid.notes_on(column, key)) if grid.notes else (),
+                    *key,
+                    cell.status,
+                    cell.state,
+                    cell.route,
+                    cell.cases,
+                    cell.kernels,
+                    cell.calls,
+                    cell.failures,
+                    tuple(f"{note.text} {note.link}".strip() for note in grid.notes_on(column, key))
+                    if grid.notes
+                    else (),
                 )
-                for key in grid.keys for cell in [column.cell(key)]
+                for key in grid.keys
+                for cell in [column.cell(key)]
             ],
         )
         for place, column in enumerate(grid.columns)
-    ]  # fmt: skip
+    ]
     return (
         msgspec.json.encode(
             GridDocument(1, list(grid.caveats()), dict(sorted(grid.families.items())), columns)

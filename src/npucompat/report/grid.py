@@ -31,7 +31,9 @@ STATES = (
 SYMBOLS = dict(zip(STATES, "–✓○?◐·∅✗!T☠", strict=True))
 EVIDENCE_MEANS = {
     Evidence.NPU: "measured on an Ascend NPU",
-    Evidence.DRY: "a dry run without an NPU: dispatch, shapes and dtypes were checked, but not kernels' values or dtype support",
+    Evidence.DRY: (
+        "a dry run without an NPU: dispatch, shapes and dtypes were checked, but not kernels' values or dtype support"
+    ),
     Evidence.TEST_KERNELS: "npucompat's own test kernels: no evidence about CANN or any NPU",
     Evidence.CPU: "plain torch on a CPU: no evidence about any NPU",
     Evidence.CUDA: "plain torch on a GPU: no evidence about any NPU",
@@ -77,10 +79,14 @@ def _cell(cases: Sequence[CaseResult]) -> Cell:
     failures = [case for case in cases if SEVERITY[case.status] >= SEVERITY[Status.NOT_RUN]]
     failures.sort(key=lambda case: (case.edge, -case.calls, -SEVERITY[case.status], len(case.id), case.id))
     return Cell(
-        status, shown, _usual_route({case.route for case in ordinary}),
-        tuple(sorted({kernel for case in ordinary for kernel in case.kernels})), len(cases),
-        sum(case.calls for case in cases), tuple(replace(case, detail=for_publishing(case.detail)) for case in failures),
-    )  # fmt: skip
+        status,
+        shown,
+        _usual_route({case.route for case in ordinary}),
+        tuple(sorted({kernel for case in ordinary for kernel in case.kernels})),
+        len(cases),
+        sum(case.calls for case in cases),
+        tuple(replace(case, detail=for_publishing(case.detail)) for case in failures),
+    )
 
 
 def combined(cells: Sequence[Cell]) -> Cell:
@@ -96,9 +102,14 @@ def combined(cells: Sequence[Cell]) -> Cell:
     # Rare dtypes often take other routes; the first is float32 wherever the operator has it.
     route = next((cell.route for cell in present if cell.route), None)
     return Cell(
-        max((cell.status for cell in cells), key=SEVERITY.__getitem__), state, route, present[0].kernels,
-        sum(cell.cases for cell in cells), sum(cell.calls for cell in cells), tuple(failures),
-    )  # fmt: skip
+        max((cell.status for cell in cells), key=SEVERITY.__getitem__),
+        state,
+        route,
+        present[0].kernels,
+        sum(cell.cases for cell in cells),
+        sum(cell.calls for cell in cells),
+        tuple(failures),
+    )
 
 
 class Column:
@@ -211,9 +222,11 @@ class Grid:
         failing = {frozenset(case.id for case in cell.failures if case.status in BROKEN) for _, cell in measured}
         details = {tuple((column.cell(key).state, column.cell(key).route) for key in keys) for column, _ in measured}
         signs = (
-            len(levels) > 1 and 2 in levels, len(levels) > 1, len({cell.route for cell in usable}) > 1,
+            len(levels) > 1 and 2 in levels,
+            len(levels) > 1,
+            len({cell.route for cell in usable}) > 1,
             len(failing) > 1 or len(details) > 1,
-        )  # fmt: skip
+        )
         return Row(*keys[0][:2], keys, cells, len(signs) - signs.index(True) if any(signs) else 0)
 
     def leading_rows(self) -> list[Row]:

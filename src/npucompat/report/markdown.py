@@ -40,27 +40,37 @@ def _rows(grid: Grid, rows: Iterable[Row]) -> Iterator[str]:
     heads = [f"{place + 1}: {text(column.short_name)} ({column.evidence})" for place, column in enumerate(grid.columns)]
     lines = (
         [
-            code(row.op), text(row.variant) + f" ×{row.calls}" * bool(row.calls),
+            code(row.op),
+            text(row.variant) + (f" ×{row.calls}" if row.calls else ""),
             *(_cell(grid, column, row, cell) for column, cell in zip(grid.columns, row.cells, strict=True)),
             f"{code(case.id)}: {text(case.detail[:120])}" if (case := row.failure) else "",
         ]
         for row in rows
-    )  # fmt: skip
+    )
     return table(["Operator", "Variant", *heads, "First failing case"], lines)
 
 
 def _combinations(grid: Grid) -> Iterator[str]:
     lines = (
         [
-            str(place + 1), code(column.name), text(column.versions + f"; unlisted: {column.asked.unlisted}" * bool(column.asked.unlisted)),
-            f"**{column.evidence}**", text(column.chip), text(column.date),
-            "; ".join(filter(None, [
-                ", ".join(f"{count} {state}" for state, count in grid.totals(place).items()),
-                column.not_run and f"not-run: {text(column.not_run)}",
-            ])),
+            str(place + 1),
+            code(column.name),
+            text(column.versions + (f"; unlisted: {column.asked.unlisted}" if column.asked.unlisted else "")),
+            f"**{column.evidence}**",
+            text(column.chip),
+            text(column.date),
+            "; ".join(
+                filter(
+                    None,
+                    [
+                        ", ".join(f"{count} {state}" for state, count in grid.totals(place).items()),
+                        column.not_run and f"not-run: {text(column.not_run)}",
+                    ],
+                )
+            ),
         ]
         for place, column in enumerate(grid.columns)
-    )  # fmt: skip
+    )
     return table(["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"], lines)
 
 

@@ -38,13 +38,24 @@ def _failure(case: CaseResult) -> tuple[Any, ...]:
 def _column(column: Column, cells: list[int]) -> dict[str, Any]:
     source = column.loaded or column.asked
     return {
-        "name": column.name, "id": column.asked.id, "short": column.short_name, "torch": source.torch,
-        "torchNpu": source.torch_npu, "cann": source.cann, "evidence": column.evidence, "chip": column.chip,
-        "date": column.date, "suite": column.suite, "notRun": column.not_run, "unlisted": column.asked.unlisted,
-        "selection": bool(column.selection.ops or column.selection.dtypes), "notReplayed": column.not_replayed,
+        "name": column.name,
+        "id": column.asked.id,
+        "short": column.short_name,
+        "torch": source.torch,
+        "torchNpu": source.torch_npu,
+        "cann": source.cann,
+        "evidence": column.evidence,
+        "chip": column.chip,
+        "date": column.date,
+        "suite": column.suite,
+        "notRun": column.not_run,
+        "unlisted": column.asked.unlisted,
+        "selection": bool(column.selection.ops or column.selection.dtypes),
+        "notReplayed": column.not_replayed,
         "facts": {**column.loaded.components, **column.loaded.settings} if column.loaded else {},
-        "assumesKernels": column.evidence == "dry" and not (column.loaded and column.loaded.kernels_from_cann), "cells": cells,
-    }  # fmt: skip
+        "assumesKernels": column.evidence == "dry" and not (column.loaded and column.loaded.kernels_from_cann),
+        "cells": cells,
+    }
 
 
 def _payload(grid: Grid) -> bytes:
@@ -64,10 +75,18 @@ def _payload(grid: Grid) -> bytes:
         )
         for column in grid.columns
     ]
-    return msgspec.json.encode({
-        "states": STATES, "symbols": SYMBOLS, "keys": grid.keys, "families": dict(sorted(grid.families.items())), "columns": columns,
-        "cells": list(cells.numbers), "failures": list(failures.numbers), "notes": [(note.text, note.link) for note in grid.notes],
-    })  # fmt: skip
+    return msgspec.json.encode(
+        {
+            "states": STATES,
+            "symbols": SYMBOLS,
+            "keys": grid.keys,
+            "families": dict(sorted(grid.families.items())),
+            "columns": columns,
+            "cells": list(cells.numbers),
+            "failures": list(failures.numbers),
+            "notes": [(note.text, note.link) for note in grid.notes],
+        }
+    )
 
 
 def render(grid: Grid) -> str:

@@ -40,7 +40,7 @@ def _heading(grid: Grid) -> Iterator[Text]:
                 column.evidence if column.loaded else "not-run",
                 column.chip,
                 totals,
-                "unlisted" * bool(column.asked.unlisted),
+                ("unlisted" if column.asked.unlisted else ""),
             ),
         )
         yield Text.assemble((f"{place + 1} ", "bold"), printable(f"{column.name}  {' '.join(facts)}"))
@@ -52,7 +52,9 @@ def _heading(grid: Grid) -> Iterator[Text]:
 
 def _table(grid: Grid, rows: list[Row], width: int) -> Iterator[Text]:
     count = len(grid.columns)
-    names = [f"{row.op} {row.variant}".removesuffix(" functional") + f" ×{row.calls}" * bool(row.calls) for row in rows]
+    names = [
+        f"{row.op} {row.variant}".removesuffix(" functional") + (f" ×{row.calls}" if row.calls else "") for row in rows
+    ]
     name_width = min(max(map(cell_len, names)) + 1, max(width // 4, 18))
     cell_width = 17 if name_width + 17 * count + 60 <= width else 3
     # More columns than fit go into further tables.
@@ -64,7 +66,7 @@ def _table(grid: Grid, rows: list[Row], width: int) -> Iterator[Text]:
         yield Text.assemble(
             " " * name_width,
             *(_fitted(label, cell_width, "bold") for label in labels),
-            ("first failing case" * (room > 20), "bold"),
+            (("first failing case" if room > 20 else ""), "bold"),
         )
         for row, name in zip(rows, names, strict=True):
             case = row.failure
@@ -87,7 +89,7 @@ def draw(grid: Grid, console: Console, height: int | None = None, more: str = ""
     legend = "  ".join(f"{SYMBOLS[state]} {state}" for state in STATES if state in states)
     footer = [Text(f"{legend}  L legacy kernel  C CPU fallback", "dim")] if rows else []
     differing = sum(bool(row.difference) for row in grid.rows)
-    summary = f"{differing} of {len(grid.rows)} rows differ. " * (len(grid.columns) > 1)
+    summary = f"{differing} of {len(grid.rows)} rows differ. " if len(grid.columns) > 1 else ""
     if height is not None:
         around = sum(
             len(line.wrap(console, console.width))
@@ -95,7 +97,7 @@ def draw(grid: Grid, console: Console, height: int | None = None, more: str = ""
         )
         rows = rows[: max(height - around - 2, _FEWEST_ROWS)]
     hidden = len(grid.rows) - len(rows)
-    footer.append(Text(printable(summary + f"{hidden} rows are not shown. " * bool(hidden) + more)))
+    footer.append(Text(printable(summary + (f"{hidden} rows are not shown. " if hidden else "") + more)))
     for line in (*heading, *(_table(grid, rows, console.width) if rows else ()), *footer):
         line.rstrip()
         console.print(line)

@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
             return f"REGRESSIONS: {cases} of {found.compared_cases} cases, in {ops} operator{'s' * (ops > 1)}"
         if found.exit_code == CANNOT_TELL:
             return "CANNOT TELL"
-        meaning = " Review the changes of meaning." * bool(self.of_kind(Kind.MEANING))
+        meaning = " Review the changes of meaning." if self.of_kind(Kind.MEANING) else ""
         return f"SAFE on {self.new.evidence} evidence: no regression in {found.compared_cases} cases.{meaning}"
 
     def sides(self) -> Iterator[str]:
@@ -64,7 +64,11 @@ class Verdict(NamedTuple):
 
 def _name(finding: Finding) -> str:
     variants = "/".join(finding.variants).replace("out", "out=")
-    return finding.op + f" {variants}" * (variants != "functional") + f" ×{finding.calls}" * bool(finding.calls)
+    return (
+        finding.op
+        + (f" {variants}" if variants != "functional" else "")
+        + (f" ×{finding.calls}" if finding.calls else "")
+    )
 
 
 def _brief(title: str, items: list[str], width: int, lines: int) -> list[str]:
@@ -91,9 +95,10 @@ def _regression_lines(findings: list[Finding], room: int) -> Iterator[str]:
     shown = groups if len(groups) * 2 <= room else groups[: max(room - 1, 2) // 2]
     for group in shown:
         first = group[0]
-        yield f"  {', '.join(map(_name, group[:5]))}{f' and {len(group) - 5} more' * (len(group) > 5)}: {first.cause}: {first.detail}"
+        names = ", ".join(map(_name, group[:3])) + (f" and {len(group) - 3} more" if len(group) > 3 else "")
+        yield f"  {names}: {first.cause}: {first.detail}"
         more = sum(len(finding.cases) for finding in group) - 1
-        yield f"    {first.cases[0]}" + f" (+{more})" * bool(more)
+        yield f"    {first.cases[0]}" + (f" (+{more})" if more else "")
     if rest := [finding for group in groups[len(shown) :] for finding in group]:
         yield f"  and {len(rest)} more: {', '.join(map(_name, rest))}"
 
@@ -118,20 +123,21 @@ def as_text(verdict: Verdict, width: int, height: int | None) -> str:
     bottom: list[str] = []
     for title, findings in others:
         if height is None or len(found.findings) * 2 < height - len(top) - 12:
-            bottom += [f"{title}:"] * bool(findings)
+            bottom += [f"{title}:"] if findings else []
             bottom += [f"  {_name(f)}: {f.cause}: {f.cases[0]}  {f.detail}" for f in findings]
         else:
             names = [_name(f) if f.kind is Kind.MEANING else f.op for f in findings]
             bottom += _brief(title, list(dict.fromkeys(names)), width, 1 if height < 40 else 4)
     for title, items in verdict.lists():
         bottom += (
-            [f"{title}:"] * bool(items) + [f"  {item}" for item in items]
+            ([f"{title}:"] if items else []) + [f"  {item}" for item in items]
             if height is None
             else _brief(title, items, width, 1)
         )
     if found.compared_cases:
         bottom.append(
-            f"Standing failures: {found.standing_failures}." + " --all lists everything." * (height is not None)
+            f"Standing failures: {found.standing_failures}."
+            + (" --all lists everything." if height is not None else "")
         )
     regressions = verdict.of_kind(Kind.REGRESSION)
     room = 2 * len(regressions) if height is None else height - len(top) - len(bottom) - 2
@@ -150,12 +156,13 @@ def as_markdown(verdict: Verdict) -> str:
     lines += [*(f"- {text(line)}" for line in (*verdict.sides(), *found.doubts, *verdict.caveats)), ""]
     for kind in Kind:
         if findings := verdict.of_kind(kind):
+            opened = " open" if kind in (Kind.REGRESSION, Kind.MEANING) else ""
             rows = [
                 [text(_name(f)), text(f.cause), str(len(f.cases)), markdown.code(f.cases[0]), text(f.detail[:140])]
                 for f in findings[: _MARKDOWN_ROWS * (2 if kind is Kind.REGRESSION else 1)]
             ]
             lines += [
-                f"<details{' open' * (kind in (Kind.REGRESSION, Kind.MEANING))}><summary>{_TITLES[kind]} ({len(findings)})</summary>",
+                f"<details{opened}><summary>{_TITLES[kind]} ({len(findings)})</summary>",
                 "",
             ]
             lines += markdown.table(["Operator", "Cause", "Cases", "First case", "Detail"], rows)
@@ -165,7 +172,7 @@ def as_markdown(verdict: Verdict) -> str:
     for title, items in verdict.lists():
         if items:
             shown = [f"- {text(item[:200])}" for item in items[:_MARKDOWN_ROWS]]
-            more = [f"- and {len(items) - len(shown)} more"] * (len(items) > len(shown))
+            more = [f"- and {len(items) - len(shown)} more"] if len(items) > len(shown) else []
             lines += [f"<details><summary>{title} ({len(items)})</summary>", "", *shown, *more, "", "</details>", ""]
     return "\n".join(
         [

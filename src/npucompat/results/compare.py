@@ -174,13 +174,17 @@ def _doubts(old: Run, new: Run, dry_suffices: bool) -> Iterator[str]:
         if not run.loaded:
             yield f"The {side} side is not-run: {for_publishing(run.not_run)}"
         elif missing or run.not_run:
-            yield f"The {side} side is incomplete, with {len(missing)} cases not run: {for_publishing(run.not_run or missing[0].detail)}"
+            cause = for_publishing(run.not_run or missing[0].detail)
+            yield f"The {side} side is incomplete, with {len(missing)} cases not run: {cause}"
     if not (old.loaded and new.loaded):
         return
     if old.loaded.evidence != new.loaded.evidence:
         yield f"The evidence is of different kinds: {old.loaded.evidence} and {new.loaded.evidence}."
     elif old.loaded.evidence is Evidence.DRY and not dry_suffices:
-        yield "This was a dry run, so no kernel's values were measured. Run it on an NPU, or pass --device dry to accept that."
+        yield (
+            "This was a dry run, so no kernel's values were measured. Run it on an NPU, or pass --device dry to "
+            "accept that."
+        )
     if unshared := {case.id for case in old.cases} ^ {case.id for case in new.cases}:
         yield f"{len(unshared)} cases are on one side only, such as {min(unshared)}."
     if old.suite != new.suite:
@@ -230,11 +234,17 @@ def compare(
     measured = {case.cell[0] for case in new.cases}
     return Comparison(
         exit_code=REGRESSED if regressed else CANNOT_TELL if all_doubts else SAFE,
-        doubts=all_doubts, findings=findings, compared_cases=len(pairs),
+        doubts=all_doubts,
+        findings=findings,
+        compared_cases=len(pairs),
         standing_failures=sum(one.status in BROKEN and other.status in BROKEN for one, other in pairs),
-        new_kernels=sorted(kernels[1] - kernels[0]), api_changes=_api_changes(old, new),
+        new_kernels=sorted(kernels[1] - kernels[0]),
+        api_changes=_api_changes(old, new),
         unused_acceptances=[
-            f"{remark.case or remark.op} ({remark.text})" for remark in applicable
-            if pairs and not used[remark] and (remark.op in measured or not (new.selection.ops or new.selection.workload))
+            f"{remark.case or remark.op} ({remark.text})"
+            for remark in applicable
+            if pairs
+            and not used[remark]
+            and (remark.op in measured or not (new.selection.ops or new.selection.workload))
         ],
-    )  # fmt: skip
+    )

@@ -33,9 +33,16 @@ def _identity(run: Run) -> tuple[Any, ...]:
     """Runs may share a column only if all of this is equal."""
     loaded = run.loaded
     found = loaded and (
-        loaded.evidence, loaded.chip, loaded.torch, loaded.torch_npu, loaded.cann, loaded.machine, loaded.kernels_from_cann,
-        sorted(loaded.components.items()), sorted(loaded.settings.items()),
-    )  # fmt: skip
+        loaded.evidence,
+        loaded.chip,
+        loaded.torch,
+        loaded.torch_npu,
+        loaded.cann,
+        loaded.machine,
+        loaded.kernels_from_cann,
+        sorted(loaded.components.items()),
+        sorted(loaded.settings.items()),
+    )
     return repr(run.asked), run.selection.workload, repr(found)
 
 
@@ -71,9 +78,10 @@ def version_order(run: Run) -> tuple[Any, ...]:
     asked = run.asked
     try:
         versions = (
-            Version(asked.torch or "0"), release_order(asked.torch_npu) if asked.torch_npu else (),
+            Version(asked.torch or "0"),
+            release_order(asked.torch_npu) if asked.torch_npu else (),
             cann_order(asked.cann) if asked.cann else (),
-        )  # fmt: skip
+        )
     except (InvalidVersion, ValueError):
         versions = (Version("0"), (), ())
     return *versions, asked.id, _identity(run), run.date
@@ -101,9 +109,10 @@ def narrowed(run: Run, ops: Sequence[str], dtypes: Sequence[str]) -> Run:
     if not ops and not dtypes:
         return run
     cases = [
-        case for case in run.cases
+        case
+        for case in run.cases
         if (not ops or case.cell[0] in ops) and (not dtypes or case.cell[2] in (*dtypes, "any"))
-    ]  # fmt: skip
+    ]
     selection = replace(
         run.selection, ops=tuple(ops) or run.selection.ops, dtypes=tuple(dtypes) or run.selection.dtypes
     )

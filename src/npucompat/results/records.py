@@ -5,6 +5,8 @@ from enum import Enum
 from msgspec import Struct
 
 FORMAT = 1
+# JSON has no infinity, so this stands for an infinite error.
+INFINITE = 1e300
 # The `check` of an absent case that asks for an error which this torch does not give on the CPU either.
 NOW_ACCEPTED = "accepted"
 

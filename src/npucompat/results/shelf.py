@@ -31,7 +31,7 @@ class Shelf:
 
     def _path(self, mark: str) -> Path:
         # No id holds an @, so no name can be another combination's.
-        return self.folder / (self.stem + f"@{mark}" * bool(mark) + SUFFIX)
+        return self.folder / (self.stem + (f"@{mark}" if mark else "") + SUFFIX)
 
     def stored(self) -> list[Path]:
         """The complete runs: one, or one for each chip."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npucompat.results.records import Worst
+from npucompat.results.records import INFINITE, Worst
 from npucompat.suite.dtypes import FORMATS, Array, rounded
 from npucompat.suite.job import Tolerance
 
@@ -53,6 +53,10 @@ class Verdict(NamedTuple):
     worst: Worst | None = None
 
 
+def _stored(number: float) -> float:
+    return float(f"{min(number, INFINITE):.3g}")
+
+
 def _worst(output: int, place: int, expected: Array, actual: Array, dtype: str, share: float) -> Worst:
     want, got = expected.flat[place].item(), actual.flat[place].item()
     error = abs(got - want) if want == want and got == got and got != want else 0.0
@@ -60,19 +64,18 @@ def _worst(output: int, place: int, expected: Array, actual: Array, dtype: str, 
     if dtype in FORMATS and math.isfinite(abs(want)):
         bits, lowest, _ = FORMATS[dtype]
         ulp = 2.0 ** (max(math.frexp(abs(want))[1] - 1 if want else lowest, lowest) - bits)
-    # JSON has no infinity.
-    numbers = [float(f"{min(number, 1e300):.3g}") for number in (error, error / ulp, share)]
     if (want != want) != (got != got):
-        numbers[:2] = 1e300, 1e300
+        error = math.inf
     index = tuple(map(int, np.unravel_index(place, expected.shape)))
-    return Worst(output, index, *numbers, *((repr(want), repr(got)) if share > 1 else ("", "")))
+    texts = (repr(want), repr(got)) if share > 1 else ("", "")
+    return Worst(output, index, _stored(error), _stored(error / ulp), _stored(share), *texts)
 
 
 def _mismatch(output: int, shares: Array, expected: Array, actual: Array, dtype: str) -> Verdict:
     place = int(shares.argmax())
     worst = _worst(output, place, expected, actual, dtype, float(shares.flat[place]))
     wrong = int(np.count_nonzero(shares > 1))
-    where = f"output {output}, " * bool(output) + f"at {list(worst.index)}"
+    where = (f"output {output}, " if output else "") + f"at {list(worst.index)}"
     return Verdict(f"{wrong} of {shares.size} wrong; {where} expected {worst.expected}, got {worst.actual}", worst)
 
 

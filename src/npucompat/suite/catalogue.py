@@ -32,8 +32,10 @@ def _from_file(path: str) -> list[Operator]:
             if not cases_of(operator):
                 raise ValueError(f"{operator.name!r} has no samples")
     except Exception as error:
-        hint = " It is also read where torch is not installed: import torch inside functions." * isinstance(
-            error, ImportError
+        hint = (
+            " It is also read where torch is not installed: import torch inside functions."
+            if isinstance(error, ImportError)
+            else ""
         )
         raise InputError(f"{path}: cannot load its operators: {type(error).__name__}: {error}.{hint}") from None
     return list(declared)

@@ -6,11 +6,31 @@ from typing import Any
 from msgspec.structs import replace
 
 from npucompat.suite.cases import (
-    Accuracy, Constant, Domain, Dtype, Operator, Placeholder, Sample, Scalar, Tensor, Variants, call, t,
-)  # fmt: skip
+    Accuracy,
+    Constant,
+    Domain,
+    Dtype,
+    Operator,
+    Placeholder,
+    Sample,
+    Scalar,
+    Tensor,
+    Variants,
+    call,
+    t,
+)
 from npucompat.suite.dtypes import (
-    ALL, BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, REAL, SIGNED, SINGLE_AND_DOUBLE, Array,
-)  # fmt: skip
+    ALL,
+    BOOL,
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    REAL,
+    SIGNED,
+    SINGLE_AND_DOUBLE,
+    Array,
+)
 
 __all__ = [
     "ALL", "BACKWARD", "BOOL", "COMPLEX", "CONDITIONED", "DEVICE", "DISTINCT", "EVERY_DIM", "EVERY_VARIANT", "EXACT",
@@ -63,11 +83,12 @@ def only(
 
 def exact(name: str, samples: list[Sample], formula: Formula = None, **options: Any) -> Operator:
     """An operator that selects or moves values."""
-    return Operator(name, samples, formula, **{"accuracy": EXACT, "dtypes": ALL, "variants": BACKWARD, **options})
+    usual: dict[str, Any] = {"accuracy": EXACT, "dtypes": ALL, "variants": BACKWARD}
+    return Operator(name, samples, formula, **(usual | options))
 
 
 def _elementwise(name: str, samples: list[Sample], formula: Formula, options: dict[str, Any]) -> Operator:
-    usual = {"accuracy": RELATIVE, "variants": Variants.ALL, "elementwise": True}
+    usual: dict[str, Any] = {"accuracy": RELATIVE, "variants": Variants.ALL, "elementwise": True}
     return Operator(name, samples, formula, **(usual | options))
 
 
@@ -77,9 +98,15 @@ def unary(name: str, formula: Formula, *more: Sample, of: Domain | None = None, 
 
 
 def binary(
-    name: str, formula: Formula, *more: Sample, of: Domain | None = None, other: Domain | None = None,
-    scalar: float | None = None, mixes: bool = True, **options: Any,
-) -> Operator:  # fmt: skip
+    name: str,
+    formula: Formula,
+    *more: Sample,
+    of: Domain | None = None,
+    other: Domain | None = None,
+    scalar: float | None = None,
+    mixes: bool = True,
+    **options: Any,
+) -> Operator:
     """An elementwise operator of two tensors, with broadcasting. `mixes`: their dtypes may differ."""
     other = other or of
     samples = [

@@ -110,6 +110,8 @@ def _edge_values(operator: Operator, declared: Sample, dtype: str, deep: bool) -
         if operator.elementwise and landmarks and deep:
             # A strided tensor sends every value down the scalar path, as the tail does.
             yield _Plan("functional", sample, "strided")
+            if dtype in ("float32", "int64"):
+                yield from (_Plan("out", sample, mode="prefilled"), _Plan("inplace", sample))
         elif name == "large-mean":
             yield from (_Plan("functional", sample, name) for name in _layouts(sample) if name == "transposed")
         smooth = operator.elementwise or operator.accuracy is Accuracy.CONDITIONED

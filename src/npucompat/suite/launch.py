@@ -102,10 +102,16 @@ def measure(job: Job) -> Run:
         cause = str(error)
     probed = journal.probed()
     run = Run(
-        format=FORMAT, asked=job.asked, date=now(), suite=suite_hash(job.extras), selection=job.selection,
-        loaded=probed.loaded if probed else None, api=probed.api if probed else Api(), not_run=cause,
+        format=FORMAT,
+        asked=job.asked,
+        date=now(),
+        suite=suite_hash(job.extras),
+        selection=job.selection,
+        loaded=probed.loaded if probed else None,
+        api=probed.api if probed else Api(),
+        not_run=cause,
         reuse_key=job.reuse_key,
-    )  # fmt: skip
+    )
     if probed:
         unsharded = rows_of(msgspec.structs.replace(job.selection, shard=None), job.extras, job.workload)
         run.families = {row.name: row.family for row in unsharded}

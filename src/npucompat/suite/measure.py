@@ -10,7 +10,7 @@ import torch
 from npucompat.results.records import BROKEN, NOW_ACCEPTED, CaseResult, Evidence, Route, Status
 from npucompat.suite import functions
 from npucompat.suite.attempt import Attempt, Finding
-from npucompat.suite.cases import Accuracy, Case
+from npucompat.suite.cases import Accuracy, Case, Scalar, leaves
 from npucompat.suite.devices.base import BASE_FORMATS, Device
 from npucompat.suite.devices.messages import first_lines
 from npucompat.suite.devices.plain import Cpu
@@ -28,6 +28,12 @@ _ASSERTED = "INTERNAL ASSERT"
 
 def _absent(detail: str, check: str = "") -> Finding:
     return Finding(Status.ABSENT, detail, check)
+
+
+def _must_work(case: Case, refusal: BaseException) -> bool:
+    """Whether it is a finding that the CPU refuses the call. Special scalars and replayed calls may be invalid."""
+    has_scalars = any(type(leaf) is Scalar for leaf in leaves((case.sample.args, case.sample.kwargs)))
+    return _ASSERTED in str(refusal) or not (case.calls or (case.sample.edge and has_scalars))
 
 
 class Measurer:
@@ -162,6 +168,8 @@ class Measurer:
             self._measure(case, result)
         except NoReference as error:
             result.status, result.detail = Status.ABSENT, first_lines(error, named=False)
+            if (refusal := error.__cause__) and self.device.evidence is Evidence.CPU and _must_work(case, refusal):
+                result.status, result.detail = self.device.classify(refusal), first_lines(refusal)
         except Finding as finding:
             result.status, result.detail, result.check = finding.status, finding.detail, finding.check
         except Exception as error:

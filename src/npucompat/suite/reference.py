@@ -63,7 +63,7 @@ class Reference:
         try:
             result = function(*args, **kwargs)
         except Exception as error:
-            raise NoReference(f"torch refuses this call on the CPU: {error}") from None
+            raise NoReference(f"torch refuses this call on the CPU: {error}") from error
         if variant == "inplace":
             result = args[0]
         outputs = outputs_of(result, None if self.operator.reference else self.operator.outputs)
@@ -131,7 +131,7 @@ class Reference:
         try:
             found = gradients(outputs, wanted, [torch.from_numpy(np.array(a)) for a in arrays[len(self.inputs) :]])
         except Exception as error:
-            raise NoReference(f"torch has no gradient for this call on the CPU: {error}") from None
+            raise NoReference(f"torch has no gradient for this call on the CPU: {error}") from error
         pairs = zip(found, wanted, strict=True)
         return [to_values(torch.zeros_like(tensor) if grad is None else grad) for grad, tensor in pairs]
 

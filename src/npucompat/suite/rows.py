@@ -54,8 +54,8 @@ def rows_of(selection: Selection, extras: Extras, workload: str = "") -> list[Ro
     names = [row.name for row in rows]
     for name in selection.ops:
         if name not in names:
-            where = "in the workload " * bool(workload) + f"with dtype {' or '.join(selection.dtypes)} " * bool(
-                selection.dtypes
+            where = ("in the workload " if workload else "") + (
+                f"with dtype {' or '.join(selection.dtypes)} " if selection.dtypes else ""
             )
             raise InputError(f"--op: no operator {where}is named {name!r}.{suggestion(name, names)}")
     rows = [row for row in rows if not selection.ops or row.name in selection.ops]

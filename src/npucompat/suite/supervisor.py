@@ -21,9 +21,11 @@ class Supervisor:
         self.journal = Journal(job.journal)
         self.sandbox = Sandbox(functools.partial(Worker, job, rows, card))
         # A processor gives the same answer every time, unless an earlier case has damaged the process.
-        self.doubtful = {Status.CRASH} if job.device in ("cpu", "dry") else {
-            Status.CRASH, Status.TIMEOUT, Status.FAIL, Status.ERROR
-        }  # fmt: skip
+        self.doubtful = (
+            {Status.CRASH}
+            if job.device in ("cpu", "dry")
+            else {Status.CRASH, Status.TIMEOUT, Status.FAIL, Status.ERROR}
+        )
 
     def open_device(self) -> None:
         answer = self.sandbox.ask(None, _START_TIMEOUT)

@@ -85,7 +85,7 @@ class _Recorder:
             )
             self.problems += [raised] if raised else []
             status, detail = self._verdict()
-            check = "assertion" * (status is Status.FAIL)
+            check = "assertion" if status is Status.FAIL else ""
             # A test also computes its reference on the CPU, so only its kernels tell anything of the route.
             route = route if kernels else None
             self.page.append([CaseResult(self._id(item), status, route, kernels, check=check, detail=detail)])
@@ -103,8 +103,10 @@ def run_test_file(row: Row, page: Page, only: frozenset[str] | None, device: Dev
     progress.reach_device()
     os.environ.pop("PYTEST_DISABLE_PLUGIN_AUTOLOAD", None)
     options = ["-s", "-q", "--tb=no", "--assert=plain", "-o", "addopts=", "-p", "no:cacheprovider", "-p", "no:xdist"]
-    code = pytest.main([row.test_file, *options, "--rootdir", str(Path(row.test_file).parent)],
-                       plugins=[_Recorder(row, page, only, device, progress)])  # fmt: skip
+    code = pytest.main(
+        [row.test_file, *options, "--rootdir", str(Path(row.test_file).parent)],
+        plugins=[_Recorder(row, page, only, device, progress)],
+    )
     if not page.read():
         page.append([CaseResult(importing, Status.ERROR, detail=f"pytest ended with {code!r} before any test ran")])
     return not device.spoilt

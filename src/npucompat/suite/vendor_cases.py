@@ -32,8 +32,8 @@ def _log1p() -> Iterator[_Call]:
     for shape, npu_format in (((1,), 0), ((64, 10), 0), ((32, 1, 3, 3), 4), ((10, 128), 29)):
         for variant in ("functional", "inplace"):
             yield variant, "float32", _sample(shape, -1, 1, npu_format), None
-    for shape in ((1,), (64, 10), (31, 1, 3)):
-        yield "functional", "float16", _sample(shape, -1, 1, -1), None
+    for half_shape in ((1,), (64, 10), (31, 1, 3)):
+        yield "functional", "float16", _sample(half_shape, -1, 1, -1), None
 
 
 def _log_softmax() -> Iterator[_Call]:

@@ -40,4 +40,4 @@ def status_of(error: BaseException) -> Status:
 def first_lines(error: BaseException, named: bool = True) -> str:
     text = " ".join(_NOISE.sub("", str(error)[: 10 * _LONGEST]).split())
     text = f"{type(error).__name__}: {text}" if named else text
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."

@@ -5,7 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    EVERY_DIM,
+    EVERY_VARIANT,
+    EXACT,
+    FLOATS,
+    INPLACE,
+    NUMBERS,
+    OUT,
+    RELATIVE,
+    Array,
+    Operator,
+    Scalar,
+    between,
+    call,
+    t,
+    unary,
+)
 from npucompat.suite.operators.formulas import erfc, sigmoid, size_of_operands, softplus
 
 WIDE = between(-5, 5)
@@ -52,13 +69,13 @@ OPERATORS = [
     _activation("gelu", "GELU", _gelu, {"approximate": "tanh"}, slack=lambda x, **_: np.minimum(np.abs(x), 8)),
     _activation("silu", "SiLU", lambda x: x * sigmoid(x)),
     _activation("mish", "Mish", lambda x: x * np.tanh(softplus(x))),
-    _activation("elu", "ELU", _elu, {"alpha": 0.375}),
+    _activation("elu", "ELU", _elu, {"alpha": Scalar(0.375)}),
     _activation("selu", "SELU", lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA), variants=INPLACE | BACKWARD),
     _activation(
         "celu",
         "CELU",
         lambda x, alpha=1.0: np.where(x > 0, x, alpha * np.expm1(x / alpha)),
-        {"alpha": 2.5},
+        {"alpha": Scalar(2.5)},
         variants=INPLACE | BACKWARD,
     ),
     _activation(
@@ -68,7 +85,12 @@ OPERATORS = [
         {"negative_slope": Scalar(0.375)},
     ),
     _activation(
-        "softplus", "Softplus", _softplus, {"beta": 2.0, "threshold": 3.0}, {"beta": 0.5}, variants=OUT | BACKWARD
+        "softplus",
+        "Softplus",
+        _softplus,
+        {"beta": 2.0, "threshold": 3.0},
+        {"beta": Scalar(0.5)},
+        variants=OUT | BACKWARD,
     ),
     _activation("softsign", "Softsign", lambda x: x / (1 + np.abs(x)), variants=BACKWARD),
     _activation(
@@ -80,14 +102,14 @@ OPERATORS = [
         "hardtanh",
         "Hardtanh",
         lambda x, min_val=-1.0, max_val=1.0: np.clip(x, min_val, max_val),
-        {"min_val": -0.25, "max_val": 2.5},
+        {"min_val": Scalar(-0.25), "max_val": Scalar(2.5)},
         accuracy=EXACT,
     ),
     _activation(
         "hardshrink",
         "Hardshrink",
         lambda x, lambd=0.5: np.where(np.abs(x) <= lambd, 0, x),
-        {"lambd": 1.25},
+        {"lambd": Scalar(1.25)},
         {"lambd": 0.0},
         variants=OUT | BACKWARD,
         accuracy=EXACT,
@@ -96,13 +118,13 @@ OPERATORS = [
         "softshrink",
         "Softshrink",
         lambda x, lambd=0.5: np.where(np.abs(x) <= lambd, 0, x - np.sign(x) * lambd),
-        {"lambd": 1.25},
+        {"lambd": Scalar(1.25)},
         variants=OUT | BACKWARD,
     ),
     _activation("tanhshrink", "Tanhshrink", lambda x: x - np.tanh(x), variants=BACKWARD, slack=size_of_operands),
     Operator(
         "threshold",
-        [call(t(...), threshold=0.75, value=Scalar(-2.5))],
+        [call(t(...), threshold=Scalar(0.75), value=Scalar(-2.5))],
         lambda x, threshold, value: np.where(x <= threshold, value, x),
         FLOATS,
         EVERY_VARIANT,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import BACKWARD, Array, Operator, between, call, literal, t
 from npucompat.suite.operators.formulas import softmax
 
 _QUERY, _KEY = t(2, 2, 5, 16), t(2, 2, 7, 16)

@@ -4,7 +4,37 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    ALL,
+    BACKWARD,
+    BOOL,
+    COMPLEX,
+    EVERY_VARIANT,
+    EXACT,
+    FLOATS,
+    INPLACE,
+    INTEGERS,
+    NONE,
+    NONZERO,
+    NUMBERS,
+    OUT,
+    POSITIVE,
+    REAL,
+    RELATIVE,
+    SINGLE_AND_DOUBLE,
+    Array,
+    Domain,
+    Operator,
+    Sample,
+    Scalar,
+    between,
+    binary,
+    call,
+    exact,
+    index,
+    only,
+    t,
+)
 from npucompat.suite.operators.formulas import size_of_operands
 
 QUARTERS = Domain("quarters", 0, 4)
@@ -65,7 +95,7 @@ OPERATORS = [
     binary(
         "add",
         lambda x, y, alpha=1: x + _scaled(y, alpha),
-        only(call(t(4, 5), t(4, 5), alpha=-1.5), FLOATS),
+        only(call(t(4, 5), t(4, 5), alpha=Scalar(-1.5)), FLOATS),
         only(call(t(4, 5), t(4, 5), alpha=3), INTEGERS),
         scalar=1.5,
         dtypes=ALL,
@@ -74,7 +104,7 @@ OPERATORS = [
     binary(
         "sub",
         lambda x, y, alpha=1: x - _scaled(y, alpha),
-        only(call(t(4, 5), t(4, 5), alpha=0.75), FLOATS),
+        only(call(t(4, 5), t(4, 5), alpha=Scalar(0.75)), FLOATS),
         scalar=1.5,
         dtypes=NUMBERS + COMPLEX,
         slack=_size_with_alpha,
@@ -184,7 +214,7 @@ OPERATORS = [
         )
         for name, formula in (("lshift", np.left_shift), ("rshift", np.right_shift))
     ),
-    binary("gcd", np.gcd, of=between(-15, 15), dtypes=INTEGERS, accuracy=EXACT, edges=()),
+    binary("gcd", np.gcd, of=between(-15, 15), dtypes=INTEGERS, accuracy=EXACT),
     binary("lcm", np.lcm, dtypes=INTEGERS, accuracy=EXACT, edges=()),
     binary(
         "complex",
@@ -220,7 +250,11 @@ OPERATORS = [
     ),
     _ternary(
         "lerp",
-        [call(t(...), t(...), t(..., of=between(0, 1))), call(t(4, 5), t(5), 0.25), call(t(4, 5), t(4, 5), 1.75)],
+        [
+            call(t(...), t(...), t(..., of=between(0, 1))),
+            call(t(4, 5), t(5), Scalar(0.25)),
+            call(t(4, 5), t(4, 5), 1.75),
+        ],
         _lerp,
         dtypes=FLOATS + COMPLEX,
         slack=size_of_operands,

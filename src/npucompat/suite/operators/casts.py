@@ -4,7 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    NONE,
+    REAL,
+    Array,
+    Constant,
+    Domain,
+    Dtype,
+    Operator,
+    between,
+    call,
+    exact,
+    literal,
+    only,
+    t,
+)
 
 _CHANNELS_LAST = only(call(t(2, 3, 4, 5), memory_format=Constant("channels_last")), edge=True)
 _TO_FLOAT = ("tiny", "near-underflow", "huge", "near-overflow", "special", "halfway", "extremes")

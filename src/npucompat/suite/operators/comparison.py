@@ -2,7 +2,28 @@
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    ALL,
+    BACKWARD,
+    EXACT,
+    FLOATS,
+    INPLACE,
+    NONE,
+    NUMBERS,
+    OUT,
+    REAL,
+    Domain,
+    Operator,
+    Scalar,
+    binary,
+    call,
+    exact,
+    literal,
+    mask,
+    only,
+    t,
+    unary,
+)
 
 _FEW = Domain("whole", 0, 4)
 _KINDS = ("special", "near-overflow", "near-underflow", "extremes")

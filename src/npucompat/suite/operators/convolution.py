@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import BACKWARD, FLOATS, Operator, Sample, call, exact, t
 
 _EDGES = ("tiny", "large", "large-mean")
 
 
 def _convolve(
-    x: Array, weight: Array, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+    x: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
 ) -> Any:
     rank, window = x.ndim - 2, weight.shape[2:]
     stride, dilation = np.broadcast_to(stride, rank), np.broadcast_to(dilation, rank)

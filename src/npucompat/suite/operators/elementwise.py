@@ -5,12 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    ALL,
+    BACKWARD,
+    BOOL,
+    COMPLEX,
+    EVERY_VARIANT,
+    EXACT,
+    FLOATS,
+    INTEGERS,
+    NONZERO,
+    NUMBERS,
+    OUT,
+    POSITIVE,
+    PROBABILITY,
+    REAL,
+    Array,
+    Domain,
+    Operator,
+    Sample,
+    between,
+    call,
+    only,
+    t,
+    unary,
+)
 from npucompat.suite.operators.formulas import erf, erfc, per_element, sigmoid
 
 # Integers and bools are promoted before the kernel runs, so one of each kind shows that it happens.
 PROMOTING = (*FLOATS, "int32", "bool")
 ANALYTIC = PROMOTING + COMPLEX
+_QUARTERS = t(127, of=Domain("quarters", 0, 30), fixed=True)
 UNIT = between(-0.95, 0.95)
 
 
@@ -33,7 +58,7 @@ def _logit(x: Array, eps: float | None = None) -> Any:
 
 
 def _whole_stays(function: Any) -> Any:
-    return lambda x: function(x) if x.dtype.kind == "f" else x
+    return lambda x, **options: function(x, **options) if x.dtype.kind == "f" else x
 
 
 def _rounding(name: str, function: Any, *more: Sample) -> Operator:
@@ -87,7 +112,7 @@ OPERATORS = [
     _rounding("ceil", np.ceil),
     _rounding("floor", np.floor),
     _rounding("trunc", np.trunc),
-    _rounding("round", np.rint),
+    _rounding("round", np.round, *(only(call(_QUARTERS, decimals=places), FLOATS) for places in (1, -1))),
     unary("bitwise_not", np.invert, dtypes=INTEGERS + BOOL, accuracy=EXACT),
     unary("conj_physical", np.conj, dtypes=("float32", "complex64"), accuracy=EXACT),
     Operator(

@@ -4,7 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    DEVICE,
+    FLOATS,
+    NONE,
+    NUMBERS,
+    OUT,
+    RELATIVE,
+    SINGLE_AND_DOUBLE,
+    Dtype,
+    Operator,
+    Sample,
+    Scalar,
+    call,
+    exact,
+    only,
+    t,
+)
 
 _SHAPES = ((4, 5), (), (0, 3), (17,), (3, 1031))
 

@@ -4,7 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    EVERY_DIM,
+    FLOATS,
+    OUT,
+    POSITIVE,
+    SINGLE_AND_DOUBLE,
+    Array,
+    Domain,
+    Operator,
+    call,
+    exact,
+    t,
+)
 
 _REAL_INPUT = SINGLE_AND_DOUBLE
 _ANY_INPUT = (*SINGLE_AND_DOUBLE, "complex64")
@@ -18,9 +31,11 @@ def _transform(name: str, dtypes: tuple[str, ...]) -> Operator:
         samples = [call(t("B", "H", 6, **signal)), call(t(2, 5, 6, **signal), s=(4, 8), dim=(1, 2), norm="ortho")]
     else:
         samples = [
-            call(t("B", 16, **signal)), call(t(3, 35, **signal), n=24, norm="ortho"), call(t(2, 1031, **signal), norm="forward"),
+            call(t("B", 16, **signal)),
+            call(t(3, 35, **signal), n=24, norm="ortho"),
+            call(t(2, 1031, **signal), norm="forward"),
             call(t(3, 4, 5, **signal), dim=EVERY_DIM),
-        ]  # fmt: skip
+        ]
 
     def formula(x: Array, dim: Any = None, **settings: Any) -> Any:
         return function(x, **settings, **({} if dim is None else {"axes" if name[-1] in "2n" else "axis": dim}))

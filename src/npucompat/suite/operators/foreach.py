@@ -4,7 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    CONDITIONED,
+    EXACT,
+    INPLACE,
+    NONE,
+    NONZERO,
+    POSITIVE,
+    RELATIVE,
+    Domain,
+    Operator,
+    Sample,
+    Tensor,
+    call,
+    t,
+)
 from npucompat.suite.operators import binary as arithmetic
 from npucompat.suite.operators import elementwise
 
@@ -21,14 +35,14 @@ def _list(of: Domain | None = None) -> tuple[Tensor, ...]:
 
 
 def _foreach(name: str, samples: list[Sample], formula: Any = None, **options: Any) -> Operator:
-    single = formula or _SINGLE[name].formula
+    single: Any = formula or _SINGLE[name].formula
 
     def each(*arguments: Any, **settings: Any) -> Any:
         count = len(arguments[0])
         columns = [argument if isinstance(argument, tuple) else [argument] * count for argument in arguments]
         return [single(*row, **settings) for row in zip(*columns, strict=True)]
 
-    usual = {"dtypes": _DTYPES, "variants": INPLACE, "accuracy": RELATIVE, "edges": ("special",)}
+    usual: dict[str, Any] = {"dtypes": _DTYPES, "variants": INPLACE, "accuracy": RELATIVE, "edges": ("special",)}
     return Operator(f"_foreach_{name}", samples, each, **(usual | options))
 
 

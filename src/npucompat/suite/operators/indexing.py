@@ -2,7 +2,24 @@
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    DISTINCT,
+    EVERY_DIM,
+    EVERY_VARIANT,
+    FLOATS,
+    INPLACE,
+    NONE,
+    OUT,
+    Domain,
+    Operator,
+    call,
+    exact,
+    index,
+    literal,
+    mask,
+    t,
+)
 
 _SPARSE = Domain("whole", 0, 2)
 _BAGS = literal(0, 2, 2, 5)

@@ -4,7 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    EXACT,
+    FLOATS,
+    NUMBERS,
+    REAL,
+    Array,
+    Domain,
+    Operator,
+    Scalar,
+    call,
+    exact,
+    t,
+)
 
 _EDGES = ("tiny", "large", "large-mean")
 _INPUTS = {1: t("B", 3, "H"), 2: t("B", 3, "H", "H"), 3: t("B", 2, "D", 4, 4)}
@@ -26,7 +39,7 @@ def _resampling(mode: str, rank: int, **settings: Any) -> Operator:
         ),
         *([] if nearest else [call(_UNEVEN[rank], size=(13, 4, 7)[:rank], mode=mode, align_corners=True, **settings)]),
     ]
-    name = f"interpolate.{mode}{rank}d" + ".antialias" * bool(settings)
+    name = f"interpolate.{mode}{rank}d" + (".antialias" if settings else "")
     options: dict[str, Any] = {"accuracy": EXACT} if nearest else {"edges": _EDGES}
     return Operator(name, samples, variants=BACKWARD, path="torch.nn.functional.interpolate", **options)
 

@@ -4,7 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    FLOATS,
+    OUT,
+    SINGLE_AND_DOUBLE,
+    Array,
+    Domain,
+    Operator,
+    Sample,
+    Tensor,
+    between,
+    call,
+    t,
+)
 
 _DTYPES = (*SINGLE_AND_DOUBLE, "complex64")
 
@@ -47,7 +60,7 @@ def _lu_facts(outputs: list[Array], x: Array) -> Any:
 
 
 def _linalg(name: str, samples: list[Sample], formula: Any = None, **options: Any) -> Operator:
-    usual = {"dtypes": _DTYPES, "variants": OUT | BACKWARD, "edges": ("large",), "cube": "matmul"}
+    usual: dict[str, Any] = {"dtypes": _DTYPES, "variants": OUT | BACKWARD, "edges": ("large",), "cube": "matmul"}
     return Operator(name, samples, formula, **(usual | options))
 
 

@@ -4,7 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    POSITIVE,
+    PROBABILITY,
+    SINGLE_AND_DOUBLE,
+    Array,
+    Domain,
+    Operator,
+    Tensor,
+    between,
+    call,
+    index,
+    literal,
+    t,
+)
 from npucompat.suite.operators.formulas import log_softmax, softplus
 
 _SIGNS = Domain("literal", items=(1, -1, -1))
@@ -18,9 +32,14 @@ def _reduced(losses: Array, reduction: str, count: Any = None) -> Any:
 
 
 def _pairwise(
-    name: str, module: str, loss: Any, *settings: dict[str, Any], of: Domain | None = None, target: Domain | None = None,
+    name: str,
+    module: str,
+    loss: Any,
+    *settings: dict[str, Any],
+    of: Domain | None = None,
+    target: Domain | None = None,
     **options: Any,
-) -> Operator:  # fmt: skip
+) -> Operator:
     def pair(*shape: Any) -> tuple[Tensor, Tensor]:
         return t(*shape, of=of), t(*shape, of=target, grad=target is None, fixed=target is not None)
 

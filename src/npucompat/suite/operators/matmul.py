@@ -4,7 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    EVERY_VARIANT,
+    FLOATS,
+    INPLACE,
+    OUT,
+    Array,
+    Operator,
+    Sample,
+    Tensor,
+    call,
+    literal,
+    only,
+    t,
+)
 
 _DTYPES = (*FLOATS, "int32", "complex64")
 _EDGES = ("tiny", "large", "large-mean", "nan")

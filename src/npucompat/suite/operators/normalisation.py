@@ -4,7 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    EVERY_DIM,
+    EVERY_VARIANT,
+    NONE,
+    OUT,
+    POSITIVE,
+    Array,
+    Operator,
+    call,
+    literal,
+    only,
+    t,
+)
 
 _IMAGE = t("B", 4, "H", "H")
 _CHANNEL = t(4)
@@ -39,9 +52,15 @@ def _group_norm(x: Array, groups: int, weight: Any = None, bias: Any = None, eps
 
 
 def _batch_norm(
-    x: Array, mean: Any, variance: Any, weight: Any = None, bias: Any = None, training: bool = False,
-    momentum: float = 0.1, eps: float = 1e-5,
-) -> Any:  # fmt: skip
+    x: Array,
+    mean: Any,
+    variance: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
     if not training:
         return _affine((x - _per_channel(x, mean)) / np.sqrt(_per_channel(x, variance) + eps), weight, bias)
     over = (0, *range(2, x.ndim))

@@ -4,7 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    DISTINCT,
+    FLOATS,
+    NONE,
+    OUT,
+    POSITIVE,
+    Array,
+    Operator,
+    call,
+    exact,
+    t,
+    unique_index,
+)
 
 _MAX_EDGES = ("nan", "inf", "near-overflow", "ties")
 _SIDES = {1: ("H",), 2: ("H", "H"), 3: ("D", "D", "D")}

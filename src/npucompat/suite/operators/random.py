@@ -6,7 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    DEVICE,
+    FLOATS,
+    INPLACE,
+    NONE,
+    NONZERO,
+    OUT,
+    POSITIVE,
+    Array,
+    Dtype,
+    Operator,
+    Sample,
+    call,
+    literal,
+    only,
+    t,
+)
 from npucompat.suite.operators.formulas import erfc
 
 _SHAPE = (40, 101)

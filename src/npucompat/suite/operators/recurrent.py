@@ -1,6 +1,6 @@
 """Recurrent layers and their cells."""
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import BACKWARD, Operator, Tensor, between, call, t
 
 _INPUTS, _HIDDEN = 5, 4
 _STATE, _LAYER_STATE = t("B", _HIDDEN), t(1, "B", _HIDDEN)

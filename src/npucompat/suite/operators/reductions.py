@@ -5,7 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    ALL,
+    BACKWARD,
+    COMPLEX,
+    DISTINCT,
+    EVERY_DIM,
+    EVERY_VARIANT,
+    FLOATS,
+    INTEGERS,
+    NONE,
+    NUMBERS,
+    OUT,
+    REAL,
+    SINGLE_AND_DOUBLE,
+    Array,
+    Domain,
+    Dtype,
+    Operator,
+    Sample,
+    call,
+    exact,
+    only,
+    t,
+)
 from npucompat.suite.operators.formulas import axes
 
 _SUM_EDGES = ("tiny", "large", "large-mean", "zeros", "nan", "inf", "ties")
@@ -52,7 +75,8 @@ def _extreme(value: Callable[..., Any], place: Callable[..., Any]) -> Callable[.
 def _norm(x: Array, ord: float = 2, dim: Any = None, keepdim: bool = False) -> Any:
     sizes = np.abs(x)
     if ord in (np.inf, -np.inf, 0):
-        return _along({np.inf: np.max, -np.inf: np.min, 0: np.count_nonzero}[ord])(sizes, dim, keepdim)
+        limiting: dict[float, Any] = {np.inf: np.max, -np.inf: np.min, 0: np.count_nonzero}
+        return _along(limiting[ord])(sizes, dim, keepdim)
     return _along(np.sum)(sizes**ord, dim, keepdim) ** (1 / ord)
 
 

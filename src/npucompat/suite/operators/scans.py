@@ -4,7 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    ALL,
+    BACKWARD,
+    DISTINCT,
+    EVERY_DIM,
+    EVERY_VARIANT,
+    NONZERO,
+    OUT,
+    REAL,
+    Array,
+    Domain,
+    Operator,
+    Sample,
+    call,
+    exact,
+    t,
+)
 
 
 def _calls(of: Domain | None = None, long: str = "K") -> list[Sample]:

@@ -4,14 +4,33 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    DISTINCT,
+    EVERY_DIM,
+    EVERY_VARIANT,
+    FLOATS,
+    INPLACE,
+    NONZERO,
+    OUT,
+    Array,
+    Operator,
+    Scalar,
+    call,
+    exact,
+    index,
+    literal,
+    mask,
+    t,
+    unique_index,
+)
 
 _SUMS = (*FLOATS, "int64", "int32", "complex64")
 _NO_OUT = INPLACE | BACKWARD
 
 
 def _places(x: Array, dim: int, chosen: Array) -> tuple[Any, ...]:
-    places = list(np.indices(chosen.shape))
+    places: list[Any] = list(np.indices(chosen.shape))
     places[dim] = chosen
     return tuple(places)
 

@@ -4,7 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    ALL,
+    BACKWARD,
+    COMPLEX,
+    EVERY_DIM,
+    FLOATS,
+    INPLACE,
+    OUT,
+    SINGLE_AND_DOUBLE,
+    Array,
+    Constant,
+    Operator,
+    Sample,
+    call,
+    exact,
+    literal,
+    only,
+    t,
+)
 
 _DTYPES = (*FLOATS, "int64", "int8", "bool", "complex64")
 _BLOCK = t(3, 4, 5)

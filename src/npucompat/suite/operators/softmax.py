@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import BACKWARD, EVERY_DIM, OUT, Array, Operator, call, t
 from npucompat.suite.operators.formulas import axes, log_softmax, softmax
 
 _EDGES = ("tiny", "large", "large-mean", "zeros", "nan", "masked")

@@ -4,7 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    DISTINCT,
+    EVERY_DIM,
+    NONE,
+    NUMBERS,
+    OUT,
+    REAL,
+    SINGLE_AND_DOUBLE,
+    Array,
+    Domain,
+    Operator,
+    Sample,
+    call,
+    exact,
+    literal,
+    only,
+    t,
+)
 
 _EDGES = ("special", "near-overflow", "ties", "extremes")
 _FEW = Domain("whole", 0, 6)
@@ -68,7 +86,11 @@ def _searchsorted(steps: Array, x: Array, right: bool = False, out_int32: bool =
 
 def _unique(x: Array, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
     values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True, axis=dim)
-    return [values, *[inverse.reshape(x.shape if dim is None else -1)] * return_inverse, *[counts] * return_counts]
+    return [
+        values,
+        *([inverse.reshape(x.shape if dim is None else -1)] if return_inverse else []),
+        *([counts] if return_counts else []),
+    ]
 
 
 _ORDERS = [*_calls(), call(t(4, 19, of=DISTINCT), descending=True)]

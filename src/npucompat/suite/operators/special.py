@@ -1,15 +1,31 @@
 """torch.special, without its aliases of other operators."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import (
+    BACKWARD,
+    FLOATS,
+    INPLACE,
+    OUT,
+    POSITIVE,
+    PROBABILITY,
+    RELATIVE,
+    SINGLE_AND_DOUBLE,
+    Operator,
+    between,
+    binary,
+    call,
+    t,
+    unary,
+)
 from npucompat.suite.operators.formulas import erfc
 
 _EDGES = ("tiny", "wide", "special", "boundaries")
-_NO_GRADIENT = {"dtypes": SINGLE_AND_DOUBLE, "variants": OUT, "edges": _EDGES}
-_WITH_GRADIENT = {"variants": OUT | BACKWARD, "edges": _EDGES}
+_NO_GRADIENT: dict[str, Any] = {"dtypes": SINGLE_AND_DOUBLE, "variants": OUT, "edges": _EDGES}
+_WITH_GRADIENT: dict[str, Any] = {"variants": OUT | BACKWARD, "edges": _EDGES}
 
 OPERATORS = [
     unary("i0", lambda x: np.i0(x.reshape(-1)).reshape(x.shape), edges=("tiny", "boundaries")),

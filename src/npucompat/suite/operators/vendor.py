@@ -1,9 +1,9 @@
-"""torch_npu's fused operators, with references in plain torch. Outputs that are only saved for backward are left out."""
+"""torch_npu's fused operators, with references in plain torch. Outputs saved only for backward are left out."""
 
 import math
 from typing import Any
 
-from npucompat.suite.declare import *
+from npucompat.suite.declare import BACKWARD, NONE, Operator, Sample, call, literal, t
 
 _HALVES = ("float16", "bfloat16")
 _DTYPES = ("float32", *_HALVES)
@@ -47,7 +47,7 @@ def _attention(q: Any, k: Any, v: Any, scale: float, hidden: Any = None) -> Any:
 
 
 def _fused(name: str, samples: list[Sample], reference: Any, **options: Any) -> Operator:
-    usual = {
+    usual: dict[str, Any] = {
         "dtypes": _DTYPES,
         "variants": BACKWARD,
         "edges": ("large", "zeros"),

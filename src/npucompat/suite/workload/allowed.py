@@ -8,7 +8,8 @@ _PATH = re.compile(
     r"(?:torch|torch_npu|torch\.Tensor|torch\.nn\.functional|torch\._C\._nn)\.((?:linalg\.|fft\.|special\.)?\w+)"
 )
 _ALIASES = {
-    "getitem": "index", "truediv": "div", "true_divide": "div", "divide": "div", "rdiv": "div", "floordiv": "floor_divide",
+    "getitem": "index", "truediv": "div", "true_divide": "div", "divide": "div", "rdiv": "div",
+    "floordiv": "floor_divide",
     "mod": "remainder", "multiply": "mul", "subtract": "sub", "negative": "neg", "absolute": "abs", "clip": "clamp",
     "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not", "concat": "cat",
     "concatenate": "cat", "greater": "gt", "less": "lt",

@@ -25,10 +25,14 @@ def _argument(entry: Any) -> Any:
     kind, value = str(entry.get("type")), entry.get("value")
     if "shape" in entry and "dtype" in entry:
         high = _end(entry, "Max", max(_end(entry, "Min", 0), 0) + 1)
-        return {"tensor": {
-            "shape": entry["shape"], "dtype": str(entry["dtype"]).removeprefix("torch."),
-            "range": [_end(entry, "Min", min(high, 0)), high], "grad": bool(entry.get("requires_grad")),
-        }}  # fmt: skip
+        return {
+            "tensor": {
+                "shape": entry["shape"],
+                "dtype": str(entry["dtype"]).removeprefix("torch."),
+                "range": [_end(entry, "Min", min(high, 0)), high],
+                "grad": bool(entry.get("requires_grad")),
+            }
+        }
     if kind in ("torch.dtype", "torch.memory_format", "torch.layout"):
         return {"dtype" if kind == "torch.dtype" else "constant": str(value).removeprefix("torch.")}
     if kind in ("torch.device", "ellipsis", "slice"):

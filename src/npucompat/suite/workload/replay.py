@@ -148,10 +148,17 @@ def _made_definite(name: str, sample: Sample) -> Sample:
 def _operator(name: str, call: Call, sample: Sample, inplace: bool) -> Operator:
     known = catalogue.operators().get(name) or Operator(name, (), family="other")
     operator = Operator(
-        name, (), path=call.op, inplace_only=inplace, family=known.family, cube=known.cube, outputs=known.outputs,
-        reference=known.reference, slack=0.0 if callable(known.slack) else known.slack,
+        name,
+        (),
+        path=call.op,
+        inplace_only=inplace,
+        family=known.family,
+        cube=known.cube,
+        outputs=known.outputs,
+        reference=known.reference,
+        slack=0.0 if callable(known.slack) else known.slack,
         canonical=known.canonical if name in _RANKING or name.startswith("linalg.") else None,
-    )  # fmt: skip
+    )
     if name == "dropout":
         p, training = _setting(sample, "p", 1, 0.5), _setting(sample, "training", 2, sample.kwargs.get("train", True))
         if not (training and p):
@@ -206,10 +213,18 @@ def _cases(call: Call, skipped: Counter[str]) -> list[Case]:
     elif call.backward and any(tensor.grad and tensor.dtype in FORMATS for tensor in sample.tensors()):
         counts["backward"] = call.backward
     return [
-        Case(f"{name}/{variant}/{dtype}/{text}", operator, variant, dtype, sample, f"{name}/{dtype}/{text}", calls=max(count, 1),
-             out=out if type(out) is Tensor else None)
+        Case(
+            f"{name}/{variant}/{dtype}/{text}",
+            operator,
+            variant,
+            dtype,
+            sample,
+            f"{name}/{dtype}/{text}",
+            calls=max(count, 1),
+            out=out if type(out) is Tensor else None,
+        )
         for variant, count in counts.items()
-    ]  # fmt: skip
+    ]
 
 
 @functools.cache

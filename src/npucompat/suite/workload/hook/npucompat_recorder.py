@@ -134,7 +134,7 @@ def _autocast_dtype(path: str, output: torch.Tensor) -> torch.dtype | None:
     name = "aten::" + path.rpartition(".")[2].strip("_").replace("cross_entropy", "cross_entropy_loss")
     key = _AUTOCAST_KEYS.get(output.device.type)
     names = [name + overload for overload in ("", ".int") if name + overload in _operator_names()]
-    touched = key and any(torch._C._dispatch_has_kernel_for_dispatch_key(one, key) for one in names)  # type: ignore[arg-type]
+    touched = key and any(torch._C._dispatch_has_kernel_for_dispatch_key(one, key) for one in names)
     return output.dtype if touched and output.is_floating_point() else None
 
 
@@ -211,9 +211,13 @@ class _Recorder(torch.overrides.TorchFunctionMode):
             elif described:
                 cast = _autocast_dtype(path, output) if autocast else None
                 book.write(
-                    number, op=path, args=described[0], kwargs=dict(zip(kwargs, described[1])), cast=cast and str(cast)[6:],  # noqa: B905
+                    number,
+                    op=path,
+                    args=described[0],
+                    kwargs={name: described[1][place] for place, name in enumerate(kwargs)},
+                    cast=cast and str(cast)[6:],
                     on_cpu=on_cpu and output.is_cpu,
-                )  # fmt: skip
+                )
             book.counts[2 * number] += 1
         if output.grad_fn is not None:
             output.grad_fn.register_prehook(functools.partial(book.count_backward, number))
@@ -231,7 +235,7 @@ def _keep_fast_paths() -> None:
             return bool(asked(values))
 
     torch.overrides.has_torch_function = without_recorder  # type: ignore[assignment]
-    torch.jit._builtins._register_builtin(without_recorder, "aten::has_torch_function")  # type: ignore[no-untyped-call]
+    torch.jit._builtins._register_builtin(without_recorder, "aten::has_torch_function")
 
 
 def start() -> None:

@@ -1,4 +1,4 @@
-"""`python -m npucompat.suite.listing > docs/operators.md` lists the catalogue."""
+"""`python -m npucompat.report.operator_list > docs/operators.md` lists the catalogue."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ from npucompat.suite.names import DTYPES, VARIANTS
 _SHORT = dict(zip(DTYPES, ("f32", "f16", "bf16", "f64", "i64", "i32", "i16", "i8", "u8", "bool", "c64"), strict=True))
 NOT_COVERED = {
     "Private operators of torch_npu's `official` list that no public function here reaches": (
-        "`_add_relu`, `_addmm_activation`, `_aminmax`, `_amp_*`, `_chunk_cat`, `_coalesce`, `_fused_adamw`, `_fused_sgd`, "
+        "`_add_relu`, `_addmm_activation`, `_aminmax`, `_amp_*`, `_chunk_cat`, `_coalesce`, `_fused_adamw`, "
+        "`_fused_sgd`, "
         "`_fused_moving_avg_obs_fq_helper`, `_masked_scale`, `_masked_softmax`, `_native_batch_norm_legit`, "
         "`_native_multi_head_attention`, `_pack_padded_sequence`, `_pad_packed_sequence`, `_scaled_mm`, "
         "`_scaled_grouped_mm`, `_transform_bias_rescale_qkv`, `_unsafe_index`"
@@ -20,7 +21,10 @@ NOT_COVERED = {
         "`upsample_*`, `*_forward`, `*_backward`"
     ),
     "Variants": "`<<=` and `>>=`; `out=` overloads that only `torch.ops.aten` can call; modules that hold parameters",
-    "Fused operators": "the other `npu_*` operators, among them all quantized and collective ones; outputs that are saved only for backward",
+    "Fused operators": (
+        "the other `npu_*` operators, among them all quantized and collective ones; outputs that are saved only "
+        "for backward"
+    ),
     "dtypes": "float8, int4, complex32, complex128 as an input, and unsigned types wider than a byte",
     "Features": "sparse and nested tensors, second derivatives, `torch.compile` and graph mode, HCCL, streams, speed",
 }
@@ -45,9 +49,12 @@ def _row(operator: Operator) -> tuple[str, int]:
 def _lines() -> Iterator[str]:
     operators = sorted(catalogue.operators().values(), key=lambda operator: (operator.family, operator.name))
     rows = {operator.name: _row(operator) for operator in operators}
-    yield from ("# Operators", "", "<!-- python -m npucompat.suite.listing > docs/operators.md -->", "")
+    yield from ("# Operators", "", "<!-- python -m npucompat.report.operator_list > docs/operators.md -->", "")
     yield f"The suite has {len(rows)} operators and {sum(count for _, count in rows.values()):,} cases."
-    yield "A name with a dot after `interpolate` or `pad` is one mode of that function. `index`, `slice` and `setitem` are `x[...]`."
+    yield (
+        "A name with a dot after `interpolate` or `pad` is one mode of that function. `index`, `slice` and "
+        "`setitem` are `x[...]`."
+    )
     yield from ("", "## Not covered", "", *(f"- **{what}:** {which}." for what, which in NOT_COVERED.items()))
     for family, members in itertools.groupby(operators, lambda operator: operator.family):
         yield from (
