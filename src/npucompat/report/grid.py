@@ -3,6 +3,7 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -148,6 +149,35 @@ class Column:
         return self.cells.get(key, NOT_MEASURED)
 
 
+class Difference(IntEnum):
+    """How the measured columns of a row differ, from the least to the most telling before an upgrade."""
+
+    NONE = 0
+    DETAIL = 1
+    PART_MENDED = 2
+    ROUTE = 3
+    PART_BROKE = 4
+    BROKEN_IN_SOME = 5
+
+
+def _damage(cell: Cell) -> int:
+    """pass, dispatched and needs-device all say that nothing was seen to break."""
+    return 2 if cell.state in BROKEN else int(cell.state == PARTIAL)
+
+
+def _difference(measured: dict[Column, Cell], keys: list[Key]) -> Difference:
+    damage = list(map(_damage, measured.values()))
+    if len(set(damage)) > 1 and (2 in damage or not damage[0]):
+        return Difference.BROKEN_IN_SOME if 2 in damage else Difference.PART_BROKE
+    if len({cell.route for cell in measured.values()} - {None, Route.NATIVE}) > 1:
+        return Difference.ROUTE
+    if len(set(damage)) > 1:
+        return Difference.PART_MENDED
+    failing = {frozenset(case.id for case in cell.failures if case.status in BROKEN) for cell in measured.values()}
+    details = {tuple((column.cell(key).state, column.cell(key).route) for key in keys) for column in measured}
+    return Difference.DETAIL if len(failing) > 1 or len(details) > 1 else Difference.NONE
+
+
 class Row(NamedTuple):
     """One operator's variant, over all of its dtypes."""
 
@@ -155,8 +185,7 @@ class Row(NamedTuple):
     variant: str
     keys: list[Key]
     cells: list[Cell]
-    # 0 where the measured columns agree; higher for a greater difference.
-    difference: int
+    difference: Difference
 
     @property
     def calls(self) -> int:
@@ -214,37 +243,20 @@ class Grid:
 
     def _row(self, keys: list[Key]) -> Row:
         cells = [combined([column.cell(key) for key in keys]) for column in self.columns]
-        measured = [(column, cell) for column, cell in zip(self.columns, cells, strict=True) if cell.state != "not-run"]
-        states = {cell.state for _, cell in measured}
-        # pass, dispatched and needs-device all say that nothing was seen to break.
-        levels = {2 if state in BROKEN else 1 if state == PARTIAL else 0 for state in states}
-        usable = [cell for _, cell in measured if cell.route not in (None, Route.NATIVE)]
-        failing = {frozenset(case.id for case in cell.failures if case.status in BROKEN) for _, cell in measured}
-        details = {tuple((column.cell(key).state, column.cell(key).route) for key in keys) for column, _ in measured}
-        signs = (
-            len(levels) > 1 and 2 in levels,
-            len(levels) > 1,
-            len({cell.route for cell in usable}) > 1,
-            len(failing) > 1 or len(details) > 1,
-        )
-        return Row(*keys[0][:2], keys, cells, len(signs) - signs.index(True) if any(signs) else 0)
+        measured = {column: cell for column, cell in zip(self.columns, cells, strict=True) if cell.state != "not-run"}
+        return Row(*keys[0][:2], keys, cells, _difference(measured, keys))
 
     def leading_rows(self) -> list[Row]:
-        """Those that differ, then those that are broken everywhere; with a workload, the most called first."""
-        telling = [
-            row
-            for row in self.rows
-            if row.difference or row.failure or any(c.route is Route.CPU_FALLBACK for c in row.cells)
-        ]
+        """Those that differ, then those that fail or fall back everywhere; with a workload, the most called first."""
 
         def rank(row: Row) -> tuple[int, ...]:
-            worst = max(2 if cell.state in BROKEN else cell.state == PARTIAL for cell in row.cells)
-            latest = [cell for cell in row.cells if cell.state != "not-run"] or row.cells
-            # Someone about to upgrade cares more for what broke than for what was mended.
-            broke = _RANK[latest[0].state] < _RANK[PARTIAL] and worst > 0
-            return not row.difference, -row.calls, row.difference < 3, -worst, -row.difference, -broke
+            worst = max(_damage(cell) for cell in row.cells)
+            return not row.difference, -row.calls, -row.difference, -worst, -max(cell.cases for cell in row.cells)
 
-        return sorted(telling, key=rank)
+        def tells(row: Row) -> bool:
+            return bool(row.difference or row.failure) or any(cell.route is Route.CPU_FALLBACK for cell in row.cells)
+
+        return sorted(filter(tells, self.rows), key=rank)
 
     def totals(self, place: int) -> dict[str, int]:
         """Of one column's operators, by state."""

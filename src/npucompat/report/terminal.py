@@ -1,5 +1,6 @@
 """The grid as text."""
 
+import re
 from collections.abc import Iterator
 
 from rich.cells import cell_len
@@ -11,7 +12,11 @@ from npucompat.results.records import BROKEN, Route
 
 _STYLES = {"pass": "green", "dispatched": "cyan", PARTIAL: "yellow", **dict.fromkeys(map(str, BROKEN), "bold red")}
 _ROUTE_MARKS = {Route.ACLOP: "L", Route.CPU_FALLBACK: "C"}
-_FEWEST_ROWS = 8
+_FEWEST_LINES = 8
+# A grid with fewer rows shows them all, not just those that tell something.
+_FEW_ROWS = 200
+# The width of a cell that spells its state out.
+_WORDY = 17
 
 
 def printable(text: str) -> str:
@@ -27,77 +32,90 @@ def _fitted(text: str, width: int, style: str = "") -> Text:
 
 def _cell_text(cell: Cell, width: int) -> Text:
     mark = _ROUTE_MARKS.get(cell.route, "") if cell.route else ""
-    words = f" {cell.state} " if width >= 16 else ""
+    words = f" {cell.state} " if width == _WORDY else ""
     return _fitted(SYMBOLS[cell.state] + words + mark, width, _STYLES.get(cell.state, "dim"))
 
 
 def _heading(grid: Grid) -> Iterator[Text]:
     for place, column in enumerate(grid.columns):
-        totals = " ".join(f"{SYMBOLS[state]}{count}" for state, count in grid.totals(place).items())
-        facts = filter(
-            None,
-            (
-                column.evidence if column.loaded else "not-run",
-                column.chip,
-                totals,
-                ("unlisted" if column.asked.unlisted else ""),
-            ),
-        )
-        yield Text.assemble((f"{place + 1} ", "bold"), printable(f"{column.name}  {' '.join(facts)}"))
+        facts = [column.evidence if column.loaded else "not-run", column.chip]
+        facts += [f"{SYMBOLS[state]}{count}" for state, count in grid.totals(place).items()]
+        if column.asked.unlisted:
+            facts.append("unlisted")
+        yield Text.assemble((f"{place + 1} ", "bold"), printable(f"{column.name}  {' '.join(filter(None, facts))}"))
         if column.not_run:
             yield Text(printable(f"  not-run: {column.not_run[:400]}"), "red")
     for caveat in grid.caveats():
         yield Text(printable(caveat), "yellow")
 
 
-def _table(grid: Grid, rows: list[Row], width: int) -> Iterator[Text]:
+def _folded(rows: list[Row]) -> list[list[Row]]:
+    """Rows that look alike and fail alike share a line, so that one cause cannot fill the screen."""
+    lines: dict[object, list[Row]] = {}
+    for row in rows:
+        case = row.failure
+        # Messages of one cause differ in their numbers, dtypes and operator names.
+        cause = case and (case.check or re.sub(r"\S*[\d_]\S*|operator \S+", "", case.detail)[:40])
+        looks = tuple(_cell_text(cell, _WORDY).plain for cell in row.cells)
+        lines.setdefault((looks, cause, row.difference, row.calls), []).append(row)
+    return list(lines.values())
+
+
+def _name(rows: list[Row], width: int) -> str:
+    first = rows[0]
+    names = [f"{first.op} {first.variant}".removesuffix(" functional")]
+    names += dict.fromkeys(row.op for row in rows if row.op != first.op)
+    calls = f" ×{first.calls}" if first.calls else ""
+    for count in range(len(names), 0, -1):
+        name = ", ".join(names[:count]) + (f" +{len(rows) - count}" if len(rows) > count else "") + calls
+        if cell_len(name) <= width:
+            break
+    return name
+
+
+def _table(grid: Grid, lines: list[list[Row]], width: int) -> Iterator[Text]:
     count = len(grid.columns)
-    names = [
-        f"{row.op} {row.variant}".removesuffix(" functional") + (f" ×{row.calls}" if row.calls else "") for row in rows
-    ]
-    name_width = min(max(map(cell_len, names)) + 1, max(width // 4, 18))
-    cell_width = 17 if name_width + 17 * count + 60 <= width else 3
+    names = [_name(rows, max(width // 3, 18) - 1) for rows in lines]
+    name_width = min(max(map(cell_len, names)) + 1, max(width // 3, 18))
+    cell_width = _WORDY if name_width + _WORDY * count + 60 <= width else 3
     # More columns than fit go into further tables.
     step = max((width - name_width) // cell_width, 1)
     for first in range(0, count, step):
         shown = range(first, min(first + step, count))
         room = width - name_width - cell_width * len(shown)
-        labels = [f"{at + 1} {grid.columns[at].short_name}" if cell_width > 3 else str(at + 1) for at in shown]
-        yield Text.assemble(
-            " " * name_width,
-            *(_fitted(label, cell_width, "bold") for label in labels),
-            (("first failing case" if room > 20 else ""), "bold"),
-        )
-        for row, name in zip(rows, names, strict=True):
+        labels = [f"{at + 1} {grid.columns[at].short_name}" if cell_width == _WORDY else str(at + 1) for at in shown]
+        heads = "".join(_fitted(label, cell_width).plain for label in labels)
+        yield Text(" " * name_width + heads + ("first failing case" if room > 20 else ""), "bold")
+        for (row, *_), name in zip(lines, names, strict=True):
             case = row.failure
             why = _fitted(f"{case.id}: {case.detail}", room, "dim") if case and room > 20 else Text()
-            yield Text.assemble(
-                _fitted(name, name_width - 1), " ", *(_cell_text(row.cells[at], cell_width) for at in shown), why
-            )
+            cells = [_cell_text(row.cells[at], cell_width) for at in shown]
+            yield Text.assemble(_fitted(name, name_width - 1), " ", *cells, why)
 
 
 def draw(grid: Grid, console: Console, height: int | None = None, more: str = "") -> None:
-    """With `height`, rows are left out until all fits. `more` tells where the rest is."""
-    heading = list(_heading(grid))
-    leading = grid.leading_rows()
-    rows = (
-        leading + [row for row in grid.rows if not any(row is other for other in leading)]
-        if len(grid.rows) < 200
-        else leading
-    )
+    """With `height`, rows are folded and left out until all fits. `more` tells where the rest is."""
+    heading, rows = list(_heading(grid)), grid.leading_rows()
+    if len(grid.rows) < _FEW_ROWS:
+        leading = {row[:2] for row in rows}
+        rows += [row for row in grid.rows if row[:2] not in leading]
     states = {cell.state for row in grid.rows for cell in row.cells}
-    legend = "  ".join(f"{SYMBOLS[state]} {state}" for state in STATES if state in states)
-    footer = [Text(f"{legend}  L legacy kernel  C CPU fallback", "dim")] if rows else []
+    legend = [f"{SYMBOLS[state]} {state}" for state in STATES if state in states]
+    footer = [Text("  ".join([*legend, "L legacy kernel", "C CPU fallback"]), "dim")] if rows else []
     differing = sum(bool(row.difference) for row in grid.rows)
-    summary = f"{differing} of {len(grid.rows)} rows differ. " if len(grid.columns) > 1 else ""
+    summary = f"{differing} of {len(grid.rows)} rows differ. " if len(grid.columns) > 1 and rows else ""
+    lines = [[row] for row in rows]
     if height is not None:
-        around = sum(
-            len(line.wrap(console, console.width))
-            for line in (*heading, *footer, Text(f"{summary}0000 rows are not shown. {more}"))
-        )
-        rows = rows[: max(height - around - 2, _FEWEST_ROWS)]
-    hidden = len(grid.rows) - len(rows)
-    footer.append(Text(printable(summary + (f"{hidden} rows are not shown. " if hidden else "") + more)))
-    for line in (*heading, *(_table(grid, rows, console.width) if rows else ()), *footer):
-        line.rstrip()
-        console.print(line)
+        around = (*heading, *footer, Text(f"{summary}0000 rows are not shown. {more}"))
+        room = max(height - sum(len(text.wrap(console, console.width)) for text in around) - 2, _FEWEST_LINES)
+        lines = lines if len(lines) <= room else _folded(rows)[:room]
+    if hidden := len(grid.rows) - sum(map(len, lines)):
+        summary += f"{hidden} rows are not shown. "
+    for text in (
+        *heading,
+        *(_table(grid, lines, console.width) if lines else ()),
+        *footer,
+        Text(printable(summary + more)),
+    ):
+        text.rstrip()
+        console.print(text)

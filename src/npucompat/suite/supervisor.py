@@ -1,6 +1,8 @@
 """Gets a row measured whatever its cases do to the process, and measures failures a second time."""
 
+import contextlib
 import functools
+import importlib
 
 from npucompat.errors import SetupError
 from npucompat.results.records import HOLDS, CaseResult, Status
@@ -61,8 +63,16 @@ class Supervisor:
             elif (unexplained := unexplained + 1) > _DEATHS_BETWEEN_CASES:
                 raise SetupError(f"The process keeps dying between cases ({answer.cause}). {answer.last_output}")
 
+    def _import_for_tests(self) -> None:
+        """Each test file gets a new fork, which would spend seconds on these imports."""
+        # torch_npu.testing may count the cards, which a process must not do before it forks on a real driver.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("torch_npu.testing.testcase" if self.job.device == "dry" else "scipy.signal")
+
     def measure(self, row: str) -> None:
         page = self.journal.page(row)
+        if self.rows[row].test_file:
+            self._import_for_tests()
         self._complete(Request(row, page))
         first = page.read()
         doubted = frozenset(key for key, result in first.items() if result.status in self.doubtful)

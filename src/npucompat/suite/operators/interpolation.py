@@ -65,6 +65,18 @@ def _padding(mode: str) -> Operator:
     )
 
 
+def _pixel_shuffle(x: Array, upscale_factor: int) -> Any:
+    (batch, channels, height, width), r = x.shape, upscale_factor
+    blocks = x.reshape(batch, channels // r**2, r, r, height, width)
+    return blocks.transpose(0, 1, 4, 2, 5, 3).reshape(batch, channels // r**2, height * r, width * r)
+
+
+def _pixel_unshuffle(x: Array, downscale_factor: int) -> Any:
+    (batch, channels, height, width), r = x.shape, downscale_factor
+    blocks = x.reshape(batch, channels, height // r, r, width // r, r)
+    return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(batch, channels * r**2, height // r, width // r)
+
+
 OPERATORS = [
     *(_resampling(mode, rank) for mode in ("nearest", "nearest-exact") for rank in (1, 2, 3)),
     _resampling("linear", 1),
@@ -100,7 +112,7 @@ OPERATORS = [
         dtypes=REAL,
     ),
     *map(_padding, ("reflect", "replicate", "circular")),
-    exact("pixel_shuffle", [call(t("B", 8, 3, 5), upscale_factor=2)], module="PixelShuffle"),
-    exact("pixel_unshuffle", [call(t("B", 2, 4, 6), downscale_factor=2)], module="PixelUnshuffle"),
+    exact("pixel_shuffle", [call(t("B", 8, 3, 5), upscale_factor=2)], _pixel_shuffle, module="PixelShuffle"),
+    exact("pixel_unshuffle", [call(t("B", 2, 4, 6), downscale_factor=2)], _pixel_unshuffle, module="PixelUnshuffle"),
     exact("channel_shuffle", [call(t("B", 6, 3, 5), groups=3)], dtypes=NUMBERS, module="ChannelShuffle"),
 ]
