@@ -194,7 +194,7 @@ class Row(NamedTuple):
     @property
     def failure(self) -> CaseResult | None:
         """The case that best explains the row: one that breaks in some columns and not in others, if there is one."""
-        broken = [[case for case in cell.failures if case.status in BROKEN] for cell in self.cells if cell.cases]
+        broken = [[case for case in cell.failures if case.status in BROKEN] for cell in self.cells[::-1] if cell.cases]
         everywhere = set.intersection(*({case.id for case in cases} for cases in broken)) if broken else set()
         return min(
             (case for cases in broken for case in cases),
@@ -250,8 +250,9 @@ class Grid:
         """Those that differ, then those that fail or fall back everywhere; with a workload, the most called first."""
 
         def rank(row: Row) -> tuple[int, ...]:
-            worst = max(_damage(cell) for cell in row.cells)
-            return not row.difference, -row.calls, -row.difference, -worst, -max(cell.cases for cell in row.cells)
+            damage = [_damage(cell) for cell in row.cells if cell.state != "not-run"] or [0]
+            harm = damage[-1] - damage[0] if row.difference else max(damage)
+            return not row.difference, -row.calls, -row.difference, -harm, -max(cell.cases for cell in row.cells)
 
         def tells(row: Row) -> bool:
             return bool(row.difference or row.failure) or any(cell.route is Route.CPU_FALLBACK for cell in row.cells)

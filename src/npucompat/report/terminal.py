@@ -101,7 +101,7 @@ def draw(grid: Grid, console: Console, height: int | None = None, more: str = ""
         rows += [row for row in grid.rows if row[:2] not in leading]
     states = {cell.state for row in grid.rows for cell in row.cells}
     legend = [f"{SYMBOLS[state]} {state}" for state in STATES if state in states]
-    footer = [Text("  ".join([*legend, "L legacy kernel", "C CPU fallback"]), "dim")] if rows else []
+    footer = [Text("  ".join([*legend, "L legacy", "C on CPU"]), "dim")] if rows else []
     differing = sum(bool(row.difference) for row in grid.rows)
     summary = f"{differing} of {len(grid.rows)} rows differ. " if len(grid.columns) > 1 and rows else ""
     lines = [[row] for row in rows]

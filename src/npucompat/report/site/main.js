@@ -34,7 +34,7 @@ function drawFrame() {
   };
   byId("legend").replaceChildren(...choices.status.map((state) => stateTag(state)));
   for (const [name, values] of Object.entries(choices)) {
-    const text = (value) => (values === names ? `${names.indexOf(value) + 1}. ${value}` : label(value));
+    const text = (value) => (values === names ? `#${names.indexOf(value) + 1} ${value}` : label(value));
     form.elements[name].replaceChildren(new Option(label("all"), ""), ...[...new Set(values)].map((value) => new Option(text(value), value)));
     // A link may name a column or a dtype that this page no longer has.
     if (!values.includes(view[name])) view[name] = "";

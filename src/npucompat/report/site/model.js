@@ -36,10 +36,13 @@ function combine(cells) {
 }
 
 function summary(column, keys) {
-  const variants = [...groupBy(keys, (key) => key.variant).values()].map((group) => combine(group.map((key) => cellAt(column, key))));
+  const variants = [...groupBy(keys, (key) => key.variant)].map(
+    ([name, group]) => ({ name, ...combine(group.map((key) => cellAt(column, key))) }),
+  );
   const whole = combine(variants);
-  // One variant on the CPU is worth a mark on its operator.
-  return variants.some((variant) => variant.route === "cpu-fallback") ? { ...whole, route: "cpu-fallback" } : whole;
+  // A variant that is on the CPU, or wholly broken, is worth a mark on its operator.
+  if (variants.some((variant) => variant.route === "cpu-fallback")) whole.route = "cpu-fallback";
+  return { ...whole, broken: whole.state === "partial" ? variants.filter((variant) => BROKEN.has(variant.state)) : [] };
 }
 
 function totals(column) {

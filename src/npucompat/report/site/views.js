@@ -35,13 +35,14 @@ function combinationView(column) {
   const played = column.evidence === "dry" ? ` (${label("played")})` : "";
   const facts = [
     `torch ${column.torch}`, column.torchNpu && `torch_npu ${column.torchNpu}`, column.cann && `CANN ${column.cann}${played}`,
-    column.chip && column.chip + played, column.date,
+    column.chip && column.chip + played,
   ];
   const settings = Object.entries(column.facts).map(([name, value]) => `${name}=${value}`).join(", ");
   const counted = column.evidence === "none" ? [] : totals(column);
   return el("div", { class: "combination" },
     el("div", {},
-      el("strong", { class: "name" }, `${numberOf(column)}. ${column.name} `), evidenceTag(column),
+      el("strong", { class: "name" }, `#${numberOf(column)} ${column.name} `), evidenceTag(column),
+      " ", el("time", {}, column.date),
       el("small", {}, facts.filter(Boolean).join(" · ")),
       column.unlisted && el("small", {}, label("unlisted", column.unlisted)),
       settings && el("details", {}, el("summary", {}, label("setup")), el("small", {}, settings))),
@@ -54,12 +55,14 @@ function combinationView(column) {
 
 function cellsView(columns, keys, path) {
   return columns.map((column) => {
-    const { state, route, notes } = summary(column, keys);
+    const { state, route, notes, broken } = summary(column, keys);
     const marked = route === "aclop" || route === "cpu-fallback";
     const spoken = `${path.join(" ")}, ${column.name}: ${label(state)}${route ? `, ${label(route)}` : ""}`;
     return el("td", { "data-state": state },
       el("button", { type: "button", tabindex: -1, "data-cell": [column.name, ...path].join("/"), title: spoken, "aria-label": spoken },
         data.symbols[state], el("span", { class: "word" }, ` ${label(state)}`),
+        broken.map((variant) => el("small", { "data-state": variant.state },
+          data.symbols[variant.state], el("span", { class: "word" }, ` ${label(variant.name)}`))),
         marked && el("small", {}, label(`mark:${route}`)), notes.length && el("small", {}, label("note"))));
   });
 }
@@ -90,7 +93,7 @@ function operatorRows(row, columns, open) {
 
 function gridView(rows, columns, opened) {
   const heads = columns.map((column) => el("th", { scope: "col", "data-evidence": column.evidence, title: column.name },
-    el("div", {}, `${numberOf(column)}. ${column.short}`),
+    el("div", {}, el("span", { class: "number" }, `#${numberOf(column)} `), column.short.split(/(?=\.post)/).flatMap((part) => [part, el("wbr")])),
     el("small", {}, [column.cann && `CANN ${column.cann}`, column.chip.replace("Ascend", "")].filter(Boolean).join(" · ")),
     evidenceTag(column)));
   // A workload's rows stay in the order of their calls.
