@@ -88,10 +88,10 @@ def test_the_verdict_fits_a_screen_and_leads_with_the_most_called(sides):
 
 def test_accepted_regressions_pass_and_idle_entries_are_reported(sides):
     (sides / "matrix.toml").write_text(
-        "".join(f'[[accept]]\nop = "{op}"\nreason = "known"\n' for op in ("op*", "sin", "tan"))
+        "".join(f'[[accept]]\nop = "{op}"\nreason = "known"\n' for op in ("op*", "sin", "sinn"))
     )
     document = json.loads(npucompat("check", "old.json", "new.json", "--format", "json", cwd=sides).stdout)
-    assert document["unused_acceptances"] == ["tan (known)"] and {
+    assert document["unused_acceptances"] == ["sinn (known) Did you mean 'sin'?"] and {
         finding["kind"] for finding in document["findings"]
     } == {"accepted"}
 

@@ -82,6 +82,7 @@ def run(args: argparse.Namespace) -> int:
     grid = Grid(
         (narrowed(one, selection.ops, selection.dtypes) for one in sorted(runs, key=version_order)), matrix.notes
     )
+    sys.stderr.writelines(f"npucompat: {complaint}\n" for complaint in grid.idle_notes())
     for name, badge in badges(grid).items() if args.badges else ():
         write_atomically(args.badges / name, badge.encode())
     if args.update:

@@ -1,6 +1,7 @@
 """What the measuring commands do before and after they measure."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -48,5 +49,6 @@ def draw(bench: Bench, runs: Sequence[Run], stem: str = "grid") -> None:
     # The grid of a whole run stays in place.
     stem += "-workload" if selection.workload else ("-part" if selection != Selection() else "")
     grid = Grid(merge(runs), bench.matrix.notes)
+    sys.stderr.writelines(f"npucompat: {complaint}\n" for complaint in grid.idle_notes())
     forms.show(grid, f"All of it: {out / stem}.html, .md, .csv, .json")
     forms.write_files(grid, out, stem)

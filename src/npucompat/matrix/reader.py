@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,6 +38,10 @@ def _parse(path: Path) -> Table:
         number = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
         hint = ' Versions and other text need straight quotes, as in torch = "2.9.0".' if "=" in line else ""
+        if odd := re.search(r"[\u00a0\u200b\u3000\uff00-\uffef]", line):
+            hint = (
+                f" The line holds a {unicodedata.name(odd[0], 'full-width character').lower()}. Type it again in ASCII."
+            )
         raise InputError(f"{path}: not valid TOML: {error}" + (f": {line}" if line else "") + f".{hint}") from None
 
 

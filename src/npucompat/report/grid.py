@@ -1,5 +1,6 @@
 """The grid, apart from any form of it: columns, rows, and cells that sum up their cases."""
 
+import fnmatch
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,9 +10,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npucompat.errors import suggestion
 from npucompat.matrix.model import Remark
 from npucompat.results.privacy import for_publishing, without_login
-from npucompat.results.records import BROKEN, SEVERITY, CaseResult, Evidence, Route, Run, Status
+from npucompat.results.records import BROKEN, SEVERITY, CaseResult, Evidence, Route, Run, Selection, Status
 from npucompat.suite.names import DTYPES, VARIANTS
 
 PARTIAL = "partial"
@@ -275,6 +277,13 @@ class Grid:
     def notes_on(self, column: Column, key: Key) -> list[Remark]:
         ids = ["/".join((*key, "")), *(case.id for case in column.cell(key).failures)]
         return [note for note in self.notes if note.covers(column.asked) and any(map(note.matches, ids))]
+
+    def idle_notes(self) -> Iterator[str]:
+        """A complaint for each note whose operator no whole column has."""
+        whole = any(column.loaded and column.selection == Selection() for column in self.columns)
+        for note in self.notes if whole else ():
+            if not fnmatch.filter(self.families, note.op):
+                yield f"[[note]]: no operator is named {note.op!r}.{suggestion(note.op, self.families)}"
 
     def caveats(self) -> Iterator[str]:
         """What a reader must know to read the cells rightly."""

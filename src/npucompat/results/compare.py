@@ -7,6 +7,7 @@ from enum import Enum
 
 from msgspec import Struct
 
+from npucompat.errors import suggestion
 from npucompat.matrix.model import Remark
 from npucompat.results.privacy import for_publishing
 from npucompat.results.records import (
@@ -232,6 +233,7 @@ def compare(
     regressed = any(finding.kind is Kind.REGRESSION for finding in findings)
     kernels = [{name for pair in pairs for name in pair[side].kernels if name.startswith("acl")} for side in (0, 1)]
     measured = {case.cell[0] for case in new.cases}
+    narrowed = new.selection.ops or new.selection.workload
     return Comparison(
         exit_code=REGRESSED if regressed else CANNOT_TELL if all_doubts else SAFE,
         doubts=all_doubts,
@@ -241,10 +243,9 @@ def compare(
         new_kernels=sorted(kernels[1] - kernels[0]),
         api_changes=_api_changes(old, new),
         unused_acceptances=[
-            f"{remark.case or remark.op} ({remark.text})"
-            for remark in applicable
-            if pairs
-            and not used[remark]
-            and (remark.op in measured or not (new.selection.ops or new.selection.workload))
+            f"{remark.case or remark.op} "
+            f"({remark.text}){'' if remark.op in measured else suggestion(remark.op, measured)}"
+            for remark in accepted
+            if pairs and not used[remark] and (remark.op in measured or not narrowed)
         ],
     )

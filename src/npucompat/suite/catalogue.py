@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import runpy
 from collections.abc import Iterable
 
@@ -27,8 +28,10 @@ def _from_file(path: str) -> list[Operator]:
         if not isinstance(declared, (list, tuple)) or not all(isinstance(entry, Operator) for entry in declared):
             raise ValueError("it must set OPERATORS to a list of Operator")
         for operator in declared:
-            if not operator.name or "/" in operator.name or not set(operator.dtypes) <= set(ALL):
-                raise ValueError(f"{operator.name!r} needs a name without slashes, and dtypes out of {', '.join(ALL)}")
+            if not re.fullmatch(r"[a-z_][a-z0-9_.-]*", operator.name) or not set(operator.dtypes) <= set(ALL):
+                raise ValueError(
+                    f"{operator.name!r} needs a plain, lower-case name, and dtypes out of {', '.join(ALL)}"
+                )
             if not cases_of(operator):
                 raise ValueError(f"{operator.name!r} has no samples")
     except Exception as error:

@@ -24,4 +24,5 @@ def operator_name(text: str) -> str:
     name = text.strip()
     for prefix in ("torch_npu.", "torch.", "nn.functional.", "F.", "Tensor."):
         name = name.removeprefix(prefix)
-    return name
+    # A test file's row keeps the case of its path.
+    return name if name.endswith((".py", "*")) else name.lower()

@@ -101,6 +101,8 @@ def run_test_file(row: Row, page: Page, only: frozenset[str] | None, device: Dev
         return True
     progress.begin(importing)
     progress.reach_device()
+    # The vendor's helpers put tensors on the card that this names.
+    os.environ["SET_NPU_DEVICE"] = str(device.torch_device.index or 0)
     os.environ.pop("PYTEST_DISABLE_PLUGIN_AUTOLOAD", None)
     options = ["-s", "-q", "--tb=no", "--assert=plain", "-o", "addopts=", "-p", "no:cacheprovider", "-p", "no:xdist"]
     code = pytest.main(

@@ -77,6 +77,8 @@ def _argument(value: Any) -> Any:
     match value:
         case None | bool() | int() | float():
             return value
+        case str() if re.fullmatch(r"(cpu|cuda|npu)(:\d+)?", value):
+            return Placeholder.DEVICE
         case str() if re.fullmatch(r"[\w,.> -]{0,64}", value):
             return value
         case list():
