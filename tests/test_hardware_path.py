@@ -71,7 +71,7 @@ def host(tmp_path_factory, kernel_libraries):
 def columns(host):
     folder, variables = host
     npucompat("init", cwd=folder)
-    selection = ops(*PLAIN, "special.i0e", "test_mine.py", "test_broken.py")
+    selection = ops(*PLAIN, "special.i0e", "*.py")
     run(
         [sys.executable, "-m", "nox", "-s", "matrix", "--", "--device", "npu", *selection],
         folder,

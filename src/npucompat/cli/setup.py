@@ -1,6 +1,7 @@
 """What the measuring commands do before and after they measure."""
 
 import argparse
+import fnmatch
 import sys
 from collections.abc import Sequence
 
@@ -29,6 +30,9 @@ def bench_from(args: argparse.Namespace, matrix: Matrix) -> Bench:
         # The catalogue needs numpy, which a plain run over stored results can do without.
         from npucompat.suite.rows import rows_of
 
+        names = [row.name for row in rows_of(replace(selection, ops=(), shard=None), extras, str(args.workload or ""))]
+        matched = {name for pattern in selection.ops for name in fnmatch.filter(names, pattern) or [pattern]}
+        selection = replace(selection, ops=tuple(sorted(matched)))
         rows_of(selection, extras, str(args.workload or ""))
     options = Options(
         out=args.out,
