@@ -30,8 +30,6 @@ def _as_the_user_called(session: nox.Session) -> Iterator[None]:
     except (InputError, OSError) as error:
         print(f"npucompat: {error}", file=sys.stderr)
         raise SystemExit(2) from None
-    finally:
-        os.chdir(_BESIDE_NOXFILE.parent)
 
 
 def _matrix_file(started_in: Path, given: Path | None) -> Path:

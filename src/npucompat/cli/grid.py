@@ -12,8 +12,8 @@ from npucompat.matrix.reader import read_optional_matrix
 from npucompat.report import forms, markdown
 from npucompat.report.badge import badges
 from npucompat.report.grid import Grid
-from npucompat.results.merge import merge, narrowed, of_workload, read_runs, version_order
-from npucompat.results.records import FORMAT, HOLDS, Run
+from npucompat.results.merge import lightened, merge, narrowed, of_workload, read_runs, version_order
+from npucompat.results.records import FORMAT, Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,18 +40,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _lightened(run: Run) -> Run:
-    """No form shows the error or the fingerprint of a case that holds, and they take half of the memory."""
-    for case in run.cases:
-        if case.status in HOLDS:
-            case.worst = case.reference = None
-        case.kernels = _shared.setdefault(case.kernels, case.kernels)
-    return run
-
-
-_shared: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-
 def _update(path: Path, content: str, verify: bool) -> int:
     document = path.read_bytes()
     current = markdown.spliced(document, content, str(path))
@@ -69,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     if args.update and (args.output or args.format not in (None, "md")):
         raise InputError("--update writes Markdown into its own file. Leave out --output and --format.")
     selection = selection_from(args)
-    runs = merge(of_workload(list(map(_lightened, read_runs(args.results))), selection.workload))
+    runs = merge(of_workload(list(map(lightened, read_runs(args.results))), selection.workload))
     known = {op for one in runs for op in one.families}
     for op in (op for op in selection.ops if op not in known):
         raise InputError(f"--op: these results have no operator {op!r}.{suggestion(op, known)}")

@@ -10,6 +10,7 @@ from npucompat.cli import options, setup
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination
 from npucompat.matrix.reader import read_matrix
+from npucompat.results.merge import lightened
 from npucompat.results.records import Run
 from npucompat.results.store import read_run
 
@@ -31,7 +32,7 @@ class MatrixRun:
 
     def measure(self, combination: Combination, ahead: bool = True) -> Run:
         following = self.chosen[self.chosen.index(combination) + 1 :] if ahead else []
-        self.runs[combination.id] = self.bench.result(combination, ahead=following)
+        self.runs[combination.id] = lightened(self.bench.result(combination, ahead=following))
         return self.runs[combination.id]
 
     def draw(self) -> bool:
@@ -40,7 +41,7 @@ class MatrixRun:
         for combination in (entry for entry in self.matrix.combinations if entry not in self.chosen):
             for path in self.bench.shelf_of(combination).stored():
                 with contextlib.suppress(InputError):
-                    stored.append(read_run(path))
+                    stored.append(lightened(read_run(path)))
         setup.draw(self.bench, [*self.runs.values(), *stored])
         return all(entry.id in self.runs and self.runs[entry.id].complete for entry in self.chosen)
 

@@ -52,12 +52,11 @@ def _run_suite(ready: stack.Stack, *files: Path) -> int:
 
 
 class Bench:
-    """Measures combinations with one set of options. Bad options are refused here, before anything is installed."""
+    """Measures combinations with one set of options."""
 
     def __init__(self, matrix: Matrix, options: Options) -> None:
         self.matrix, self.options = matrix, options
         self.suite = suite_hash(matrix.extras)
-        self.failed_installs: dict[Path, SetupError] = {}
         self.mended: set[Path] = set()
         self.installer = threading.Thread()
         self.work = options.out.absolute() / ".work"
@@ -81,24 +80,18 @@ class Bench:
     def _environment(self, combination: Combination) -> Environment:
         return Environment(recipe_for(combination, self.device_of(combination), self.matrix.cpu_index))
 
-    def _install(self, combination: Combination, environment: Environment) -> None:
-        if environment.folder in self.failed_installs:
-            raise self.failed_installs[environment.folder]
-        try:
-            environment.ensure(lambda: say(combination.asked, "installing"))
-        except SetupError as error:
-            self.failed_installs[environment.folder] = error
-            raise
+    def _install(self, combination: Combination) -> None:
+        self._environment(combination).ensure(lambda: say(combination.asked, "installing"))
 
     def _install_ahead(self, combinations: Sequence[Combination]) -> None:
-        """Installs these in the background. Each one's own turn reports its failure."""
+        """Installs these in the background. One that fails is tried again, and reported, in its own turn."""
 
         def work() -> None:
             for combination in combinations:
                 # Without a driver, the install would be for a run that is about to be refused.
                 if self.device_of(combination) != "npu" or host.has_driver():
                     with contextlib.suppress(SetupError, OSError):
-                        self._install(combination, self._environment(combination))
+                        self._install(combination)
 
         if combinations and not self.installer.is_alive():
             self.installer = threading.Thread(target=work, daemon=True)
@@ -109,7 +102,7 @@ class Bench:
         if environment is None:
             return stack.current_stack(combination, device, self.matrix)
         found = stack.cann_for(self._asked(combination), device, self.matrix)
-        self._install(combination, environment)
+        self._install(combination)
         return stack.installed_stack(combination, device, found, environment)
 
     def _job(self, combination: Combination, ready: stack.Stack, folder: Path) -> Job:

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from npucompat.errors import InputError
 from npucompat.matrix.pairings import release_order
 from npucompat.matrix.versions import cann_order
-from npucompat.results.records import CaseResult, Run, Selection, Status
+from npucompat.results.records import HOLDS, CaseResult, Run, Selection, Status
 from npucompat.results.store import SUFFIX, read_run
 
 
@@ -27,6 +27,16 @@ def result_files(places: Iterable[Path]) -> Iterator[Path]:
 
 def read_runs(places: Iterable[Path]) -> Iterator[Run]:
     return map(read_run, result_files(places))
+
+
+def lightened(run: Run) -> Run:
+    """For a grid, which shows no error or fingerprint of a case that holds. They take half of a run's memory."""
+    kernels: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for case in run.cases:
+        if case.status in HOLDS:
+            case.worst = case.reference = None
+        case.kernels = kernels.setdefault(case.kernels, case.kernels)
+    return run
 
 
 def _identity(run: Run) -> tuple[Any, ...]:
