@@ -24,6 +24,11 @@ def _case_id(row: Row, test: str) -> str:
     return f"{row.name}/functional/any/{test}"
 
 
+def _is_imported_helper(item: pytest.Item) -> bool:
+    """pytest would take torch_npu's helper `test_2args_broadcast` for a test of the file that imports it."""
+    return isinstance(item, pytest.Function) and not item.cls and item.function.__module__.startswith("torch")
+
+
 class _Recorder:
     def __init__(self, row: Row, page: Page, only: frozenset[str] | None, device: Device, progress: Progress) -> None:
         self.row, self.page, self.only, self.device, self.progress = row, page, only, device, progress
@@ -43,6 +48,7 @@ class _Recorder:
             self.problems.append(call.excinfo.value.__cause__ or call.excinfo.value)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if not _is_imported_helper(item)]
         if self.problems or not items:
             status = Status.ERROR if self.problems else Status.ABSENT
             detail = first_lines(self.problems[0]) if self.problems else self.skipped or "the file has no tests"
@@ -101,6 +107,8 @@ def run_test_file(row: Row, page: Page, only: frozenset[str] | None, device: Dev
         return True
     progress.begin(importing)
     progress.reach_device()
+    # There can be only one profiler.
+    device.watches_routes = b"profiler" not in Path(row.test_file).read_bytes()
     # The vendor's helpers put tensors on the card that this names.
     os.environ["SET_NPU_DEVICE"] = str(device.torch_device.index or 0)
     os.environ.pop("PYTEST_DISABLE_PLUGIN_AUTOLOAD", None)

@@ -31,6 +31,7 @@ class Device:
     torch_device: torch.device
     chip = ""
     has_formats = False
+    watches_routes = True
     arithmetic = Arithmetic()
     # An error has left the process unfit for further cases.
     spoilt = False

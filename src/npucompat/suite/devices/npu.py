@@ -86,7 +86,7 @@ class Npu(Device):
             torch_npu._C._npu_synchronize()
 
     def observe(self, action: Callable[[], object]) -> Observation:
-        if not routes.can_watch():
+        if not (self.watches_routes and routes.can_watch()):
             return super().observe(action)
         routes.start_watching()
         try:

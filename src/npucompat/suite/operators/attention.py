@@ -57,6 +57,8 @@ OPERATORS = [
         ],
         variants=BACKWARD,
         edges=(),
+        # The gradient of the keys' bias is exactly 0, as a sum of terms of this size, whatever the inputs.
+        slack=8.0,
         cube="matmul",
         needs_elements=True,
     ),

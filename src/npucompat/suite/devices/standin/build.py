@@ -28,6 +28,7 @@ _LAUNCHER = re.compile(r"aclrtLaunchKernel.*|rtKernelLaunch.*|aclopExecute.*")
 # Functions that would have to return data. Without them torch_npu takes the path it has for an older CANN.
 _WITHHELD = re.compile(
     r"aclGetCannAttribute|aclrtPointerGetAttributes|aclrtMemcpyBatch.*|aclrtDeviceGetUuid|aclsysGetVersionNum"
+    r"|aclnnNpuFormatCast.*|aclnnCalculate.*"
 )
 _PLANNER = "GetWorkspaceSize"
 
@@ -52,6 +53,7 @@ def _generated_source(names: set[str], offered: Collection[str] | None) -> str:
     # A few kernels, such as aclStft, lack the prefix.
     kernels = {name.removesuffix(_PLANNER) for name in names if name.startswith("aclnn") or name.endswith(_PLANNER)}
     inert = {name for name in names if name.removesuffix(_PLANNER) not in kernels and not _WITHHELD.fullmatch(name)}
+    kernels = {name for name in kernels if not _WITHHELD.fullmatch(name)}
     if offered is not None:
         kernels = {name for name in kernels if name in offered and name + _PLANNER in offered}
     bodies = dict.fromkeys(inert | {name + _PLANNER for name in kernels}, "inert")
