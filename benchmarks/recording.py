@@ -1,4 +1,4 @@
-"""What recording costs and changes, and how much of two real models replays on the CPU. Needs transformers."""
+"""What recording costs and changes, and how much of two real models replays on the CPU. Needs transformers, and no torch_npu."""
 
 import sys
 import tempfile

@@ -24,6 +24,7 @@ for step in range(3):
     loss = nn.functional.cross_entropy(model(images), torch.tensor([1, 4]))
     loss.backward()
     optimiser.step()
+torch.ones(8, dtype=torch.uint8).view(dtype=torch.float32)
 secret = torch.tensor([0.123456789]).tanh() + torch.tensor([31337]).neg()
 with torch.autocast("cpu", torch.bfloat16):
     torch.mm(torch.ones(2, 3), torch.ones(3, 2))

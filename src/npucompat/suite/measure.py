@@ -117,6 +117,8 @@ class Measurer:
             raise Finding(Status.NEEDS_DEVICE, "torch_npu reads a kernel's output")
         if isinstance(raised, Finding):
             raise raised
+        if isinstance(raised, TypeError) and "unexpected keyword argument 'out'" in str(raised):
+            raise _absent("this version has no out= for this function")
         if raised is not None:
             status = device.classify(raised)
             if must_refuse and status is not Status.NOT_RUN and not device.spoilt and _ASSERTED not in str(raised):

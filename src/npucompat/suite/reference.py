@@ -182,7 +182,10 @@ class Reference:
 
     @functools.cached_property
     def forward_fingerprint(self) -> float | None:
-        return None if self.operator.verify else _fingerprint(self.expected)
+        if self.operator.verify:
+            return None
+        # A formula's values are the same in every version, but the dtypes that torch gives them need not be.
+        return round(_fingerprint(self.expected) + values.seed_number(" ".join(self.dtypes)) % 1000, 6)
 
     @functools.cached_property
     def backward_fingerprint(self) -> float:

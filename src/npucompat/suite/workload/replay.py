@@ -123,6 +123,11 @@ def _unique_indices(tensor: Tensor) -> Tensor:
 
 def _made_definite(name: str, sample: Sample) -> Sample:
     """Random inputs must not take the call where its result is undefined, or where the program never went."""
+    if name == "view" and any(type(leaf) is Dtype for leaf in leaves((sample.args, sample.kwargs))):
+        if any(tensor.dtype in FORMATS for tensor in sample.tensors()):
+            raise _Unreplayable("it reads the bits of a float")
+        # As a constant, the dtype is not widened for the reference.
+        return rewritten(sample, lambda leaf: Constant(leaf.name) if type(leaf) is Dtype else leaf)
     if name in _RANKING:
         sample = Sample(sample.args[:1], dict(zip(_RANKING[name], sample.args[1:], strict=False)) | sample.kwargs)
         if sample.kwargs.get("sorted") is False:
@@ -170,8 +175,6 @@ def _operator(name: str, call: Call, sample: Sample, inplace: bool) -> Operator:
         return replace(operator, verify=lambda outputs, x, *_, **__: judge(outputs, x, p, True))
     if known.verify or (name == "scaled_dot_product_attention" and _setting(sample, "dropout_p", 4)):
         raise _Unreplayable("its result is random")
-    if name == "view" and any(type(leaf) is Dtype for leaf in sample.args):
-        raise _Unreplayable("it reads the bits of one dtype as another")
     # With a scalar that the dtype cannot hold, even a selection is rounded; EXACT rounds the reference likewise.
     return (
         replace(operator, accuracy=Accuracy.EXACT)
