@@ -1,4 +1,7 @@
-"""What recording costs and changes, and how much of two real models replays on the CPU. Needs transformers, and no torch_npu."""
+"""What recording costs and changes, and how much of two real models replays on the CPU.
+
+It needs transformers, in an environment without torch_npu.
+"""
 
 import sys
 import tempfile

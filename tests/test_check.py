@@ -30,6 +30,7 @@ def off_by(ulps):
         ({"status": "fail", "check": "values"}, {"status": "fail", "check": "values"}, []),
         ({"status": "error", "detail": "one wording"}, {"status": "error", "detail": "another"}, []),
         ({"status": "absent"}, {"status": "fail"}, []),
+        ({"status": "absent", "check": "refused"}, {"status": "fail"}, ["regression"]),
         ({}, {"status": "fail", "flaky": True}, ["unsettled"]),
         ({"reference": 1.0}, {"reference": 2.0}, ["meaning"]),
         ({"reference": 1.0}, {"reference": 1.000001}, []),

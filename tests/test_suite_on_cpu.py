@@ -38,6 +38,7 @@ def test_the_vendors_cases_pass(whole):
     ("case_id", "status"),
     [
         ("log1p/functional/float32/127@near-overflow", "pass"),
+        ("sin/inplace/int32/4x5", "absent"),
         ("elu/functional/float32/127@tiny", "pass"),
         ("clamp/functional/float32/127,max=nan", "pass"),
         ("remainder/functional/int64/255,255@extremes", "pass"),

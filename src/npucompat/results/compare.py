@@ -14,6 +14,7 @@ from npucompat.results.records import (
     BROKEN,
     HOLDS,
     NOW_ACCEPTED,
+    RIGHTLY_REFUSED,
     SEVERITY,
     CaseResult,
     Evidence,
@@ -81,10 +82,12 @@ def _changes(old: CaseResult, new: CaseResult) -> Iterator[tuple[Kind, str, str]
     if old.status is Status.ABSENT:
         if new.status in HOLDS:
             yield Kind.FIX, "new", old.detail
+        elif old.check == RIGHTLY_REFUSED and new.status in BROKEN:
+            yield Kind.REGRESSION, _failure(new), new.detail
     elif new.status is Status.ABSENT:
         if new.check == NOW_ACCEPTED:
             yield Kind.MEANING, "torch no longer refuses this call", ""
-        elif old.status not in BROKEN:
+        elif old.status not in BROKEN and new.check != RIGHTLY_REFUSED:
             yield Kind.REGRESSION, "gone", new.detail
     elif new.status in BROKEN:
         if new.flaky and old.status not in BROKEN:

@@ -9,6 +9,8 @@ FORMAT = 1
 INFINITE = 1e300
 # The `check` of an absent case that asks for an error which this torch does not give on the CPU either.
 NOW_ACCEPTED = "accepted"
+# The `check` of an absent case whose in-place result would not fit its dtype, and which raised as it should.
+RIGHTLY_REFUSED = "refused"
 
 
 class _Text(str, Enum):

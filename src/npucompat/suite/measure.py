@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from npucompat.results.records import BROKEN, NOW_ACCEPTED, CaseResult, Evidence, Route, Status
+from npucompat.results.records import BROKEN, NOW_ACCEPTED, RIGHTLY_REFUSED, CaseResult, Evidence, Route, Status
 from npucompat.suite import functions
 from npucompat.suite.attempt import Attempt, Finding
 from npucompat.suite.cases import Accuracy, Case, Scalar, leaves
@@ -95,8 +95,9 @@ class Measurer:
         if not device.has_formats and not BASE_FORMATS.issuperset(formats):
             raise _absent("NPU formats exist only on an NPU")
         reference = self._reference(case)
-        backward = case.variant == "backward"
-        result.reference = reference.backward_fingerprint if backward else reference.forward_fingerprint
+        result.reference = (
+            reference.backward_fingerprint if case.variant == "backward" else reference.forward_fingerprint
+        )
         # Random operators have no fingerprint, and their reference is still to be made.
         _ = reference.outputs
         if device.arithmetic.saturates and not all(np.isfinite(array).all() for array in reference.inputs):
@@ -122,6 +123,11 @@ class Measurer:
         if raised is not None:
             status = device.classify(raised)
             if must_refuse and status is not Status.NOT_RUN and not device.spoilt and _ASSERTED not in str(raised):
+                if case.mode not in ("refused", "overlap"):
+                    # `pass` would read as if sin_ worked on integers.
+                    raise _absent(
+                        "the result does not fit this dtype, and the call is rightly refused", RIGHTLY_REFUSED
+                    )
                 result.status = Status.PASS if device.has_values() else Status.DISPATCHED
                 return
             raise Finding(status, first_lines(raised))
