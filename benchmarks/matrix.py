@@ -1,4 +1,7 @@
-"""The shipped matrix again with nothing changed, and with one combination added."""
+"""The shipped matrix again with nothing changed, and with one combination added.
+
+With a new folder as argument, it leaves the results there for page.py.
+"""
 
 import shutil
 import sys
@@ -15,6 +18,8 @@ with tempfile.TemporaryDirectory() as name:
     once([*NPUCOMPAT, "init"], name)
     row("The shipped matrix", f"{once(NOX, name).seconds:.0f} s")
     unit = import_time()
+    if sys.argv[1:]:
+        shutil.copytree(Path(name, "npucompat-results"), sys.argv[1])
     row("The same again, with nothing changed", f"{median(NOX, cwd=name).seconds / unit:.2f} I")
     with Path(name, "matrix.toml").open("a") as matrix:
         matrix.write(ADDED)

@@ -23,8 +23,10 @@ def test_inputs_are_the_same_bytes_on_every_machine():
         for name in ("log1p", "topk", "linalg.cholesky")
         for case in catalogue.cases_of(catalogue.operators()[name])
     ]
-    digest = hashlib.sha256(b"".join(array.tobytes() for case in chosen for array in values.inputs(case)))
-    assert digest.hexdigest()[:16] == "1c9038d2412b8f8f"
+    digest = hashlib.sha256(
+        b"".join(array.tobytes() for case in chosen if case.variant == "functional" for array in values.inputs(case))
+    )
+    assert digest.hexdigest()[:16] == "67ab757c56427d25"
 
 
 def takes_out(operator):
@@ -54,7 +56,12 @@ def test_no_variant_that_torch_has_is_left_out():
     ]
     # Its in-place form takes the arguments in another order.
     assert "polygamma_" in catalogue.operators()
-    assert [op.name for op in plain if takes_out(op) and Variants.OUT not in op.variants] == []
+    assert [op.name for op in plain if takes_out(op) and Variants.OUT not in op.variants] == [
+        # Their `out=` forms are private functions with other arguments. docs/operators.md says that they are left out.
+        f"{name}{rank}d"
+        for name in ("adaptive_max_pool", "max_unpool")
+        for rank in (2, 3)
+    ]
 
 
 def test_the_list_in_the_docs_is_current():

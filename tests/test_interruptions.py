@@ -79,6 +79,14 @@ def folder(tmp_path):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_works():
+    """A job in the background ignores SIGINT, and would pass that on to the processes that it starts."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 class Started:
     """npucompat in the background, with all of its descendants marked."""
 

@@ -20,7 +20,10 @@ NOT_COVERED = {
         "`convolution_overrideable`, `slow_conv*`, `_conv_depthwise2d`, `_thnn_fused_*_cell`, `native_*_norm`, "
         "`upsample_*`, `*_forward`, `*_backward`"
     ),
-    "Variants": "`<<=` and `>>=`; `out=` overloads that only `torch.ops.aten` can call; modules that hold parameters",
+    "Variants": (
+        "`<<=` and `>>=`; `out=` of adaptive_max_pool, max_unpool and the overloads that only `torch.ops.aten` can "
+        "call; modules that hold parameters"
+    ),
     "Fused operators": (
         "the other `npu_*` operators, among them all quantized and collective ones; outputs that are saved only "
         "for backward"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from msgspec.structs import replace
 
 from npucompat.repro.inputs import values_source
 from npucompat.results.privacy import for_publishing
@@ -15,7 +16,7 @@ from npucompat.suite.bounds import LIMITS
 from npucompat.suite.cases import Case, Constant, Dtype, Placeholder, Scalar, Tensor
 from npucompat.suite.derive import WIDER
 from npucompat.suite.dtypes import FORMATS
-from npucompat.suite.functions import candidates
+from npucompat.suite.functions import as_called, candidates
 from npucompat.suite.layouts import input_geometries
 
 
@@ -54,7 +55,8 @@ def _call(case: Case, function: str, arguments: list[str]) -> str:
 
 
 def _device_call(case: Case, result: CaseResult) -> str:
-    function, arguments = _function(case, case.variant, result.function), _arguments(case, "x", "device")
+    function = _function(case, case.variant, result.function)
+    arguments = _arguments(replace(case, sample=as_called(case)), "x", "device")
     if case.variant == "out":
         arguments.append("out=outs[0] if len(outs) == 1 else tuple(outs)")
     elif case.variant == "module":

@@ -11,6 +11,7 @@ from npucompat.suite.cases import Case, leaves
 from npucompat.suite.derive import WIDER
 from npucompat.suite.devices.base import Device
 from npucompat.suite.dtypes import FORMATS, Array, encode
+from npucompat.suite.functions import as_called
 from npucompat.suite.layouts import Geometry, geometry, input_geometries
 from npucompat.suite.reference import Reference, differentiated, gradients
 from npucompat.suite.tensors import Placed, arguments, dtype_name, outputs_of
@@ -49,7 +50,7 @@ class Attempt:
             )
         ]
         tensors = [placed.tensor for placed in self.inputs]
-        self.args, self.kwargs = arguments(case.sample, tensors, case.dtype, device.torch_device)
+        self.args, self.kwargs = arguments(as_called(case), tensors, case.dtype, device.torch_device)
         self.updated = [placed for placed, spec in zip(self.inputs, reference.specs, strict=True) if spec.updated]
         # The tensors that the call must write its results to.
         self.targets: list[Placed] = []
@@ -148,7 +149,8 @@ class Attempt:
                 raise _fail("input-changed", f"input {place} has other values after the call")
 
 
-def _metadata(tensor: torch.Tensor) -> tuple[str, Any, Any, int]:
+def _metadata(tensor: torch.Tensor) -> tuple[Any, ...]:
     # A dimension of size 1 may have any stride.
     strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
-    return dtype_name(tensor.dtype), tensor.shape, strides, tensor.data_ptr()
+    # The storage's identity, not its address: one that has grown is still shared with its base.
+    return dtype_name(tensor.dtype), tensor.shape, strides, tensor.storage_offset(), tensor.untyped_storage()._cdata

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from npucompat.suite.cases import Operator
+from msgspec.structs import replace
+
+from npucompat.suite.cases import Case, Operator, Sample
 
 
 def candidates(operator: Operator, variant: str) -> list[str]:
@@ -25,6 +27,15 @@ def candidates(operator: Operator, variant: str) -> list[str]:
         # Most Python wrappers in torch.nn.functional do not pass `out=` on.
         homes = ["torch", "torch._C._nn", "torch.nn.functional"]
     return [f"{home}.{name}" for home in homes]
+
+
+def as_called(case: Case) -> Sample:
+    """A loss takes `out=` only in torch._C._nn, where `reduction` is a number and does not default to the mean."""
+    sample = case.sample
+    if case.variant != "out" or case.operator.family != "losses" or case.calls:
+        return sample
+    reduction = ("none", "mean", "sum").index(sample.kwargs.get("reduction", "mean"))
+    return replace(sample, kwargs={**sample.kwargs, "reduction": reduction})
 
 
 @functools.cache

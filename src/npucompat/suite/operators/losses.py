@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from npucompat.suite.declare import (
     BACKWARD,
+    OUT,
     POSITIVE,
     PROBABILITY,
     SINGLE_AND_DOUBLE,
@@ -17,6 +19,7 @@ from npucompat.suite.declare import (
     call,
     index,
     literal,
+    only,
     t,
 )
 from npucompat.suite.operators.formulas import log_softmax, softplus
@@ -88,10 +91,17 @@ _CLASSIFIED = [
     call(t(3, "K"), index(3, below=1)),
     call(t(9, 7), index(9, below=7), weight=_CLASS_WEIGHT, ignore_index=2),
     call(t(9, 7), index(9, below=7), reduction="none"),
-    call(t(2, 7, 3, 4), index(2, 3, 4, below=7), reduction="sum"),
+    only(call(t(2, 7, 3, 4), index(2, 3, 4, below=7), reduction="sum"), variants=~OUT),
 ]
 
-OPERATORS = [
+# These take `out=` only in torch._C._nn.
+_WITH_OUT = (
+    "mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy", "soft_margin_loss", "nll_loss",
+    "multi_margin_loss", "multilabel_margin_loss",
+)  # fmt: skip
+
+
+_LOSSES = [
     _pairwise("mse_loss", "MSELoss", lambda x, y: (x - y) ** 2, edges=("tiny", "zeros", "nan")),
     _pairwise("l1_loss", "L1Loss", lambda x, y: np.abs(x - y)),
     _pairwise("smooth_l1_loss", "SmoothL1Loss", lambda x, y, beta=1.0: _huber(x, y, beta) / beta, {"beta": 0.375}),
@@ -185,3 +195,4 @@ OPERATORS = [
         module="CTCLoss",
     ),
 ]
+OPERATORS = [replace(loss, variants=loss.variants | OUT) if loss.name in _WITH_OUT else loss for loss in _LOSSES]

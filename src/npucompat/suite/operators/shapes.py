@@ -99,7 +99,7 @@ OPERATORS = [
     ),
     _moving("reshape", [call(t(...), (-1,)), call(_BLOCK, (5, -1, 2))], np.reshape),
     _moving("flatten", [call(t(...)), call(t(2, 3, 4, 5), 1, 2)]),
-    _moving("split_with_sizes_copy", [call(t(7, "M"), (2, 0, 5))], _split),
+    _moving("split_with_sizes_copy", [call(t(7, "M"), (2, 1, 4))], _split, variants=OUT | BACKWARD),
     _view("view", [call(t("M"), (1, -1)), call(_BLOCK, (12, 5))], np.reshape),
     _view("unflatten", [call(t("N", 6), 1, (2, 3))]),
     _view("transpose", [call(t("N", "M"), 0, 1), call(_BLOCK, EVERY_DIM, 1)], np.swapaxes, variants=INPLACE | BACKWARD),

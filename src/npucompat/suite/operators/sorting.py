@@ -95,6 +95,8 @@ def _unique(x: Array, return_inverse: bool = False, return_counts: bool = False,
 
 _ORDERS = [*_calls(), call(t(4, 19, of=DISTINCT), descending=True)]
 _STABLE = [only(call(t(3, 67, of=_FEW), stable=True, descending=down), variants=OUT) for down in (False, True)]
+# argsort takes `out=` only together with `stable`.
+_ARGSORTS = [*(only(sample, variants=NONE) for sample in _ORDERS), call(t("N", 19, of=_FEW), stable=True)]
 _MEDIANS = [
     *_calls(),
     call(t(4, 6, of=DISTINCT), dim=1, keepdim=True),
@@ -103,7 +105,7 @@ _MEDIANS = [
 
 OPERATORS = [
     _ranked("sort", [*_ORDERS, *_STABLE], _sort),
-    _ranked("argsort", [*_ORDERS, *_STABLE], _order, NONE),
+    _ranked("argsort", [*_ARGSORTS, *_STABLE], _order, OUT),
     _ranked(
         "topk",
         [*_calls(1, long="K"), call(t("N", 35, of=DISTINCT), 7), call(t(35, 4, of=DISTINCT), 5, dim=0, largest=False)],
