@@ -168,3 +168,14 @@ def test_chinese_dark_and_phone_width(page):
     expect(page.locator("h1")).to_have_text("昇腾算子支持情况")
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 20, 26)")
     assert page.evaluate("() => document.documentElement.scrollWidth") <= 375
+
+
+def test_a_large_grid_is_built_as_it_is_scrolled(page, tmp_path):
+    cases = [case(f"op{number:03}/out/float32/a") for number in range(400)]
+    families = {one.cell[0]: f"family{one.cell[0][2]}" for one in cases}
+    large = Grid([run_of(f"2.{minor}.0", *cases, families=families) for minor in range(20)])
+    (tmp_path / "grid.html").write_text(site.render(large), encoding="utf-8")
+    page.reload()
+    expect(page.locator("tr.operator")).to_have_count(200)
+    page.locator("tr.operator").last.scroll_into_view_if_needed()
+    expect(page.locator("tr.operator")).to_have_count(400)

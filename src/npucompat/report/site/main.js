@@ -50,10 +50,25 @@ function makeTabStop(button) {
   button?.setAttribute("tabindex", 0);
 }
 
+// Laying out every cell of many columns at once would take seconds.
+const CELLS_AT_A_TIME = 3000;
+let unbuilt;
+
+function buildMore() {
+  for (let built = 0; built < CELLS_AT_A_TIME;) {
+    const part = unbuilt.next().value;
+    if (!part) return;
+    grid.append(part);
+    built += part.querySelectorAll("td").length;
+  }
+}
+
 function drawGrid() {
   const rows = shownOperators(view);
   byId("count").textContent = label("count", rows.length, keysOf.size);
-  grid.replaceChildren(...gridView(rows, shownColumns(view), opened()));
+  unbuilt = gridParts(rows, shownColumns(view), opened());
+  grid.replaceChildren();
+  buildMore();
   makeTabStop(grid.querySelector("button"));
 }
 
@@ -83,6 +98,9 @@ function toggle(button) {
   if (open) row.after(...openedRows(shownOperators(view).find((shown) => shown.op === op), shownColumns(view)));
 }
 
+byId("scroller").addEventListener("scroll", ({ target }) => {
+  if (target.scrollTop + 3 * target.clientHeight > target.scrollHeight) buildMore();
+});
 form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", ({ target }) => {
   change({ [target.name]: target.type === "checkbox" ? (target.checked ? "1" : "") : target.value });

@@ -91,19 +91,22 @@ function operatorRows(row, columns, open) {
   ];
 }
 
-function gridView(rows, columns, opened) {
+// Yields the head, then each family, so that a large grid can be built as it is scrolled to.
+function* gridParts(rows, columns, opened) {
   const heads = columns.map((column) => el("th", { scope: "col", "data-evidence": column.evidence, title: column.name },
     el("div", {}, el("span", { class: "number" }, `#${numberOf(column)} `), column.short.split(/(?=\.post)/).flatMap((part) => [part, el("wbr")])),
     el("small", {}, [column.cann && `CANN ${column.cann}`, column.chip.replace("Ascend", "")].filter(Boolean).join(" · ")),
     evidenceTag(column)));
   // A workload's rows stay in the order of their calls.
   const groups = groupBy(rows, (row) => (row.calls ? "" : data.families[row.op] ?? "other"));
-  const bodies = [...groups].map(([family, members]) => el("tbody", {},
-    family && el("tr", { class: "family" },
-      el("th", { scope: "rowgroup" }, (chinese && CHINESE_FAMILIES[family]) || family[0].toUpperCase() + family.slice(1)),
-      el("td", { colspan: columns.length })),
-    members.flatMap((row) => operatorRows(row, columns, opened.includes(row.op)))));
-  return [el("thead", {}, el("tr", {}, el("th", { scope: "col" }, label("operator")), heads)), ...bodies];
+  yield el("thead", {}, el("tr", {}, el("th", { scope: "col" }, label("operator")), heads));
+  for (const [family, members] of groups) {
+    yield el("tbody", {},
+      family && el("tr", { class: "family" },
+        el("th", { scope: "rowgroup" }, (chinese && CHINESE_FAMILIES[family]) || family[0].toUpperCase() + family.slice(1)),
+        el("td", { colspan: columns.length })),
+      members.flatMap((row) => operatorRows(row, columns, opened.includes(row.op))));
+  }
 }
 
 const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
