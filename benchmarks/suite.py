@@ -66,8 +66,12 @@ def users_tests(folder, tests):
         "npu",
         *(f"--op={file.name}" for file in files),
     ]
-    together = once([*command, "--workers", 1], folder, env).seconds
-    row(f"{len(files)} test files, against one process for each", f"{together / apart:.2f} of the time")
+    for cards in (1, 2):
+        together = once([*command, "--workers", cards], folder, env).seconds
+        row(
+            f"{len(files)} test files on {cards} card(s), against a process for each",
+            f"{together / apart:.2f} of the time",
+        )
 
 
 with tempfile.TemporaryDirectory() as name:
