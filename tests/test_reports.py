@@ -100,7 +100,9 @@ def test_markdown_is_kept_current_between_its_markers(tmp_path):
     page.write_bytes(b"\xef\xbb\xbfbefore\r\n<!-- npucompat:start -->\r\nold\r\n<!-- npucompat:end -->\r\nafter")
     npucompat("grid", "--update", page, "--verify", cwd=tmp_path, expect=1)
     assert b"old" in page.read_bytes()
+    page.chmod(0o600)
     npucompat("grid", "--update", page, cwd=tmp_path)
+    assert page.stat().st_mode & 0o777 == 0o600
     npucompat("grid", "--update", page, "--verify", cwd=tmp_path)
     assert re.fullmatch(rb"\xef\xbb\xbfbefore\r\n<!--.*`sin`.*end -->\r\nafter", page.read_bytes(), re.DOTALL)
     page.write_text("no markers")

@@ -1,5 +1,6 @@
 """Where npucompat keeps files, and how it writes them."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -16,6 +17,9 @@ def write_atomically(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with draft.open("wb") as stream:
+            # A private file stays private.
+            with contextlib.suppress(FileNotFoundError):
+                draft.chmod(path.stat().st_mode)
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
