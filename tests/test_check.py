@@ -30,6 +30,8 @@ def off_by(ulps):
         ({"status": "fail", "check": "values"}, {"status": "fail", "check": "values"}, []),
         ({"status": "error", "detail": "one wording"}, {"status": "error", "detail": "another"}, []),
         ({"status": "absent"}, {"status": "fail"}, []),
+        ({}, {"status": "absent", "check": "refused"}, ["regression"]),
+        ({"status": "needs-device"}, {"status": "absent", "check": "refused"}, []),
         ({"status": "absent", "check": "refused"}, {"status": "fail"}, ["regression"]),
         ({}, {"status": "fail", "flaky": True}, ["unsettled"]),
         ({"reference": 1.0}, {"reference": 2.0}, ["meaning"]),

@@ -87,7 +87,8 @@ def _changes(old: CaseResult, new: CaseResult) -> Iterator[tuple[Kind, str, str]
     elif new.status is Status.ABSENT:
         if new.check == NOW_ACCEPTED:
             yield Kind.MEANING, "torch no longer refuses this call", ""
-        elif old.status not in BROKEN and new.check != RIGHTLY_REFUSED:
+        # A refusal that a dry run had left to CANN is no loss; one of a call that used to work is.
+        elif old.status in HOLDS or (old.status not in BROKEN and new.check != RIGHTLY_REFUSED):
             yield Kind.REGRESSION, "gone", new.detail
     elif new.status in BROKEN:
         if new.flaky and old.status not in BROKEN:
