@@ -25,11 +25,9 @@ def _cells(grid: Grid, column: Column) -> Iterator[tuple[Key, Cell]]:
 
 
 def _reason(column: Column, cell: Cell) -> str:
-    return (
-        cell.failures[0].detail
-        if cell.failures
-        else (column.not_run or "not in this run") * (cell.status is Status.NOT_RUN)
-    )
+    if cell.failures:
+        return cell.failures[0].detail
+    return (column.not_run or "not in this run") if cell.status is Status.NOT_RUN else ""
 
 
 def _as_text(value: object) -> object:
@@ -43,11 +41,6 @@ def as_csv(grid: Grid) -> str:
     writer.writerow(_CSV_COLUMNS)
     for column in grid.columns:
         for key, cell in _cells(grid, column):
-            notes = (
-                "; ".join(f"{note.text} {note.link}".strip() for note in grid.notes_on(column, key))
-                if grid.notes
-                else ""
-            )
             row = (
                 column.name,
                 *key,
@@ -64,7 +57,7 @@ def as_csv(grid: Grid) -> str:
                 column.asked.unlisted,
                 cell.failures[0].id if cell.failures else "",
                 _reason(column, cell),
-                notes,
+                "; ".join(grid.note_texts(column, key)),
             )
             writer.writerow(map(_as_text, row))
     content = stream.getvalue()
@@ -134,9 +127,7 @@ def as_json(grid: Grid) -> str:
                     cell.kernels,
                     cell.calls,
                     cell.failures,
-                    tuple(f"{note.text} {note.link}".strip() for note in grid.notes_on(column, key))
-                    if grid.notes
-                    else (),
+                    grid.note_texts(column, key),
                 )
                 for key in grid.keys
                 for cell in [column.cell(key)]

@@ -275,8 +275,13 @@ class Grid:
         return {op: [combined(cells) for cells in zip(*rows, strict=True)] for op, rows in grouped.items()}
 
     def notes_on(self, column: Column, key: Key) -> list[Remark]:
+        if not self.notes:
+            return []
         ids = ["/".join((*key, "")), *(case.id for case in column.cell(key).failures)]
         return [note for note in self.notes if note.covers(column.asked) and any(map(note.matches, ids))]
+
+    def note_texts(self, column: Column, key: Key) -> tuple[str, ...]:
+        return tuple(f"{note.text} {note.link}".strip() for note in self.notes_on(column, key))
 
     def idle_notes(self) -> Iterator[str]:
         """A complaint for each note whose operator no whole column has."""

@@ -30,7 +30,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
 
 def _cell(grid: Grid, column: Column, row: Row, cell: Cell) -> str:
     route = f" ({cell.route})" if cell.route in (Route.ACLNN, Route.ACLOP, Route.CPU_FALLBACK) else ""
-    notes = dict.fromkeys(note for key in row.keys for note in grid.notes_on(column, key)) if grid.notes else {}
+    notes = dict.fromkeys(note for key in row.keys for note in grid.notes_on(column, key))
     return f"{SYMBOLS[cell.state]} {cell.state}{route}" + "".join(
         f"; {text(f'{note.text} {note.link}')}" for note in notes
     )

@@ -68,10 +68,7 @@ def _payload(grid: Grid) -> bytes:
     columns = [
         _column(
             column,
-            [
-                number(column.cell(key), tuple(map(grid.notes.index, grid.notes_on(column, key))) if grid.notes else ())
-                for key in grid.keys
-            ],
+            [number(column.cell(key), tuple(map(grid.notes.index, grid.notes_on(column, key)))) for key in grid.keys],
         )
         for column in grid.columns
     ]
