@@ -71,7 +71,7 @@ LOGS = [
     ("[E101 10:00:00.1 a.cpp:4] setup failed!", "set up an operation"),
     ("[E101 10:00:00.1 a.cpp:4] RopeOperation setup failed!", "set up RopeOperation"),
     ("RuntimeError: HCCL function error: hcclCommInitRootInfo(n), error code is 9", "could not connect"),
-    ("RuntimeError: HCCL function error: hcclCommInitRootInfo(n), error code is 1", "does not say why"),
+    ("RuntimeError: HCCL function error: hcclCommInitRootInfo(n), error code is 4", "does not say why"),
     (QUEUED, "Conv3D failed in torch_npu's queue"),
     (f"{QUEUED}\nE90003: Compile operator failed: bfloat16 of tbe.dsl.transdata is not supported.", "take bfloat16"),
     (
@@ -222,6 +222,6 @@ def test_a_mismatch_explains_a_broken_import(log):
 def test_every_sign_has_a_source_and_names_only_fields_that_exist():
     for pattern, sign in table.signs():
         names = {name for _, name, _, _ in string.Formatter().parse(sign.cause + sign.fix + sign.command) if name}
-        assert sign.source and not pattern.search(""), sign
-        assert all(name in pattern.groupindex or hasattr(Fields, name) for name in names), sign
+        assert sign.source and (sign.codes or pattern) and not (pattern and pattern.search("")), sign
+        assert all(name in (pattern.groupindex if pattern else ()) or hasattr(Fields, name) for name in names), sign
         assert "--op" not in sign.fix

@@ -34,6 +34,12 @@ def test_an_unknown_error_is_shown_with_its_codes_and_fails(tmp_path):
     assert "empty" in npucompat("doctor", "--log", "-", cwd=tmp_path, input="", expect=2).stderr
 
 
+def test_a_warning_is_shown_and_is_no_failure(tmp_path):
+    log = "[W a.cpp:1] Warning: Device do not support double dtype now\n"
+    shown = npucompat("doctor", "--log", "-", cwd=tmp_path, input=log).stdout
+    assert "gave float32" in shown and "No error" in shown
+
+
 def test_a_bundle_has_the_causes_and_logs_but_no_secret_and_replaces_no_file(tmp_path):
     (tmp_path / "matrix.toml").write_text(
         "".join(f'[[combination]]\ntorch = "2.{n}.0"\nenv = {{ MY_KEY = "of-matrix-{n}" }}\n' for n in (8, 9))

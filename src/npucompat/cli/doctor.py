@@ -42,7 +42,7 @@ def _advice(diagnosis: Diagnosis) -> list[str]:
 
 
 def _described(error: LoggedError, is_first: bool) -> Iterator[str]:
-    if error.sign and error.sign.rank is Rank.WARNING:
+    if error.is_warning:
         yield f"A warning, in line {error.number}:"
     elif is_first:
         yield f"The first error, in line {error.number}:"
@@ -71,7 +71,8 @@ def _examine_log(path: Path, stack: Asked) -> _Examined:
     if not text.strip() or "\0" in text[:100]:
         raise InputError(f"{path}: the log is empty, or not UTF-8 text. Errors go to standard error: add 2>&1.")
     errors = explain(text.split("\n"), stack)
-    return _Examined(not errors, [*_listed(errors)] or ["", "No error was found in this log."], text)
+    is_ok = all(error.is_warning for error in errors)
+    return _Examined(is_ok, [*_listed(errors), *(("", "No error was found in this log.") if is_ok else ())], text)
 
 
 def _examine_environment(stack: Asked) -> _Examined:

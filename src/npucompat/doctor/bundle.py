@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from npucompat.doctor.logs import without_colours
+from npucompat.doctor.lines import without_colours
 from npucompat.errors import InputError
 from npucompat.model.facts import BROKEN
 from npucompat.model.privacy import Redactor

@@ -1,10 +1,12 @@
-"""Cuts a program's output into messages, however it was prefixed, escaped or pasted."""
+"""Cuts a program's output into messages, and leaves out its chatter and source code."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+
+from npucompat.doctor import codes
+from npucompat.doctor.lines import LONGEST_LINE, lines
 
 
 class Level(Enum):
@@ -24,66 +26,52 @@ class Message:
     lines: list[str]
 
 
-# As in "error code is 507035", "runtime result = 507035" and "errno[161002]".
-BEFORE_CODE = r"(?i:code(?: is)?|result|errno|\bret|fail(?:ed|ure)|\berror|ACL_ERROR_\w+)[ :=,\[(]*"
-_COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\u001b|\\033)\[[\d;]*[a-zA-Z]|[\u200b\ufeff]")
-_BREAK = re.compile(r"\\{1,8}[nr]|\r")
-_ESCAPED_QUOTE = re.compile(r"""\\{1,8}(?=['"])""")
-_PREFIX = re.compile(
-    r"""(?:
-        # Only the first line of a message from C++ has the rank.
-        [ ]*\[rank\d+\]:(?=\[[EW]\d)
-      | [ ]*(?P<process>\([^()]*\bpid=[^()]*\)|\[(?:rank|default)\d+\]:|\[Stage-\d+\]|[\w.-]{1,80}[ ]+\|(?=[ ]))
-      | [ ]*(?P<level>ERROR|WARNING|INFO|DEBUG)[ ][\d-]+[ ][\d:.]+[ ]\[?[\w./]+:\d+\]
-      | \[?\d{4}-\d\d-\d\d[T ]\d\d:[\d:.,+]+Z?(?:[ ][\w ]+\]|\])?
-      | [ ]*>
-    )[ ]?""",
-    re.VERBOSE,
-)
 _FRAME = re.compile(r'\s*(?:File "[^"]*", line \d|File \S+:\d+, in )')
 # Under FAILURES, pytest shows source code, and marks the error's lines with an E.
-_PYTEST_RULE = re.compile(r"([_=-])\1{2,} (.*) \1{3,}$")
+_PYTEST_RULE = re.compile(r"([_=-])\1{2,200} (.*) \1{3,200}$")
 _PYTEST_ERROR = re.compile(r"E |\S+:\d+: (?=\S+: )")
-_BACKTRACE = re.compile(r"\s*(?:frame #\d|Exception raised from |Traceback \(most recent|[~^]+\s*$|[│└])")
-_EXCEPTION = re.compile(r"""(?<![\w.'\[])(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception)(?::(?!:)|\(['"]|$)""")
-_NATIVE_ERROR = re.compile(r"\[E\d* [^\]]*\]|NPU warning, error code|Warning: E[A-Z\d]\d{4}|what\(\):")
-_REPORT = re.compile(
-    r"\bE[A-Z\d]\d{4}\b|\bERR\d{5}\b|\[FUNC:|\[ERROR\] [A-Z]+\(\d"
-    rf"|{BEFORE_CODE}[1-5][06][0178]\d{{3}}\b"
+# A fragment can have lost the frame above a source line.
+_BACKTRACE = re.compile(
+    r"\s*(?:frame #\d|Exception raised from |Traceback \(most recent call last\):?\s*$|[~^]+\s*$|[│└]"
+    r"|(?:-*> ?)?(?:\d+ +)?(?:raise [\w.]+\(|assert |warnings\.warn\(|TORCH_CHECK\())"
 )
+# These patterns are ASCII so that a Chinese character ends a word.
+_EXCEPTION = re.compile(
+    r"""(?<![\w.'\[])(?:\w+\.)*(?:[A-Z]\w*(?:Error|Exception)|Exception|(?<=\.)(?:Unsupported|Invalid\w+|\w+Failed))"""
+    r"""(?::(?!:)|\(['"]|$)""",
+    re.ASCII,
+)
+_RAISED = re.compile(r"[\w.]+(?:Error|Exception): |\[ERROR\] |E[A-Z\d]\d{4}[:\[ ]")
+_NATIVE_ERROR = re.compile(r"\[E\d* [^\]]{0,200}\]|NPU warning, error code|Warning: E[A-Z\d]\d{4}|what\(\):")
+_FAILED_CALL = re.compile(r"(?:NPU|OPS|HCCL) function error|call aclnn\w+ fail")
+_REPORT = re.compile(r"\[FUNC:|\[ERROR\] [A-Z]+\(\d|\[Error\]: ")
 _NOTICE = re.compile(
     r"\bERROR\b|\bFATAL\b|\bCRITICAL\b|\[error\]|^(?:[Ee]rror|fatal):|^Killed|Segmentation fault|core dumped|killed by"
-    r"|Fatal Python error|CANN error|\b(?:aclrt|aclnn|rt[A-Z]|Hccl)\w+ (?:execut\w+ )?failed"
+    r"|Fatal Python error|CANN error|HCCL error|SIGSEGV|CMake Error|: (?:fatal )?error: |\bACL(?:NN)?_ERR"
+    r"|\b(?:acl|ACL|rt[A-Z]|[Hh]ccl)\w{0,80} (?:\w{1,20} ){0,2}failed",
+    re.ASCII,
 )
-_WARNING = re.compile(r"\bWARN(?:ING)?\b|\[W\d* |Warning\]?:")
+_WARNING = re.compile(r"\bWARN(?:ING)?\b|\[W\d* |Warning\]?:", re.ASCII)
+# Failures that a program reports and goes on from, whatever level it gives them.
+_HANDLED = re.compile(r"Ignore import error|Failed to import (?:Triton kernels|from vllm\._C|'?[\w.]*vllm_ascend_C)")
+_GOES_ON = re.compile(r"(?i)fall(?:ing|s)? ?back|skipping|ignoring|will be disabled|(?:proceeding|continuing) without")
 _CHATTER = re.compile(r"\b(?:INFO|DEBUG|EVENT|TRACE)\b")
 # A line with none of these can match none of the patterns above, which are slow.
 _MARKED = re.compile(
-    r"rror|RROR|Exception|\[[EW]|E[A-Z\d]\d{4}|\d{6}|FUNC:|WARN|Warning|what\(|FATAL|CRITICAL|atal|illed|failed|fault|dumped"
+    r"rror|ERR|Exception|\[[EW]|E[A-Z\d]\d{4}|\d{6}|FUNC:|WARN|Warning|what\(|FATAL|CRITICAL|atal|illed|[fF]ail|fault"
+    r"|dumped|SIGSEGV|\.Unsupported|\.Invalid"
 )
-# Trying every sign on each ordinary line of a long log would take minutes.
+# Trying every sign on each ordinary line of a long log would take minutes. A fragment gets them all.
 _TROUBLE = re.compile(
-    r"(?i)error|fail|\bno|cannot|undefined|unsupported|invalid|out of|two accel|CUDA build|conflicting dep|overflow,"
+    r"error|fail|\bno|n't|cannot|\bun[a-z]+(?:ed|ble|own)\b|invalid|out of|must|should|only|too |exce[pe]"
+    r"|time[sd]? ?out|overflow|mismatch|abnormal|insufficient|exhausted|conflict|missing|oom"
+    r"|please|two accel|cuda build|错|失败|异常|不"
 )
-_LONGEST_LINE, _LONGEST_MESSAGE = 10_000, 60
+_FRAGMENT, _LONGEST_MESSAGE = 200, 60
 
 
-def without_colours(text: str) -> str:
-    return _COLOUR.sub("", text)
-
-
-def _lines(log: Iterable[str]) -> Iterator[tuple[int, str, str, str]]:
-    """Each line's number, the process that wrote it, its logger's level, and its own text."""
-    for number, raw in enumerate(log, 1):
-        line = unicodedata.normalize("NFKC", without_colours(raw)).rstrip()
-        process = level = ""
-        for part in _BREAK.split(line):
-            text = _ESCAPED_QUOTE.sub("", part[:_LONGEST_LINE])
-            while prefix := _PREFIX.match(text):
-                process, level = process + (prefix["process"] or ""), prefix["level"] or level
-                text = text[prefix.end() :]
-            if text.strip():
-                yield number, process, level, text
+def _is_report(text: str) -> bool:
+    return bool(_REPORT.search(text) or any(codes.printed(text)))
 
 
 def _level(logged_as: str, text: str) -> Level | None:
@@ -91,22 +79,32 @@ def _level(logged_as: str, text: str) -> Level | None:
     start = f"{logged_as} {text[:120]}"
     if not logged_as and not _MARKED.search(text):
         return None if _CHATTER.search(start) else Level.OTHER
-    if _NATIVE_ERROR.search(text):
+    if _NATIVE_ERROR.search(text) or _FAILED_CALL.search(text):
         return Level.ERROR
     # A progress bar can stand before torch's warning, in the same line.
-    if _WARNING.search(start) or "] Warning: " in text:
+    if _WARNING.search(start) or "] Warning: " in text or _HANDLED.search(text):
         return Level.WARNING
-    if _EXCEPTION.search(text) or _REPORT.search(text):
+    # A server logs its prompts, and those can quote anything.
+    if logged_as in ("INFO", "DEBUG"):
+        return None
+    if _EXCEPTION.search(text):
         return Level.ERROR
     if _CHATTER.search(start):
-        return None
+        return Level.ERROR if "error" in text.lower() and _is_report(text) else None
+    if _is_report(text):
+        return Level.ERROR
     return Level.NOTICE if logged_as == "ERROR" or _NOTICE.search(text) else Level.OTHER
 
 
 def _starts_an_error(text: str) -> bool:
     """CANN's report belongs to the exception above it, even where it quotes another."""
     head = _EXCEPTION.search(text) or _NATIVE_ERROR.search(text)
-    return head is not None and not _REPORT.search(text, 0, head.start())
+    return head is not None and not _is_report(text[: head.start()])
+
+
+def _ends_a_traceback(text: str) -> bool:
+    """Whether a line cannot be source code, however it is indented."""
+    return bool(_RAISED.match(text.lstrip()))
 
 
 def _indent(text: str) -> int:
@@ -117,7 +115,7 @@ def _without_source(log: Iterable[str]) -> Iterator[tuple[int, str, Level | None
     """Each line's number, process, level and text. A traceback's frames stay, as chatter, since they end a message."""
     frames: dict[str, int] = {}
     in_pytest_failure = False
-    for number, process, logged_as, text in _lines(log):
+    for number, process, logged_as, text in lines(log):
         if rule := _PYTEST_RULE.match(text):
             in_pytest_failure = rule[1] == "_" or rule[2] in ("FAILURES", "ERRORS")
             yield number, process, None, text
@@ -127,9 +125,9 @@ def _without_source(log: Iterable[str]) -> Iterator[tuple[int, str, Level | None
         elif in_pytest_failure:
             if mark := _PYTEST_ERROR.match(text):
                 yield number, process, _level(logged_as, text), text[mark.end() :]
-        elif _indent(text) <= frames.get(process, _LONGEST_LINE):
+        elif _indent(text) <= frames.get(process, LONGEST_LINE) or _ends_a_traceback(text):
             # A pasted traceback may have lost its indentation.
-            is_source = frames.pop(process, None) == 0 and not _starts_an_error(text)
+            is_source = frames.pop(process, None) == 0 and not (_starts_an_error(text) or _ends_a_traceback(text))
             if not is_source and not _BACKTRACE.match(text):
                 yield number, process, _level(logged_as, text), text
 
@@ -146,6 +144,9 @@ def messages(log: Iterable[str]) -> Iterator[Message]:
             yield unfinished.pop(process)
         if level is Level.ERROR:
             unfinished[process] = Message(number, level, [text.strip()])
-        elif level and (level is not Level.OTHER or _TROUBLE.search(text)):
+        elif level is Level.OTHER:
+            if number <= _FRAGMENT or _TROUBLE.search(text.lower()):
+                yield Message(number, Level.WARNING if _GOES_ON.search(text) else level, [text.strip()])
+        elif level:
             yield Message(number, level, [text.strip()])
     yield from unfinished.values()

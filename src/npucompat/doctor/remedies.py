@@ -15,10 +15,13 @@ from npucompat.model.records import Asked
 _PACKAGES = {
     "yaml": "pyyaml", "pkg_resources": "'setuptools<81'", "google": "protobuf", "absl": "absl-py", "attr": "attrs",
 }  # fmt: skip
-_REPORTED = re.compile(r"(?m)^.*(?:\bE[A-Z\d]\d{4}\b|\[FUNC:|OpName:).*")
+KERNEL = re.compile(r"\b(aclnn(?!Status)[A-Z]\w*?)(?:GetWorkspaceSize)?\b", re.ASCII)
+_REPORTED = re.compile(r"(?m)^.*(?:\bE[A-Z\d]\d{4}\b|\[FUNC:|OpName:).*", re.ASCII)
 # All that stands before a sentence: the exception, CANN's code or operator, the process, the time, and the code again.
 _HEADING = re.compile(
-    r"^(?:.*\bE[A-Z\d]\d{4}\b\)?:?|.*OpName:\[\w*\]|.*?\wError:)? *(?:\[PID: ?\d+\] *)?(?:[\d-]{10}-[\d:.]{8,} *)?"
+    r"^(?:.*\bE[A-Z\d]\d{4}\b\)?:?|.*OpName:\[\w*\]|.*?\wError:|\[(?i:bug)\]:?)? *"
+    r"(?:\[PID: ?\d+\] *)?(?:[\d-]{10}-[\d:.]{8,} *)?",
+    re.ASCII,
 )
 
 
@@ -78,7 +81,7 @@ class Fields:
         return self.groups.get(name) or str(getattr(self, name)())
 
     def kernel(self) -> str:
-        named = re.search(r"\b(aclnn[A-Z]\w*?)(?:GetWorkspaceSize)?\b", self.text)
+        named = KERNEL.search(self.text)
         return named[1] if named else "The kernel"
 
     def op(self) -> str:
@@ -137,7 +140,7 @@ class Fields:
     def nearest(self) -> str:
         """The listed versions on either side of a missing one."""
         stable = [version for version in pairings.lines() if not pairings.is_preview(version)]
-        versions = map(pairings.torch_for, stable) if self.groups["project"] == "torch" else stable
+        versions = map(pairings.torch_for, stable) if self.groups["project"].lower() == "torch" else stable
         known = sorted(set(versions) - {self.groups["version"]}, key=pairings.release_order)
         try:
             place = pairings.release_order(package_version(self.groups["version"]))

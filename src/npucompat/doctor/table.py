@@ -1,17 +1,24 @@
-"""The signs of known failures, and the meanings of the stack's error codes. docs/doctor.md describes their files."""
+"""The signs of known failures. docs/doctor.md describes their files."""
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from npucompat.doctor.logs import BEFORE_CODE
+from npucompat.doctor import codes
 from npucompat.matrix import toml
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parent / "signs"
+_TOPICS = (
+    "frameworks", "install", "python", "build", "device", "graphs", "distributed", "operators", "crashes",
+    "unexplained",
+)  # fmt: skip
+# People retype messages, and set them among Chinese characters, which must end a word.
+_FLAGS = re.ASCII | re.IGNORECASE
 
 
 class Rank(Enum):
@@ -46,60 +53,35 @@ class Sign(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     topic: str = ""
 
 
-class _Codes(msgspec.Struct):
-    meanings: dict[str, str]
-    wordings: dict[str, list[str]]
-    hccl: dict[str, str]
-    torch_npu: dict[str, str]
-    wrappers: list[str]
-
-
-def _pattern(sign: Sign) -> re.Pattern[str]:
-    codes = sign.codes.split()
-    numbers = "|".join(code for code in codes if code.isdigit())
-    names = "|".join(code for code in codes if not code.isdigit())
-    words = "|".join(
-        r"\b" * wording[0].isalpha() + re.escape(wording)
-        for code in codes
-        for wording in _codes().wordings.get(code, ())
-    )
-    parts = (
-        sign.sign,
-        numbers and rf"{BEFORE_CODE}(?:{numbers})\b",
-        names and rf"\b(?:{names})\b",
-        words and f"(?i:{words})",
-    )
-    return re.compile("|".join(filter(None, parts)))
+class Found(NamedTuple):
+    sign: Sign
+    groups: Mapping[str, str | None]
+    # Where in the text it ends.
+    end: int
 
 
 @functools.cache
-def signs() -> list[tuple[re.Pattern[str], Sign]]:
+def signs() -> list[tuple[re.Pattern[str] | None, Sign]]:
     found = [
         msgspec.convert({**entry, "topic": topic}, Sign)
-        for topic in ("frameworks", "install", "device", "graphs", "distributed", "operators", "unexplained")
-        for entry in toml.loads((_FOLDER / "signs" / f"{topic}.toml").read_text(encoding="utf-8"))["known"]
+        for topic in _TOPICS
+        for entry in toml.loads((_FOLDER / f"{topic}.toml").read_text(encoding="utf-8"))["known"]
     ]
-    return [(_pattern(sign), sign) for sign in sorted(found, key=lambda sign: list(Rank).index(sign.rank))]
+    found.sort(key=lambda sign: list(Rank).index(sign.rank))
+    return [(re.compile(sign.sign, _FLAGS) if sign.sign else None, sign) for sign in found]
 
 
-@functools.cache
-def _codes() -> _Codes:
-    return msgspec.convert(toml.loads((_FOLDER / "codes.toml").read_text(encoding="utf-8")), _Codes)
-
-
-def is_wrapper(line: str) -> bool:
-    """Whether an error only says that there was another."""
-    return any(re.search(pattern, line) for pattern in _codes().wrappers)
-
-
-def meanings(text: str) -> Iterator[tuple[str, str]]:
-    """The codes in an error, each with what it stands for."""
-    codes = _codes()
-    for code in re.findall(rf"{BEFORE_CODE}(\d{{6}})\b", text):
-        yield code, codes.meanings.get(code, "")
-    for code in re.findall(r"HCCL function error.*error code is (\d\d?)\b", text):
-        yield f"HCCL {code}", codes.hccl.get(code, "")
-    for code in re.findall(r"\bE[A-Z\d]\d{4}\b", text):
-        yield code, codes.meanings.get(code, "an internal error of CANN" if code.endswith("9999") else "")
-    for code in re.findall(r"\bERR\d{5}\b", text):
-        yield code, codes.torch_npu.get(code[-3:], "")
+def best(text: str, is_warning: bool = False) -> Found | None:
+    places = codes.found(text)
+    for pattern, sign in signs():
+        if is_warning and sign.rank is not Rank.WARNING:
+            continue
+        if pattern and (match := pattern.search(text)):
+            found = Found(sign, match.groupdict(), match.end())
+        elif places and (ends := [places[code] for code in sign.codes.split() if code in places]):
+            found = Found(sign, {}, min(ends))
+        else:
+            continue
+        if not (sign.unless and re.search(sign.unless, text, _FLAGS)):
+            return found
+    return None

@@ -1,0 +1,99 @@
+"""Finds the stack's error codes in a text, as numbers, names or wordings, and knows what they mean."""
+
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from npucompat.matrix import toml
+
+# The patterns are ASCII so that a Chinese character ends a word.
+_NUMBER = re.compile(r"(?<![\w/#])(?<!\d[.,:])[1-5][046][0-8]\d{3}(?![\w/]|\.\d)", re.ASCII)
+_NAME = re.compile(r"\b(?:E[A-Z\d]\d{4}|ERR\d{5})\b", re.ASCII)
+_CONSTANT = re.compile(r"\bACL(?:NN)?_ERR\w+", re.ASCII)
+_FAILURE = r"error|fail(?:s|ed|ure)?|crash(?:es|ed)?|exception|\bfault|报错|错误|失败|异常|崩溃"
+# As in "error code is 507035", "aclnnStatus=561002", "errno[161002]" and "错误码为507035".
+_LABEL = re.compile(
+    rf"(?:{_FAILURE}|code|result|errno|\berr|ret|status|return(?:s|ed)?|ACL(?:NN)?_ERR\w+|返回)"
+    r"""(?:[ :=,\[(`'"*]|is|no\.?|with|码|值|为|是){0,12}$""",
+    re.ASCII | re.IGNORECASE,
+)
+_COUNTER = re.compile(
+    r"(?:id|step|iter\w*|line|size|tokens?|process|samples?|got|of|than)\W{0,3}$|[\d\]], ?$", re.ASCII | re.IGNORECASE
+)
+_FAILED = re.compile(_FAILURE, re.ASCII | re.IGNORECASE)
+_ASCEND = re.compile(r"(?i)(?<![a-z])(?:npu|acl|cann\b|ascend|hccl|[39]10[a-z]|ai ?[cv])|昇腾|算子", re.ASCII)
+_NEAR = 120
+
+
+class _Codes(msgspec.Struct):
+    meanings: dict[str, str]
+    hccl: dict[str, str]
+    torch_npu: dict[str, str]
+    wrappers: list[str]
+
+
+def _read(name: str) -> object:
+    return toml.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+@functools.cache
+def _table() -> _Codes:
+    return msgspec.convert(_read("codes.toml"), _Codes)
+
+
+@functools.cache
+def _wordings() -> dict[str, list[str]]:
+    return msgspec.convert(_read("wordings.toml"), dict[str, list[str]])
+
+
+def _is_code(number: re.Match[str]) -> bool:
+    """Six digits are also a step, a size or a process, so the words around them decide."""
+    text, is_known = number.string, number[0] in _table().meanings
+    if not is_known and not re.match("[1-5][06][0178]", number[0]):
+        return False
+    before = text[max(number.start() - _NEAR, 0) : number.start()].rpartition("\n")[2]
+    after = text[number.end() : number.end() + _NEAR].partition("\n")[0]
+    if _LABEL.search(before):
+        return is_known or bool(_FAILED.search(before))
+    if not is_known or number[0].endswith("00") or _COUNTER.search(before):
+        return False
+    around = f"{before} {after}"
+    return not around.strip() or bool(_FAILED.search(around) and _ASCEND.search(around))
+
+
+def printed(text: str) -> Iterator[re.Match[str]]:
+    yield from filter(_is_code, _NUMBER.finditer(text))
+    yield from _NAME.finditer(text)
+
+
+def found(text: str) -> dict[str, int]:
+    """Each code that a text prints or words, and where it first ends."""
+    places: dict[str, int] = {}
+    for match in printed(text):
+        places.setdefault(match[0], match.end())
+    words = _CONSTANT.sub(lambda name: name[0].replace("_", " "), text).replace("\n", " ").lower()
+    for code, wordings in _wordings().items():
+        for wording in wordings:
+            if wording in words and (said := re.search(rf"(?<![a-z]){re.escape(wording)}", words)):
+                places.setdefault(code, said.end())
+    return places
+
+
+def meanings(text: str) -> Iterator[tuple[str, str]]:
+    """The codes in an error, each with what it stands for."""
+    codes = _table()
+    for code in (match[0] for match in printed(text)):
+        if code.startswith("ERR"):
+            yield code, codes.torch_npu.get(code[-3:], "")
+        else:
+            yield code, codes.meanings.get(code, "an internal error of CANN" if code.endswith("9999") else "")
+    for code in re.findall(r"HCCL function error.{0,400}error code is (\d\d?)\b", text, re.ASCII):
+        yield f"HCCL {code}", codes.hccl.get(code, "")
+
+
+def is_wrapper(line: str) -> bool:
+    """Whether an error only says that there was another."""
+    return any(re.search(pattern, line) for pattern in _table().wrappers)

@@ -1,0 +1,92 @@
+"""Restores the lines that a program wrote, however they were prefixed, escaped, joined or pasted."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+LONGEST_LINE = 10_000
+# A pasted page can have lost the escape character, or hold its picture.
+_COLOUR = re.compile(
+    r"(?:\x1b|\^\[|\\x1b|\\u001b|\\033|[\ufffd\u241b])\[[\d;]*[a-zA-Z]|\[\d\d?(?:;\d\d?){0,3}m|[\u200b\ufeff]"
+)
+_ENTITY = re.compile(r"&(?:[lg]t|quot|amp|nbsp|apos|#39|#x27);")
+_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_BREAK = re.compile(r"\\{1,8}[nr]|\r|<br ?/?>")
+_MARKUP = re.compile(r"""\\{1,8}(?=['"_\[\]])|^ {0,8}`{1,3}(?:[a-z]+$)?|`{3}$""")
+_PREFIX = re.compile(
+    r"""(?:
+        # Only the first line of a message from C++ has the rank.
+        [ ]*\[rank\d+\]:(?=\[[EW]\d)
+      | [ ]*(?P<process>\([^()]{0,80}\bpid=[^()]{0,80}\)|\[(?:rank|default)\d+\]:|\[Stage-\d+\]
+                        |[\w.-]{1,80}[ ]+\|(?=[ ]))
+      | [ ]*(?P<level>ERROR|WARNING|INFO|DEBUG)[ ][\d-]+[ ][\d:.]+[ ]\[?[\w./]+:\d+\]
+      | (?P<letter>[EWI])\d{4,8}[ ][\d:.]+[ ]+\d+[ ][\w./-]+:\d+\]
+      | \[?\d{4}-\d\d-\d\d[T ]\d\d:[\d:.,+]+Z?(?:[ ][\w ]{1,40}\]|\])?
+      # A quotation, an exception group, `cat -n`, and grep in CANN's logs.
+      | [ ]*[>|] | [ ]*\d+\t | plog-\w+\.log:(?:\d+:)?
+    )[ ]?""",
+    re.VERBOSE,
+)
+_LEVELS = {"E": "ERROR", "W": "WARNING", "I": "INFO"}
+# What only a line starts with, so that a break was lost before it.
+_NEXT_PREFIX = re.compile(
+    r"\(\w[\w =]{0,60} pid=\d+[^()]{0,40}\)|\[rank\d+\]:|(?:ERROR|WARNING|INFO) \d\d-\d\d \d\d:"
+    r"|\[E\d* [^\]]{1,80}:\d+\]"
+)
+_NEXT_REPORT = re.compile(r"(?<=\S) +(?=\[ERROR\] (?:\d{4}-|ERR\d))")
+_FRAME = re.compile(r'File "[^"]{1,500}", line \d+(?:, in [\w<>.]+)?')
+_RAISED = re.compile(
+    r" (?<!except )(?=(?:\w+\.)*[A-Z]\w*(?:Error|Exception): |[A-Z]+ function error|E[A-Z\d]\d{4}[:\[]|\[ERROR\] )"
+)
+_QUOTED_BY_CANN = re.compile(r"errormsg/stack: *$")
+
+
+class Line(NamedTuple):
+    number: int
+    # What wrote it, and its logger's level. Either can be empty.
+    process: str
+    logged_as: str
+    text: str
+
+
+def without_colours(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def _plain(raw: str) -> str:
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), without_colours(raw))
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_QUOTES)).rstrip()
+
+
+def _unjoined(text: str) -> Iterator[str]:
+    """A traceback that was pasted as one line, without its source."""
+    head, *rests = _FRAME.split(text)
+    if not rests or _QUOTED_BY_CANN.search(head[-40:]) or not (head.strip() or rests[0].strip()):
+        yield from _NEXT_REPORT.split(text) if "[ERROR]" in text else (text,)
+        return
+    yield head
+    for rest in rests:
+        yield '  File "", line 0'
+        if raised := _RAISED.search(rest):
+            yield from _NEXT_REPORT.split(rest[raised.end() :])
+
+
+def lines(log: Iterable[str]) -> Iterator[Line]:
+    for number, raw in enumerate(log, 1):
+        process = level = ""
+        for part in _BREAK.split(_plain(raw)):
+            text, start = _MARKUP.sub("", part), 0
+            while start < len(text):
+                writers = []
+                while prefix := _PREFIX.match(text, start):
+                    writers.append(prefix["process"] or "")
+                    level, start = prefix["level"] or _LEVELS.get(prefix["letter"], level), prefix.end()
+                process = "".join(writers) or process
+                following = _NEXT_PREFIX.search(text, start + 1)
+                end = following.start() if following else len(text)
+                for piece in _unjoined(text[start : min(end, start + LONGEST_LINE)]):
+                    if piece.strip():
+                        yield Line(number, process, level, piece)
+                start, level = end, "" if following else level
