@@ -172,6 +172,7 @@ def test_torch_npu_sorts_as_released():
         "2.10.0",
     ]
     assert sorted(sorted(released), key=pairings.release_order) == released
+    assert not pairings.is_preview("2.4.0") and pairings.is_preview("2.4.0rc1")
     assert list(filter(pairings.is_preview, released)) == ["2.9.0.post3", "2.9.0.post7"]
 
 

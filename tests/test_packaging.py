@@ -4,12 +4,19 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 from support.commands import ROOT, npucompat, results, run
+from support.records import case, run_of
 
 from npucompat.environment.indexes import run_uv
+from npucompat.matrix.reader import read_matrix
+from npucompat.model.job import Extras
+from npucompat.model.records import Selection, rules_for
+from npucompat.plan.cache import suite_hash
+from npucompat.results.files import write_run
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -55,14 +62,38 @@ def test_the_github_workflow_passes_actionlint(tmp_path, options):
     assert run(["actionlint", ".github/workflows/npucompat.yml"], tmp_path).stdout == ""
 
 
-def test_the_gitlab_pipeline_has_a_job_for_each_combination(tmp_path):
+def test_the_gitlab_pipeline_has_a_job_for_each_combination_without_a_result(tmp_path):
     npucompat("init", "--ci", "gitlab", "--hardware", "--source", "git+https://example.org/npucompat", cwd=tmp_path)
     pipeline = yaml.safe_load((tmp_path / ".gitlab-ci.yml").read_text())
-    assert [job["IMAGE"].split(":")[1][:5] for job in pipeline["measure"]["parallel"]["matrix"]] == ["8.5.0", "9.0.0"]
-    assert [pipeline[job]["timeout"] for job in ("measure", "pages")] == ["12h", "15m"]
+
+    def images():
+        script, path = "\n".join(pipeline["list"]["script"]), f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        run(["sh", "-ec", script], tmp_path, {"PATH": path})
+        jobs = yaml.safe_load((tmp_path / "jobs.yml").read_text()).values()
+        return [job["image"].split(":")[1][:5] for job in jobs if job.get("extends") == ".measure"]
+
+    assert images() == ["8.5.0", "9.0.0"]
+    suite = suite_hash(Extras())
+    for combination, selection in zip(read_matrix(tmp_path / "matrix.toml").combinations, [(), ("sin",)], strict=True):
+        stored = run_of("2.9.0", case("sin/out/float32/a"), suite=suite, rules=rules_for("npu"))
+        stored.asked, stored.selection = combination.asked, Selection(ops=selection)
+        write_run(tmp_path / f"results/{combination.id}.result.json", stored)
+    assert images() == ["9.0.0"]
+    assert [pipeline[job]["timeout"] for job in (".measure", "pages")] == ["12h", "15m"]
     assert pipeline["pages"]["artifacts"]["paths"] == ["public"] and pipeline["variables"]["NPUCOMPAT_SOURCE"].endswith(
         "/npucompat"
     )
+
+
+def test_the_github_workflow_is_scheduled_and_keeps_its_results(tmp_path):
+    npucompat("init", "--ci", "github", cwd=tmp_path)
+    workflow = yaml.safe_load((tmp_path / ".github/workflows/npucompat.yml").read_text())
+    steps = [step for job in workflow["jobs"].values() for step in job["steps"]]
+    *restored, saved = [step["with"] for step in steps if "actions/cache/" in step.get("uses", "")]
+    # YAML reads the key `on` as true.
+    assert workflow[True]["schedule"] and len(restored) == 2
+    assert all(saved["key"].startswith(one["restore-keys"]) and one["path"] == saved["path"] for one in restored)
+    assert any(f"--missing {saved['path']} --limit 256" in step.get("run", "") for step in steps)
 
 
 PIPELINES = {"github": ".github/workflows/npucompat.yml", "gitlab": ".gitlab-ci.yml"}

@@ -13,7 +13,8 @@ import nox
 from npucompat import cli
 from npucompat.cli import matrix as matrix_command
 from npucompat.cli.matrix import MatrixRun
-from npucompat.errors import InputError
+from npucompat.environment.releases import published
+from npucompat.errors import InputError, SetupError
 from npucompat.matrix.reader import DEFAULT_PATH, read_matrix
 
 # nox imports the noxfile from within its folder.
@@ -22,13 +23,13 @@ _BESIDE_NOXFILE = DEFAULT_PATH.absolute()
 
 @contextlib.contextmanager
 def _as_the_user_called(session: nox.Session) -> Iterator[None]:
-    """Paths count from where nox was started, and bad input ends it with exit code 2 and no traceback."""
+    """Paths count from where nox was started, and bad input ends it with an exit code and no traceback."""
     os.chdir(session.invoked_from)
     try:
         yield
-    except (InputError, OSError) as error:
+    except (InputError, OSError, SetupError) as error:
         print(f"npucompat: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+        raise SystemExit(1 if isinstance(error, SetupError) else 2) from None
 
 
 def _matrix_file(started_in: Path, given: Path | None) -> Path:
@@ -53,8 +54,13 @@ def _ids() -> list[str]:
     try:
         given = parser.parse_known_args(sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else [])[0].matrix
         path = _matrix_file(Path(os.environ.get("PWD", "")), given)
-        return [combination.id for combination in read_matrix(path).combinations]
-    except (argparse.ArgumentError, InputError, OSError):
+        found = read_matrix(path)
+        # Every call of nox comes here. `check` needs no names, and `nox -l` makes do with the remembered releases.
+        is_listing = {"-l", "--list", "--list-sessions"} & {*sys.argv} and all(one.releases for one in found.ranges)
+        if found.ranges and not is_listing and "check" not in sys.argv:
+            found = read_matrix(path, published)
+        return [combination.id for combination in found.combinations]
+    except (argparse.ArgumentError, InputError, OSError, SetupError):
         return []
 
 

@@ -15,7 +15,7 @@ from npucompat.analysis.columns import Column, columns_of
 from npucompat.analysis.compare import incomparable
 from npucompat.analysis.explain.faults import ColumnWide, Refusal
 from npucompat.analysis.explain.problems import Problem, problems_of
-from npucompat.matrix.model import Remark
+from npucompat.matrix.model import Expansion, Remark
 from npucompat.model.facts import BROKEN, Evidence, Route, Status, Text, Variant
 from npucompat.model.names import DTYPES
 from npucompat.model.privacy import without_login
@@ -139,8 +139,15 @@ def _position(variant: str, dtype: str) -> tuple[int, str, int, str]:
 
 
 class Grid:
-    def __init__(self, runs: Iterable[Run], notes: Sequence[Remark] = (), wanted: Filter = Filter()) -> None:  # noqa: B008
+    def __init__(
+        self,
+        runs: Iterable[Run],
+        notes: Sequence[Remark] = (),
+        wanted: Filter = Filter(),  # noqa: B008
+        ranges: Sequence[Expansion] = (),
+    ) -> None:
         self.columns, self.wanted = columns_of(runs), wanted
+        self.ranges = [one for one in ranges if any(column.asked.id in one.combinations for column in self.columns)]
         self.evidence = list(dict.fromkeys(column.loaded.evidence for column in self.columns if column.loaded))
         self.notes = [replace(note, text=without_login(note.text), link=without_login(note.link)) for note in notes]
         self.families = {op: family for column in self.columns for op, family in column.families.items()}

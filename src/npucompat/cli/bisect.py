@@ -1,18 +1,15 @@
 """npucompat bisect: finds a published torch_npu with which a change in an operator begins."""
 
 import argparse
-from collections.abc import Sequence
-
-from packaging.version import Version
 
 from npucompat.analysis.bisection import Boundary, search
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.compare import CANNOT_TELL, compare
 from npucompat.cli import options, setup
-from npucompat.environment.releases import published_between
+from npucompat.environment.releases import published
 from npucompat.errors import InputError
 from npucompat.matrix.combinations import from_command_line
-from npucompat.matrix.pairings import is_preview, release_order, torch_for
+from npucompat.matrix.pairings import release_order
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.matrix.versions import package_version
 from npucompat.model.records import Run
@@ -26,17 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             name, metavar=name.upper(), type=options.checked(package_version), help=f"a torch_npu version {meaning}"
         )
     options.add_measuring(parser, shards=False)
-    parser.add_argument("--betas", action="store_true", help="also try betas and release candidates")
-
-
-def between(good: str, bad: str, published: Sequence[str], betas: bool) -> list[str]:
-    """In the order of release."""
-    inside = (
-        v
-        for v in published
-        if release_order(good) < release_order(v) < release_order(bad) and (betas or not is_preview(v))
-    )
-    return sorted(inside, key=release_order)
+    options.add_betas(parser)
 
 
 def _report(found: Boundary, good: Run) -> None:
@@ -85,15 +72,9 @@ def run(args: argparse.Namespace) -> int:
         evidence = bad.loaded and bad.loaded.evidence
         print(f"{', '.join(args.op)} is the same in {args.good} and {args.bad}, on {evidence} evidence.")
         return 1
-    low = min(args.good, torch_for(args.good), key=Version) + (
-        "rc0" if args.betas and not Version(args.good).is_prerelease else ""
-    )
-    candidates = between(
-        args.good,
-        args.bad,
-        published_between("torch_npu", low, f"{torch_for(args.bad)}.post999", good.asked.python),
-        args.betas,
-    )
+    index, ends = published(frozenset([good.asked.python])), (release_order(args.good), release_order(args.bad))
+    candidates = [one for one in index.releases(args.betas) if ends[0] < release_order(one) < ends[1]]
+    candidates = [one for one in candidates if index.has_wheel(one, good.asked.python)]
     found = search(good, bad, finding, candidates, measured)
     _report(found, good)
     return CANNOT_TELL if found.undecided else 0

@@ -17,23 +17,19 @@ from npucompat.plan.cache import plan_of
 from npucompat.report.check import upgrade
 from npucompat.results.files import read_runs
 
-_SIZE_IN_A_LOG = (160, 60)
+SIZE_IN_A_LOG = (160, 60)
+SIDE = "a combination's id, a torch_npu version, `current`, or a result file or folder"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     for name in ("old", "new"):
-        parser.add_argument(
-            name,
-            metavar=name.upper(),
-            help="a combination's id, a torch_npu version, `current`, or a result file or folder",
-        )
+        parser.add_argument(name, metavar=name.upper(), help=SIDE)
     options.add_measuring(parser, shards=False)
-    parser.add_argument("--format", type=str.lower, choices=("text", "md", "json"), default="text")
-    parser.add_argument("--output", type=Path, metavar="PATH", help="default: standard output")
+    options.add_answer(parser)
     parser.add_argument("--all", action="store_true", help="text: list everything, however long")
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
     run: Run
     doubts: list[Doubt]
 
@@ -49,7 +45,7 @@ def _with_cases(gaps: list[tuple[str, str]], matrix: Matrix, args: argparse.Name
     ]
 
 
-def _stored(place: Path, matrix: Matrix, args: argparse.Namespace) -> _Stored:
+def _stored(place: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
     selection = setup.selection_from(args)
     runs = of_workload(list(read_runs([place])), selection.workload)
     selection = setup.among(runs, selection)
@@ -65,10 +61,10 @@ def _stored(place: Path, matrix: Matrix, args: argparse.Namespace) -> _Stored:
         doubts.append(Doubt(Reason.NEVER_MEASURED, (place.name, ", ".join(named[:6]) + ", …" * bool(named[6:]))))
     if column.loaded and args.device not in ("auto", "dry", column.asked.device):
         doubts.append(Doubt(Reason.OTHER_DEVICE, (place.name, column.loaded.evidence, args.device)))
-    return _Stored(column, doubts)
+    return Stored(column, doubts)
 
 
-def _side(text: str, matrix: Matrix, args: argparse.Namespace) -> Combination | _Stored:
+def side_named(text: str, matrix: Matrix, args: argparse.Namespace) -> Combination | Stored:
     names = {CURRENT, *(combination.id.casefold() for combination in matrix.combinations)}
     if Path(text).exists() and text.casefold() not in names:
         return _stored(Path(text), matrix, args)
@@ -77,16 +73,16 @@ def _side(text: str, matrix: Matrix, args: argparse.Namespace) -> Combination | 
 
 def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
-    sides = [_side(text.strip(), matrix, args) for text in (args.old, args.new)]
-    runs = [side.run if isinstance(side, _Stored) else None for side in sides]
+    sides = [side_named(text.strip(), matrix, args) for text in (args.old, args.new)]
+    runs = [side.run if isinstance(side, Stored) else None for side in sides]
     if combinations := [side for side in sides if isinstance(side, Combination)]:
         pipeline = setup.pipeline_from(args, matrix)
         measured = iter([pipeline.result(combination, combinations[-1:]) for combination in combinations])
     old, new = (run or next(measured) for run in runs)
-    doubts = [doubt for side in sides if isinstance(side, _Stored) for doubt in side.doubts]
+    doubts = [doubt for side in sides if isinstance(side, Stored) for doubt in side.doubts]
     comparison = compare(old, new, matrix.accepted, args.device == "dry", doubts)
     if args.format == "text":
-        width, height = shutil.get_terminal_size(_SIZE_IN_A_LOG)
+        width, height = shutil.get_terminal_size(SIZE_IN_A_LOG)
         options.emit(upgrade.as_text(comparison, width, None if args.all or args.output else height), args.output)
     else:
         options.emit({"md": upgrade.as_markdown, "json": upgrade.as_json}[args.format](comparison), args.output)

@@ -9,8 +9,10 @@ from npucompat.analysis.grid import Filter, Grid
 from npucompat.analysis.merge import Lightener, merge, of_combinations, of_workload, version_order
 from npucompat.cli import options
 from npucompat.cli.setup import among, selection_from
-from npucompat.errors import InputError
+from npucompat.environment.releases import published
+from npucompat.errors import InputError, SetupError
 from npucompat.files import write_atomically
+from npucompat.matrix.model import Matrix
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.facts import Route
 from npucompat.model.records import FORMAT, Run
@@ -54,6 +56,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _matrix(path: Path | None) -> Matrix:
+    """Only --matrix adds columns, so only then is the index asked. The results open without it too."""
+    try:
+        return read_optional_matrix(path, published if path else None)
+    except SetupError as error:
+        print(f"npucompat: A range's releases are shown only if they have a result. {error}", file=sys.stderr)
+        return read_optional_matrix(path)
+
+
 def _update(path: Path, content: str, verify: bool) -> int:
     document = path.read_bytes()
     current = markdown.spliced(document, content, str(path))
@@ -74,14 +85,14 @@ def run(args: argparse.Namespace) -> int:
     selection = selection_from(args)
     stored = of_workload(list(map(Lightener(), read_runs(args.results))), selection.workload)
     runs = merge(stored, among(stored, selection))
-    matrix = read_optional_matrix(args.matrix)
+    matrix = _matrix(args.matrix)
     present = {one.asked.id for one in runs}
     missing = [entry.asked for entry in matrix.combinations if args.matrix and entry.id not in present]
     runs += [
         Run(format=FORMAT, asked=asked, date="", suite="", not_run="No result was found for it.") for asked in missing
     ]
     wanted = Filter(tuple(args.status), tuple(map(Route, args.route)))
-    grid = Grid(sorted(of_combinations(runs, args.combination), key=version_order), matrix.notes, wanted)
+    grid = Grid(sorted(of_combinations(runs, args.combination), key=version_order), matrix.notes, wanted, matrix.ranges)
     sys.stderr.writelines(words.idle_notes(grid))
     for file, badge in badges(grid).items() if args.badges else ():
         write_atomically(args.badges / file, badge.encode())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from npucompat.cli.list import entries
+from npucompat.environment.releases import published
 from npucompat.matrix.images import vendor_image
 from npucompat.matrix.model import Matrix
 from npucompat.matrix.reader import read_matrix
@@ -78,14 +78,17 @@ def run(args: argparse.Namespace) -> int:
         )
         private = args.source and _MAY_BE_SECRET.search(_PASSWORD_FROM_CI.sub("", args.source))
         source = "" if private else args.source or _own_source()
-        matrix = read_matrix(None)
-        values = {"hardware": args.hardware, "source": source, "combinations": entries(matrix)}
+        # The pipelines list the combinations when they run. Here they serve only to tell of the images.
+        matrix = read_matrix(None, published if args.hardware else None)
+        values = {"hardware": args.hardware, "source": source}
         _write(_PIPELINES[args.ci], templates.get_template(f"{args.ci}.yml.jinja").render(values))
         store = f"the {_SECRET_STORES[args.ci]} NPUCOMPAT_SOURCE"
         if private:
             print(f"--source has a login or a query, so it was not written. Put the whole URL in {store}.")
         elif not source:
             print(f"Set {store} to a git+https URL of npucompat, or to a wheel in your repository.")
+        if args.ci == "gitlab":
+            print("To give new releases their columns, add a schedule under Build > Pipeline schedules.")
         if args.hardware:
             _explain_images(matrix)
     print("Next: npucompat matrix. On a new Ascend host, npucompat smoke proves the set-up first.")

@@ -1,13 +1,18 @@
 """npucompat list: the combinations."""
 
 import argparse
+import textwrap
+from pathlib import Path
 
 import msgspec
 
 from npucompat.cli import options
+from npucompat.environment.releases import published
+from npucompat.matrix.combinations import MAX_COMBINATIONS
 from npucompat.matrix.images import vendor_image
-from npucompat.matrix.model import Matrix
+from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_matrix
+from npucompat.report.ranges import sentence
 
 _FIELDS = ("id", "torch", "torch_npu", "cann", "python", "soc", "unlisted")
 
@@ -15,23 +20,42 @@ _FIELDS = ("id", "torch", "torch_npu", "cann", "python", "soc", "unlisted")
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_matrix(parser)
     parser.add_argument("--json", action="store_true", help="as a list of objects on one line, for a CI job matrix")
+    parser.add_argument(
+        "--missing", type=Path, metavar="DIR", help="only those that have no whole, up-to-date result in this folder"
+    )
+    parser.add_argument("--limit", type=options.whole_number(MAX_COMBINATIONS), metavar="N", help="only the last N")
 
 
-def entries(matrix: Matrix) -> list[dict[str, str]]:
-    """Each with a container image: the vendor's, or else one without CANN, which is then installed in it."""
-    return [
-        {name: getattr(entry.asked, name) for name in _FIELDS}
-        | {"image": vendor_image(entry.asked) or f"python:{entry.asked.python}"}
-        for entry in matrix.combinations
-    ]
+def _entry(combination: Combination, matrix: Matrix) -> dict[str, str]:
+    """With a container image: the vendor's, or else one without CANN, which is then installed in it."""
+    asked = combination.asked
+    return {name: getattr(asked, name) for name in _FIELDS} | {
+        "image": vendor_image(asked) or f"python:{asked.python}",
+        "range": next((found.range for found in matrix.ranges if asked.id in found.combinations), ""),
+    }
+
+
+def _missing(matrix: Matrix, folder: Path) -> list[Combination]:
+    from npucompat.analysis.coverage import without_result
+    from npucompat.plan.cache import suite_hash
+    from npucompat.results.files import SUFFIX, read_runs
+
+    # A pipeline's first run has no folder yet.
+    if not (folder.is_file() or any(folder.rglob(f"*{SUFFIX}"))):
+        return list(matrix.combinations)
+    return without_result(matrix.combinations, read_runs([folder]), suite_hash(matrix.extras))
 
 
 def run(args: argparse.Namespace) -> int:
-    listed = entries(read_matrix(args.matrix))
+    matrix = read_matrix(args.matrix, published)
+    chosen = _missing(matrix, args.missing) if args.missing else matrix.combinations
+    listed = [_entry(combination, matrix) for combination in chosen[-(args.limit or 0) :]]
     if args.json:
         options.emit(msgspec.json.encode(listed).decode() + "\n", None)
         return 0
     rows = [_FIELDS, *([entry[name] for name in _FIELDS] for entry in listed)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    options.emit("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows), None)
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += [f"\n{textwrap.fill(sentence(found), 120, subsequent_indent='  ')}" for found in matrix.ranges]
+    options.emit("\n".join(lines) + "\n", None)
     return 0

@@ -4,6 +4,7 @@ import argparse
 
 from npucompat.analysis.merge import Lightener
 from npucompat.cli import options, setup
+from npucompat.environment.releases import published
 from npucompat.matrix.model import Combination
 from npucompat.matrix.reader import read_matrix
 from npucompat.model.records import Run
@@ -18,7 +19,7 @@ class MatrixRun:
     """One run of the matrix. Under nox, each step is a session."""
 
     def __init__(self, args: argparse.Namespace) -> None:
-        self.matrix = read_matrix(args.matrix)
+        self.matrix = read_matrix(args.matrix, published)
         named = {entry.id for name in args.ids for entry in self.matrix.named(name)}
         self.chosen = [entry for entry in self.matrix.combinations if entry.id in named or not named]
         self.pipeline = setup.pipeline_from(args, self.matrix)

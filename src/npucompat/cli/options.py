@@ -112,6 +112,15 @@ def add_measuring(parser: argparse.ArgumentParser, shards: bool = True) -> None:
         parser.add_argument("--shard", type=checked(_shard), metavar="I/N", help="measure one part of N")
 
 
+def add_answer(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", type=str.lower, choices=("text", "md", "json"), default="text")
+    parser.add_argument("--output", type=Path, metavar="PATH", help="default: standard output")
+
+
+def add_betas(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--betas", action="store_true", help="also try betas and release candidates")
+
+
 @contextlib.contextmanager
 def without_gc() -> Iterator[None]:
     """A grid is a million objects and no cycle. Searching them for one takes a quarter of the time."""

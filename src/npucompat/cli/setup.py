@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from npucompat.analysis.merge import merge
 from npucompat.cli.options import without_gc
+from npucompat.environment.releases import published
 from npucompat.environment.stack import CURRENT, current_combination
-from npucompat.errors import InputError, suggestion
+from npucompat.errors import InputError, SetupError, suggestion
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
+from npucompat.matrix.reader import read_matrix
 from npucompat.matrix.versions import package_version
 from npucompat.model.records import Run, Selection
 from npucompat.pipeline import Options, Pipeline
@@ -68,16 +70,23 @@ def with_licence(matrix: Matrix, args: argparse.Namespace) -> Matrix:
 
 
 def combination_named(text: str, matrix: Matrix, or_else: str = "") -> Combination:
-    for combination in matrix.combinations:
-        if combination.id.casefold() == text.casefold():
-            return combination
+    if found := matrix.with_id(text):
+        return found
     if text.lower() == CURRENT:
         return current_combination(matrix.defaults)
     try:
         return from_command_line({"torch_npu": package_version(text)}, matrix.defaults)
     except ValueError:
-        hint = suggestion(text, [CURRENT, *(combination.id for combination in matrix.combinations)])
-        raise InputError(f"{text!r} is no combination's id{or_else} and no torch_npu version.{hint}") from None
+        # Only now is the index asked: it may be the id of a release that is not remembered.
+        if matrix.ranges and "npu" in text.lower():
+            try:
+                matrix = read_matrix(matrix.path, published)
+            except SetupError as error:
+                raise InputError(f"{text!r} may be an id from a range. {error}") from None
+    if found := matrix.with_id(text):
+        return found
+    hint = suggestion(text, [CURRENT, *(combination.id for combination in matrix.combinations)])
+    raise InputError(f"{text!r} is no combination's id{or_else} and no torch_npu version.{hint}")
 
 
 @without_gc()
@@ -88,7 +97,7 @@ def draw(pipeline: Pipeline, runs: Sequence[Run], stem: str = "grid") -> None:
     selection, out = pipeline.options.selection, pipeline.options.out
     # The grid of a whole run stays in place.
     stem += "-workload" if selection.workload else ("-part" if selection != Selection() else "")
-    grid = Grid(merge(runs), pipeline.matrix.notes)
+    grid = Grid(merge(runs), pipeline.matrix.notes, ranges=pipeline.matrix.ranges)
     sys.stderr.writelines(words.idle_notes(grid))
     terminal.show(grid, f"All of it: {out / stem}.html, .md, .csv, .json")
     formats.write_files(grid, out, stem)

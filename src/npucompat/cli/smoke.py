@@ -3,6 +3,7 @@
 import argparse
 
 from npucompat.cli import options, setup
+from npucompat.environment.releases import published
 from npucompat.environment.stack import CURRENT
 from npucompat.matrix.reader import read_optional_matrix
 
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    matrix = read_optional_matrix(args.matrix)
+    matrix = read_optional_matrix(args.matrix, None if args.names else published)
     listed = [one for one in matrix.combinations if one.asked.torch_npu]
     chosen = [] if args.names else listed
     for name in map(str.strip, args.names or ([] if listed else [CURRENT])):

@@ -95,9 +95,9 @@ def uv_variables() -> dict[str, str]:
     return variables
 
 
-def run_uv(*arguments: object) -> tuple[int, str]:
+def run_uv(*arguments: object, timeout: float | None = None) -> tuple[int, str]:
     no_index = ["--no-index"] if offline() and arguments[0] == "pip" else []
-    return processes.run([uv.find_uv_bin(), "--color", "never", *arguments, *no_index], uv_variables())
+    return processes.run([uv.find_uv_bin(), "--color", "never", *arguments, *no_index], uv_variables(), timeout)
 
 
 def opener(url: str) -> urllib.request.OpenerDirector:

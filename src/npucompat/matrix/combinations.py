@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import math
 import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -12,7 +13,8 @@ from packaging.utils import canonicalize_name
 from npucompat.errors import suggestion
 from npucompat.matrix import pairings
 from npucompat.matrix.model import Combination
-from npucompat.matrix.pythons import python_for
+from npucompat.matrix.published import Published
+from npucompat.matrix.ranges import Range, release_or_range
 from npucompat.matrix.tables import Table
 from npucompat.matrix.versions import cann_version, package_version, python_version
 from npucompat.model.chips import CHIPS, DEFAULT_SOC
@@ -51,15 +53,15 @@ def requirement(text: str) -> str:
     return str(requirement)
 
 
-_AXES = {
+_AXES: dict[str, Callable[[str], object]] = {
     "torch": package_version,
-    "torch_npu": package_version,
+    "torch_npu": release_or_range,
     "cann": cann_version,
     "python": python_version,
     "soc": _soc,
 }
 _SWITCHES = Settings.__struct_fields__
-KEYS = ("id", *_AXES, *_SWITCHES, "packages", "env")
+KEYS = ("id", *_AXES, *_SWITCHES, "packages", "env", "betas")
 
 
 def _variables(table: Table) -> dict[str, str]:
@@ -87,46 +89,77 @@ def _id_part(key: str, value: object) -> str:
     return {"torch_npu": "npu", "python": "py", "soc": ""}.get(key, key) + str(value).removeprefix("Ascend")
 
 
-def expand(entry: Table, defaults: Table) -> list[Combination]:
-    own = _axes(entry)
-    axes = _axes(defaults) | own
-    if "torch" not in axes and "torch_npu" not in axes:
-        raise entry.error("torch_npu", 'this is missing. Add torch_npu = "2.9.0", or torch alone for plain torch.')
-    if math.prod(map(len, axes.values())) > MAX_COMBINATIONS:
-        raise entry.error("lists", f"they multiply to more than {MAX_COMBINATIONS} combinations. Shorten them.")
-    packages = tuple((entry if "packages" in entry.values else defaults).texts("packages", requirement))
-    env = _variables(defaults) | _variables(entry)
-    name = entry.text("id", _id) or defaults.text("id", _id)
-    multiplied = [key for key in (*_AXES, *_SWITCHES) if len(axes.get(key, ())) > 1]
-    combinations = []
-    for values in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, values, strict=True))
-        if torch_npu := chosen.get("torch_npu", ""):
-            chosen = {"torch": pairings.torch_for(torch_npu), "cann": pairings.cann_for(torch_npu)} | chosen
-        elif "cann" in own:
-            raise entry.error("cann", "CANN has no use without torch_npu. Add torch_npu, or remove cann.")
-        else:
-            chosen = {key: chosen[key] for key in ("torch", "python") if key in chosen}
-        shown = multiplied if name else ["torch", "torch_npu", "cann", *own, *multiplied]
+def _combination(chosen: dict[str, Any], name: str, published: Published, **more: Any) -> Combination:
+    torch_npu, cann = chosen.get("torch_npu", ""), chosen.get("cann", "")
+    python = chosen.get("python") or published.python_for(torch_npu)
+    asked = Asked(
+        id=name,
+        torch=chosen["torch"],
+        torch_npu=torch_npu,
+        cann=cann,
+        python=python,
+        soc=chosen.get("soc", DEFAULT_SOC if torch_npu else ""),
+        unlisted=pairings.why_unlisted(chosen["torch"], torch_npu, cann, python),
+    )
+    return Combination(
+        asked=asked, settings=Settings(**{key: chosen[key] for key in _SWITCHES if key in chosen}), **more
+    )
+
+
+class Entry:
+    """One [[combination]], with [defaults] filled in."""
+
+    def __init__(self, table: Table, defaults: Table) -> None:
+        self.table, self._own = table, _axes(table)
+        self._axes = _axes(defaults) | self._own
+        if "torch_npu" not in self._axes and "torch" not in self._axes:
+            raise table.error("torch_npu", 'this is missing. Add torch_npu = "2.9.0", or torch alone for plain torch.')
+        if "torch_npu" not in self._axes and "cann" in self._own:
+            raise table.error("cann", "CANN has no use without torch_npu. Add torch_npu, or remove cann.")
+        self._packages = tuple((table if "packages" in table.values else defaults).texts("packages", requirement))
+        self._env = _variables(defaults) | _variables(table)
+        self.name = table.text("id", _id) or defaults.text("id", _id)
+        self.betas = table.flag("betas", defaults.flag("betas", False))
+        self.pythons: list[str] = self._axes.get("python", [""])
+        self.ranges = [value for value in self._axes.get("torch_npu", ()) if isinstance(value, Range)]
+        self.exact = [value for value in self._axes.get("torch_npu", ()) if isinstance(value, str)]
+
+    def releases_in(self, wanted: Range, published: Published) -> list[str]:
+        matching = filter(wanted.admits, published.releases(self.betas))
+        return [release for release in matching if any(published.has_wheel(release, one) for one in self.pythons)]
+
+    def _id(self, chosen: dict[str, Any]) -> str:
+        # A range counts as a list however few releases it has today, so that a new one changes no id.
+        multiplied = [key for key, values in self._axes.items() if values[1:] or isinstance(values[0], Range)]
+        shown = multiplied if self.name else ["torch", "torch_npu", "cann", *self._own, *multiplied]
         parts = [_id_part(key, chosen[key]) for key in (*_AXES, *_SWITCHES) if key in shown and key in chosen]
-        if not name and entry.values.keys() & {"packages", "env"}:
-            parts.append(hashlib.sha256(repr((packages, sorted(env.items()))).encode()).hexdigest()[:6])
-        python, cann = chosen.get("python") or python_for(torch_npu), chosen.get("cann", "")
-        asked = Asked(
-            id="-".join(filter(None, [name, *parts])),
-            torch=chosen["torch"],
-            torch_npu=torch_npu,
-            cann=cann,
-            python=python,
-            soc=chosen.get("soc", DEFAULT_SOC if torch_npu else ""),
-            unlisted=pairings.why_unlisted(chosen["torch"], torch_npu, cann, python),
-        )
-        settings = Settings(**{key: chosen[key] for key in _SWITCHES if key in chosen})
-        combinations.append(Combination(asked=asked, packages=packages, env=env, settings=settings))
-    return combinations
+        if not self.name and self.table.values.keys() & {"packages", "env"}:
+            parts.append(hashlib.sha256(repr((self._packages, sorted(self._env.items()))).encode()).hexdigest()[:6])
+        return "-".join(filter(None, [self.name, *parts]))
+
+    def combinations(self, published: Published) -> Iterator[Combination]:
+        axes = self._axes
+        if self.ranges:
+            releases = {*self.exact, *(one for wanted in self.ranges for one in self.releases_in(wanted, published))}
+            axes = axes | {"torch_npu": sorted(releases, key=pairings.release_order)}
+        if math.prod(map(len, axes.values())) > MAX_COMBINATIONS:
+            raise self.table.error(
+                "lists", f"they multiply to more than {MAX_COMBINATIONS} combinations. Shorten them."
+            )
+        for values in itertools.product(*axes.values()):
+            chosen = dict(zip(axes, values, strict=True))
+            if torch_npu := chosen.get("torch_npu", ""):
+                chosen = {"torch": pairings.torch_for(torch_npu), "cann": pairings.cann_for(torch_npu)} | chosen
+            else:
+                chosen = {key: chosen[key] for key in ("torch", "python") if key in chosen}
+            if not self.ranges or torch_npu in self.exact or published.has_wheel(torch_npu, chosen.get("python", "")):
+                yield _combination(chosen, self._id(chosen), published, packages=self._packages, env=self._env)
 
 
-def from_command_line(entry: dict[str, str], defaults: dict[str, object]) -> Combination:
+def from_command_line(
+    entry: Mapping[str, object], defaults: Mapping[str, object], published: Published | None = None
+) -> Combination:
     """With those defaults that do not contradict it. Of a default that is a list, the first value counts."""
     kept = {key: value for key, value in defaults.items() if key not in ("id", "torch", "torch_npu")}
-    return expand(Table(entry, "the command line", KEYS), Table(kept, "[defaults]", KEYS))[0]
+    tables = Table(entry, "the command line", KEYS), Table(kept, "[defaults]", KEYS)
+    return next(Entry(*tables).combinations(published or Published()))

@@ -32,6 +32,16 @@ class Combination(Struct, frozen=True, kw_only=True):
         return self.asked.id
 
 
+class Expansion(Struct, frozen=True, kw_only=True):
+    """What one range of torch_npu releases became."""
+
+    range: str
+    releases: tuple[str, ...]
+    combinations: tuple[str, ...]
+    # If the index did not answer: the day of the remembered list that was used.
+    remembered_on: str = ""
+
+
 class CannSource(Struct, frozen=True, kw_only=True):
     """Where one CANN version is, or how to install it."""
 
@@ -71,6 +81,7 @@ class Remark(Struct, frozen=True, kw_only=True):
 class Matrix(Struct, frozen=True, kw_only=True):
     path: Path | None = None
     combinations: tuple[Combination, ...] = ()
+    ranges: tuple[Expansion, ...] = ()
     # The [defaults] table, for combinations that are named on the command line.
     defaults: dict[str, object] = {}
     cann: dict[str, CannSource] = {}
@@ -82,10 +93,14 @@ class Matrix(Struct, frozen=True, kw_only=True):
     notes: tuple[Remark, ...] = ()
     accepted: tuple[Remark, ...] = ()
 
+    def with_id(self, name: str) -> Combination | None:
+        return next((entry for entry in self.combinations if entry.id.casefold() == name.casefold()), None)
+
     def named(self, name: str) -> list[Combination]:
         """By id, or else by torch_npu version."""
-        found = [entry for entry in self.combinations if entry.id.casefold() == name.casefold()]
-        found = found or [entry for entry in self.combinations if entry.asked.torch_npu == name]
+        if by_id := self.with_id(name):
+            return [by_id]
+        found = [entry for entry in self.combinations if entry.asked.torch_npu == name]
         if not found:
             hint = suggestion(name, [entry.id for entry in self.combinations]) or " `npucompat list` shows the ids."
             raise InputError(f"{self.path} has no combination {name!r}.{hint}")

@@ -61,7 +61,8 @@ def torch_npu_for(torch: str) -> list[str]:
 
 def is_preview(torch_npu: str) -> bool:
     line = lines().get(torch_npu)
-    return Version(line.name if line else torch_npu).is_prerelease
+    # A line such as 6.0.rc3 is a full release, as CANN's RCs are.
+    return Version(torch_npu).is_prerelease or bool(line and "b" in line.name)
 
 
 def release_order(torch_npu: str) -> tuple[Version, Version, Version]:

@@ -7,10 +7,13 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from npucompat.errors import InputError, suggestion
 from npucompat.matrix import toml
-from npucompat.matrix.combinations import KEYS, MAX_COMBINATIONS, expand
-from npucompat.matrix.model import CPU_INDEX, CannSource, Combination, Matrix, Remark
+from npucompat.matrix.combinations import KEYS
+from npucompat.matrix.expansion import Index, expand
+from npucompat.matrix.model import CPU_INDEX, CannSource, Matrix, Remark
 from npucompat.matrix.tables import Table, Unquoted
 from npucompat.matrix.versions import cann_version
 from npucompat.model.facts import BROKEN, Check, Failure, Loss, Status, Variant
@@ -49,18 +52,6 @@ def _parse(path: Path) -> Table:
                 f" The line holds a {unicodedata.name(odd[0], 'full-width character').lower()}. Type it again in ASCII."
             )
         raise InputError(f"{path}: not valid TOML: {error}" + (f": {line}" if line else "") + f".{hint}") from None
-
-
-def _combinations(top: Table, defaults: Table) -> tuple[Combination, ...]:
-    found: dict[str, Combination] = {}
-    for entry in top.entries("combination", KEYS):
-        for combination in expand(entry, defaults):
-            if combination.id.casefold() in found:
-                raise entry.error("id", f"{combination.id!r} is there already. Remove one, or give this one an id.")
-            found[combination.id.casefold()] = combination
-        if len(found) > MAX_COMBINATIONS:
-            raise InputError(f"{top.where}: a matrix may have at most {MAX_COMBINATIONS} combinations.")
-    return tuple(found.values())
 
 
 def _url(text: str) -> str:
@@ -173,7 +164,7 @@ def _tolerances(entries: Sequence[Table]) -> tuple[Tolerance, ...]:
     )
 
 
-def _read(top: Table, path: Path | None) -> Matrix:
+def _read(top: Table, path: Path | None, index: Index | None) -> Matrix:
     folder = (path or DEFAULT_PATH).absolute().parent
     defaults = top.table("defaults", KEYS)
     install = top.table("install", ("cpu_index", "accept_cann_licence", "accept_cann_license"))
@@ -181,9 +172,8 @@ def _read(top: Table, path: Path | None) -> Matrix:
     if not (timeout := suite.number("timeout", Matrix().timeout)):
         raise suite.error("timeout", "write the seconds that one case may take, above 0.")
     tolerances = _tolerances(top.entries("tolerance", ("op", "dtype", "rtol", "atol")))
-    return Matrix(
+    matrix = Matrix(
         path=path,
-        combinations=_combinations(top, defaults),
         defaults=defaults.values,
         cann=_cann_sources(top, folder),
         cpu_index=_cpu_index(install),
@@ -195,17 +185,20 @@ def _read(top: Table, path: Path | None) -> Matrix:
         notes=_remarks(top, "note", "text"),
         accepted=_remarks(top, "accept", "reason", "failure"),
     )
+    # Last, so that a mistake in the file is told without a wait for the index.
+    combinations, ranges = expand(top, defaults, index)
+    return replace(matrix, combinations=combinations, ranges=ranges)
 
 
-def read_matrix(path: Path | None) -> Matrix:
-    """For commands that need combinations."""
-    matrix = _read(_parse(path or DEFAULT_PATH), path or DEFAULT_PATH)
-    if not matrix.combinations:
+def read_matrix(path: Path | None, index: Index | None = None) -> Matrix:
+    """For commands that need combinations. Without `index`, a range has the remembered releases, which may be none."""
+    matrix = _read(_parse(path or DEFAULT_PATH), path or DEFAULT_PATH, index)
+    if not (matrix.combinations or matrix.ranges):
         raise InputError(f'{matrix.path}: there is no combination. Add [[combination]] with torch_npu = "2.9.0".')
     return matrix
 
 
-def read_optional_matrix(path: Path | None) -> Matrix:
+def read_optional_matrix(path: Path | None, index: Index | None = None) -> Matrix:
     """For commands that also work in a folder with no matrix.toml."""
     path = path or (DEFAULT_PATH if DEFAULT_PATH.is_file() else None)
-    return _read(_parse(path) if path else Table({}, "", ()), path)
+    return _read(_parse(path) if path else Table({}, "", ()), path, index)

@@ -64,6 +64,11 @@ class Table:
             raise self.error(key, "write true or false, without quotes.")
         return found
 
+    def flag(self, key: str, default: bool) -> bool:
+        if not isinstance(value := self.values.get(key, default), bool):
+            raise self.error(key, "write true or false, without quotes.")
+        return value
+
     def number(self, key: str, default: float) -> float:
         value = self.values.get(key, default)
         if not (isinstance(value, Unquoted) or type(value) in (int, float)) or not 0 <= float(str(value)) < 1e30:

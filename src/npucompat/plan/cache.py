@@ -11,7 +11,7 @@ from npucompat.model.job import Extras, Plan
 from npucompat.model.records import Selection
 
 
-def _source_hash(extras: Extras) -> str:
+def suite_hash(extras: Extras) -> str:
     own = (path for part in ("plan", "suite", "workload") for path in (Path(__file__).parents[1] / part).rglob("*.py"))
     files = (*sorted(own), *map(Path, extras.operators), *map(Path, extras.tests))
     # A checkout with CRLF line ends has the same suite.
@@ -36,7 +36,7 @@ def _derived(suite: str, selection: Selection, extras: Extras, workload: str) ->
 
 
 def plan_of(selection: Selection, extras: Extras, workload: str = "") -> Plan:
-    suite = _source_hash(extras)
+    suite = suite_hash(extras)
     # What the user's operators import is not in the hash.
     if selection.ops or extras.operators or workload:
         return _derived(suite, selection, extras, workload)

@@ -14,6 +14,7 @@ from npucompat.analysis.cells import NOT_MEASURED, Cell, Key, cell_of
 from npucompat.analysis.columns import Column
 from npucompat.analysis.explain.faults import ColumnWide, column_wide
 from npucompat.analysis.grid import Grid
+from npucompat.matrix.model import Expansion
 from npucompat.model.facts import BROKEN, Route, Status
 from npucompat.model.records import Asked, CaseResult, Loaded, Selection
 from npucompat.report import words
@@ -121,6 +122,7 @@ class GridDocument(msgspec.Struct):
     caveats: list[str]
     families: dict[str, str]
     columns: list[GridColumn]
+    ranges: list[Expansion] = []
 
 
 def as_json(grid: Grid) -> str:
@@ -156,10 +158,8 @@ def as_json(grid: Grid) -> str:
         )
         for place, column in enumerate(grid.columns)
     ]
-    return (
-        msgspec.json.encode(GridDocument(1, words.caveats(grid), dict(sorted(grid.families.items())), columns)).decode()
-        + "\n"
-    )
+    document = GridDocument(1, words.caveats(grid), dict(sorted(grid.families.items())), columns, grid.ranges)
+    return msgspec.json.encode(document).decode() + "\n"
 
 
 def xml_text(text: str) -> str:

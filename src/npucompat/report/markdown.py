@@ -12,7 +12,7 @@ from npucompat.analysis.columns import Column
 from npucompat.analysis.grid import Grid, Row
 from npucompat.errors import InputError
 from npucompat.model.facts import Route, Status
-from npucompat.report import words
+from npucompat.report import ranges, words
 from npucompat.report.words import SYMBOLS
 
 START, END = "<!-- npucompat:start -->", "<!-- npucompat:end -->"
@@ -93,7 +93,7 @@ def _combinations(grid: Grid) -> Iterator[str]:
 
 def render(grid: Grid, limit: int | None = None) -> str:
     """With `limit`, only that many of the first rows."""
-    notes = [*words.caveats(grid), *words.documented_states(grid)]
+    notes = [*words.caveats(grid), *map(ranges.sentence, grid.ranges), *words.documented_states(grid)]
     lines = [*_combinations(grid), *(f"- {text(caveat)}" for caveat in notes), ""]
     if limit is not None:
         first = grid.first_rows() or grid.rows

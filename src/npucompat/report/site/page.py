@@ -13,7 +13,7 @@ import msgspec
 from markupsafe import Markup
 
 from npucompat.analysis.grid import Grid, Outcome
-from npucompat.report import phrases, words
+from npucompat.report import phrases, ranges, words
 from npucompat.report.site.payload import payload
 
 _SITE = Path(__file__).parent
@@ -44,6 +44,7 @@ def render(grid: Grid) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         caveats=words.caveats(grid),
+        ranges=[(ranges.heading(one), one.releases) for one in grid.ranges],
         columns=[(column, words.versions(column)) for column in grid.columns],
         rows=_plain_rows(grid),
         legend=[(words.SYMBOLS[state], state, means.en) for state, means in phrases.STATE_MEANS.items()],

@@ -1,0 +1,60 @@
+"""The torch_npu releases that the index has, and the copy of that list which serves while the index is down."""
+
+import contextlib
+import platform
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from npucompat.files import cache_folder, write_atomically
+from npucompat.matrix.pairings import is_preview, release_order
+from npucompat.matrix.pythons import minor_version, python_among, python_for
+
+
+class Published(msgspec.Struct, frozen=True, kw_only=True):
+    # Of each release, the Pythons for which a wheel for this machine was sought and found, the oldest first.
+    wheels: dict[str, tuple[str, ...]] = {}
+    # The day on which the index gave this list.
+    date: str = ""
+    # A digest of the settings that chose that index.
+    source: str = ""
+    # The index was asked just now, and did not answer.
+    index_is_down: bool = False
+
+    def releases(self, betas: bool) -> list[str]:
+        """In the vendor's order."""
+        return sorted((version for version in self.wheels if betas or not is_preview(version)), key=release_order)
+
+    def has_wheel(self, release: str, python: str = "") -> bool:
+        """For that Python, or for any."""
+        pythons = self.wheels.get(release, ())
+        return minor_version(python) in pythons if python else bool(pythons)
+
+    def python_for(self, release: str) -> str:
+        """As for an exact version, unless the index knows better than the pairings."""
+        usual, pythons = python_for(release), self.wheels.get(release)
+        return python_among(pythons) if pythons and usual not in pythons else usual
+
+    @property
+    def remembered_on(self) -> str:
+        """Empty unless this list stands in for the index's answer."""
+        return self.date if self.index_is_down else ""
+
+
+def _file() -> Path:
+    return cache_folder() / f"releases-{platform.machine()}.json"
+
+
+def remembered() -> Published:
+    """Empty if the index was never asked."""
+    with contextlib.suppress(OSError, ValueError):
+        found = msgspec.json.decode(_file().read_bytes(), type=Published)
+        if all(map(Version, found.wheels)):
+            return found
+    return Published()
+
+
+def remember(published: Published) -> None:
+    with contextlib.suppress(OSError):
+        write_atomically(_file(), msgspec.json.encode(published))
