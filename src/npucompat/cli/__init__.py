@@ -17,6 +17,7 @@ COMMANDS = {
     "grid": "draw the grid from stored results",
     "show": "tell where one operator works, from stored results",
     "check": "tell whether an upgrade is safe",
+    "advise": "name the newest torch_npu release with no regression against yours",
     "bisect": "find the torch_npu release in which an operator changed",
     "exec": "run your own command in a combination, on its CANN or on the emulator",
     "record": "note the operator calls that a program makes",

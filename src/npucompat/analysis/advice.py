@@ -1,0 +1,131 @@
+"""Searches the newer releases for the newest one with no regression, and measures as little as it can."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from npucompat.analysis.changes import BLOCKING, Cause, Kind
+from npucompat.analysis.compare import CANNOT_TELL, REGRESSED, SAFE, Comparison, Doubt, Reason, compare, incomparable
+from npucompat.matrix.model import Remark
+from npucompat.matrix.pairings import torch_for
+from npucompat.model.facts import Evidence
+from npucompat.model.records import Api, Run
+
+# Takes a release, and the operators to measure or none for all. It may give all, if that costs no more.
+Measure = Callable[[str, tuple[str, ...]], Run]
+# These do not block, but someone should read them.
+TO_REVIEW = (Kind.ACCEPTED, Kind.NEW_AND_BROKEN, Kind.BEHAVIOUR, Kind.STRIDES)
+
+
+class Trial(NamedTuple):
+    release: str
+    comparison: Comparison
+    # The operators that were measured, if not all were.
+    only: tuple[str, ...] = ()
+
+    @property
+    def outcome(self) -> int:
+        return self.comparison.exit_code
+
+
+class Advice(NamedTuple):
+    old: Run
+    # The newer releases, the newest first.
+    releases: Sequence[str]
+    trials: Sequence[Trial] = ()
+    # Why no release can be judged against the old one. Then nothing more is measured.
+    obstacle: Comparison | None = None
+    # The evidence is dry, and that was not said to suffice.
+    needs_hardware: bool = False
+
+    def has_same_torch(self, release: str) -> bool:
+        return torch_for(release) == self.old.asked.torch
+
+    @property
+    def overall(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.outcome == SAFE), None)
+
+    @property
+    def same_torch(self) -> Trial | None:
+        return next((one for one in self.trials if one.outcome == SAFE and self.has_same_torch(one.release)), None)
+
+    @property
+    def unjudged(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.outcome == CANNOT_TELL]
+
+    @property
+    def exit_code(self) -> int:
+        """A release that was tried and not judged might have been the answer."""
+        if self.obstacle or self.unjudged or (self.overall and self.needs_hardware):
+            return CANNOT_TELL
+        return SAFE if self.overall or not self.releases else REGRESSED
+
+
+def _of_operators(run: Run, ops: Collection[str]) -> Run:
+    return replace(run, cases=[case for case in run.cases if case.cell[0] in ops])
+
+
+def _lightened(found: Comparison) -> Comparison:
+    """Dozens of whole runs would fill the memory."""
+    findings = found.of_kind(*BLOCKING, *TO_REVIEW)
+    new = _of_operators(found.new, {finding.op for finding in findings if finding.kind in BLOCKING})
+    return found._replace(old=replace(found.old, cases=[]), new=replace(new, api=Api()), findings=findings)
+
+
+def obstacle_in(old: Run, accepted: Sequence[Remark], doubts: Sequence[Doubt] = ()) -> Comparison | None:
+    """What the old run lacks, so that it would leave any release unjudged."""
+    anywhere = [replace(remark, combination="") for remark in accepted]
+    found = compare(old, old, anywhere, dry_suffices=True, doubts=doubts)
+    # An operator that the old torch lacks may be replayed on a newer one.
+    tried = {case.cell[0] for case in old.cases}
+    found = found._replace(
+        doubts=[doubt for doubt in found.doubts if doubt.facts[:1] != ("new",)],
+        findings=[
+            one for one in found.of_kind(*BLOCKING) if one.change.cause is Cause.NOT_REPLAYED and one.op not in tried
+        ],
+    )
+    return found if found.exit_code != SAFE else None
+
+
+def _trial(old: Run, release: str, suspects: set[str], measure: Measure, accepted: Sequence[Remark]) -> Trial:
+    only = tuple(sorted(suspects)) if suspects < {case.cell[0] for case in old.cases} else ()
+    run = measure(release, only)
+    if only and run.selection.ops == only:
+        found = compare(_of_operators(old, only), run, accepted, dry_suffices=True)
+        # One regression suffices. And what does not start for a few operators will not for all.
+        if found.exit_code == REGRESSED or not run.loaded or any(incomparable(old, run)):
+            # Of the other operators, some do work on the old side.
+            found = found._replace(doubts=[one for one in found.doubts if one.reason is not Reason.NOTHING_WORKED])
+            return Trial(release, _lightened(found), only if run.loaded else ())
+        run = measure(release, ())
+    return Trial(release, _lightened(compare(old, run, accepted, dry_suffices=True)))
+
+
+def advise(
+    old: Run,
+    releases: Sequence[str],
+    measure: Measure,
+    accepted: Sequence[Remark] = (),
+    dry_suffices: bool = False,
+    doubts: Sequence[Doubt] = (),
+) -> Advice:
+    """`releases` are the newer ones, the newest first.
+
+    Faults come and go, so nothing is inferred: each release above an answer is measured until it shows a regression.
+    """
+    is_dry = bool(old.loaded and old.loaded.evidence is Evidence.DRY)
+    advice = Advice(old, releases, (), obstacle_in(old, accepted, doubts), is_dry and not dry_suffices)
+    suspects = set[str]()
+    for release in releases:
+        if advice.obstacle or advice.same_torch:
+            break
+        if advice.overall and not advice.has_same_torch(release):
+            continue
+        trial = _trial(old, release, suspects, measure, accepted)
+        suspects.update(finding.op for finding in trial.comparison.of_kind(Kind.REGRESSION))
+        advice = advice._replace(trials=[*advice.trials, trial])
+        # The hosts differ, which they will for every release.
+        if any(incomparable(old, trial.comparison.new)):
+            advice = advice._replace(obstacle=trial.comparison, trials=advice.trials[:-1])
+    return advice
