@@ -76,6 +76,23 @@ def _usual_dispatch_keys() -> list[Any]:
 
 
 @contextlib.contextmanager
+def _without_callers_keys() -> Iterator[None]:
+    """torch 2.1 cannot set all dispatch keys at once."""
+    core: Any = torch._C
+    views = core.DispatchKey.ADInplaceOrView
+    was_excluded = core._dispatch_tls_is_dispatch_key_excluded(views)
+    core._dispatch_tls_set_dispatch_key_excluded(views, False)
+    try:
+        with core._DisableTorchDispatch(), core._DisableAutocast(), core._DisableFuncTorch():
+            yield
+    finally:
+        core._dispatch_tls_set_dispatch_key_excluded(views, was_excluded)
+
+
+_FORCE_KEYS = getattr(torch._C, "_ForceDispatchKeyGuard", None)
+
+
+@contextlib.contextmanager
 def outside_any_operator() -> Iterator[None]:
     """For code that an operator calls: no profiler, mode, autocast or autograd state of the caller reaches it."""
     core: Any = torch._C
@@ -83,7 +100,7 @@ def outside_any_operator() -> Iterator[None]:
     try:
         with (
             core._InferenceMode(False),
-            core._ForceDispatchKeyGuard(*_usual_dispatch_keys()),
+            _FORCE_KEYS(*_usual_dispatch_keys()) if _FORCE_KEYS else _without_callers_keys(),
             core.DisableTorchFunction(),
         ):
             yield

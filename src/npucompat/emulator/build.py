@@ -16,6 +16,7 @@ from filelock import FileLock
 from packaging.version import Version
 
 from npucompat.emulator.interface import C_TYPES, PLANNER, RUNTIME, Parameter, kernel_signatures
+from npucompat.emulator.symbols import imported_by
 from npucompat.errors import SetupError
 from npucompat.files import cache_folder
 from npucompat.processes import last_lines
@@ -27,6 +28,8 @@ ALIASES = ("hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "
 
 # Undefined symbols and the names kept for dlsym are both plain strings in the wheel's libraries.
 _ENTRY_POINTS = [re.compile(start + rb"\w+(?=\0)") for start in (rb"acl", rb"Hccl", rb"Msprof", rb"\0rt[A-Z]")]
+# Older releases declare graph operators as they load, through the C++ classes of CANN's graph engine.
+_GRAPH_ENGINE = re.compile(r"_ZNK?2ge\w+")
 _LAUNCHER = re.compile(r"aclrtLaunchKernel.*|rtKernelLaunch.*|aclopExecute.*")
 # Functions that would have to return data. Without them torch_npu takes the path it has for an older CANN.
 _WITHHELD = re.compile(
@@ -52,7 +55,7 @@ def _needs_preload() -> bool:
 
 
 def _entry_points(libraries: Sequence[Path]) -> set[str]:
-    names: set[str] = set()
+    names = set(filter(_GRAPH_ENGINE.fullmatch, imported_by(libraries)))
     for library in libraries:
         with library.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
             names.update(name.decode().lstrip("\0") for pattern in _ENTRY_POINTS for name in pattern.findall(content))

@@ -1,24 +1,35 @@
-"""Reads which kernels a CANN on disk has, without loading it."""
+"""Reads the symbol tables of libraries, without loading them."""
 
+import struct
 from collections.abc import Iterable
 from pathlib import Path
 
 from npucompat.errors import SetupError
 
+# Of an Elf64_Sym: where its name is, and the section that defines it, or 0.
+_SYMBOL = struct.Struct("<I2xH16x")
 
-def _exported(library: str) -> set[str]:
-    # Slow to import, and needed only with a CANN on disk.
+
+def _symbols(library: Path, defined: bool) -> set[str]:
+    # Slow to import, and seldom needed.
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
 
     try:
-        with Path(library).open("rb") as stream:
-            table = ELFFile(stream).get_section_by_name(".dynsym")
-            symbols = table.iter_symbols() if table else ()
-            return {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
-    except (ELFError, OSError) as error:
+        with library.open("rb") as stream:
+            elf = ELFFile(stream)
+            if not (table := elf.get_section_by_name(".dynsym")):
+                return set()
+            # pyelftools takes seconds to walk a large table.
+            entries, names = _SYMBOL.iter_unpack(table.data()), elf.get_section(table["sh_link"]).data()
+            return {names[at : names.index(0, at)].decode() for at, section in entries if bool(section) == defined}
+    except (ELFError, OSError, ValueError, struct.error) as error:
         raise SetupError(f"Cannot read the symbols of {library}: {error}") from None
 
 
 def kernels_of(libraries: Iterable[str]) -> set[str]:
-    return {name for library in libraries for name in _exported(library) if name.startswith("acl")}
+    return {name for library in libraries for name in _symbols(Path(library), defined=True) if name.startswith("acl")}
+
+
+def imported_by(libraries: Iterable[Path]) -> set[str]:
+    return {name for library in libraries for name in _symbols(library, defined=False)}

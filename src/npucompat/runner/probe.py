@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import platform
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +12,39 @@ from packaging.version import Version
 
 from npucompat.devices.base import Device
 from npucompat.devices.plain import Cpu, Cuda
-from npucompat.errors import SetupError
+from npucompat.errors import SetupError, cause_of
 from npucompat.model.chips import DEFAULT_SOC
 from npucompat.model.job import Job, Measured
 from npucompat.model.records import Api, Loaded
+
+# The loader's words for a function or a library of CANN that it does not find.
+_OF_CANN = re.compile(
+    r"undefined symbol: ((?:acl|Acl|Msprof|Hccl|Hcom|Nnopbase|rt[A-Z]|_Z\w{0,5}?(?:2ge|4gert|2op|2fe|4hccl|3Adx))\w+)"
+    r"|(lib(?:acl|ascend|hccl|ge_|graph|runtime|msprof|nnop|opapi)\w*\.so): cannot open"
+)
 
 
 def _uses_torch_npu(job: Job) -> bool:
     return job.device in ("npu", "dry")
 
 
+def _import_torch_npu(job: Job) -> None:
+    try:
+        importlib.import_module("torch_npu")
+    except ImportError as error:
+        if job.device == "dry" and (lacking := _OF_CANN.search(cause_of(error))):
+            raise SetupError(
+                f"npucompat's emulator lacks {lacking[1] or lacking[2]}, which this torch_npu takes from CANN. "
+                "The gap is npucompat's, and says nothing against this combination."
+            ) from None
+        raise
+
+
 def import_stack(job: Job) -> None:
     """All that can be done before a fork."""
     torch.set_num_threads(1)
     if _uses_torch_npu(job):
-        importlib.import_module("torch_npu")
+        _import_torch_npu(job)
         importlib.import_module("npucompat.devices.dry")
 
 
