@@ -17,6 +17,19 @@ def _gelu(x: torch.Tensor, tanh: Any) -> torch.Tensor:
     return x * (torch.sigmoid(_GELU_SLOPE * (x + _GELU_CUBIC * x**3)) if tanh else torch.erfc(-x / math.sqrt(2)) / 2)
 
 
+def elu(x: torch.Tensor, alpha: float, scale: float, input_scale: float) -> torch.Tensor:
+    """Older torch takes 1 from the exponential, which leaves nothing of a small input."""
+    return scale * torch.where(x > 0, x, alpha * torch.expm1(x * input_scale))
+
+
+def celu(x: torch.Tensor, alpha: float) -> torch.Tensor:
+    return elu(x, alpha, 1, 1 / alpha)
+
+
+def selu(x: torch.Tensor) -> torch.Tensor:
+    return elu(x, _SELU_ALPHA, _SELU_SCALE, 1)
+
+
 def _softplus(x: torch.Tensor, beta: float = 1, threshold: float = math.inf) -> torch.Tensor:
     return torch.where(x * beta > threshold, x, -functional.logsigmoid(-x * beta) / beta)
 
@@ -51,10 +64,10 @@ KERNELS = [
     Kernel("LeakyReluBackward", lambda flowing, x, slope, is_result: torch.where(x > 0, flowing, flowing * slope)),
     Kernel("Prelu", lambda x, weight: torch.where(x > 0, x, x * _by_channel(weight, x))),
     Kernel("PreluBackward", _prelu_gradients, outs=2),
-    Kernel("Elu", aten.elu),
+    Kernel("Elu", elu),
     Kernel("EluBackward", aten.elu_backward),
-    Kernel("Celu", torch.celu),
-    Kernel("Selu", torch.selu),
+    Kernel("Celu", celu),
+    Kernel("Selu", selu),
     Kernel("SeluBackward", lambda flowing, y: aten.elu_backward(flowing, _SELU_ALPHA, _SELU_SCALE, 1, True, y)),
     Kernel("Gelu", lambda x: _gelu(x, tanh=True)),
     Kernel("GeluV2", _gelu),

@@ -9,10 +9,25 @@ from npucompat.emulator.declare import Formula, Kernel
 
 # Functions that turn whole numbers into floats. torch has each under the same name.
 _ANALYTIC = (
-    "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Tanh", "Asinh", "Acosh", "Atanh", "Exp", "Exp2",
-    "Expm1", "Log", "Log2", "Log10", "Log1p", "Sqrt", "Rsqrt", "Reciprocal", "Erf", "Erfc", "Erfinv",
-    "Lgamma", "Digamma",
+    "Sin", "Cos", "Tan", "Tanh", "Asinh", "Acosh", "Atanh", "Exp", "Exp2", "Expm1", "Log", "Log2", "Log10", "Sqrt",
+    "Rsqrt", "Reciprocal", "Erf", "Erfc", "Erfinv", "Lgamma", "Digamma",
 )  # fmt: skip
+
+
+def _by_numpy(function: Formula) -> Formula:
+    return lambda x: torch.as_tensor(function(x.numpy()))
+
+
+# torch's own overflow before their results do, or lose small complex numbers, in some or all of its versions.
+BY_NUMPY: dict[str, Formula] = {
+    "Sinh": _by_numpy(np.sinh),
+    "Cosh": _by_numpy(np.cosh),
+    "Asin": _by_numpy(np.arcsin),
+    "Acos": _by_numpy(np.arccos),
+    "Atan": _by_numpy(np.arctan),
+    # numpy's loses the real part of a small complex number.
+    "Log1p": lambda x: x.log1p() if x.is_complex() else torch.as_tensor(np.log1p(x.numpy())),
+}
 
 
 def _whole_stays(rounding: Formula) -> Formula:
@@ -36,9 +51,7 @@ def _logit_gradient(x: torch.Tensor, flowing: torch.Tensor, eps: float) -> torch
 KERNELS = [
     *(Kernel(name, getattr(torch, name.lower()), promotes=True) for name in _ANALYTIC),
     *(Kernel(name, _whole_stays(getattr(torch, name.lower()))) for name in ("Ceil", "Floor", "Trunc", "Round")),
-    # torch's own overflow before their results do.
-    Kernel("Sinh", lambda x: torch.as_tensor(np.sinh(x.numpy())), promotes=True),
-    Kernel("Cosh", lambda x: torch.as_tensor(np.cosh(x.numpy())), promotes=True),
+    *(Kernel(name, formula, promotes=True) for name, formula in BY_NUMPY.items()),
     Kernel("Sigmoid", lambda x: torch.where(x.real < 0, x.exp() / (1 + x.exp()), x.sigmoid()), promotes=True),
     Kernel("RoundDecimals", _round_decimals),
     Kernel("Frac", lambda x: torch.frac(x) if x.is_floating_point() else 0),

@@ -7,12 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npucompat.emulator.declare import Call, Formula, Kernel, Legacy, aten, gradient
+from npucompat.emulator.kernels.activations import celu, elu, selu
+from npucompat.emulator.kernels.elementwise import BY_NUMPY
 
 _LIKE_TORCH = (
-    "Abs Acos Acosh Asin Asinh Atan Atan2 Atanh Ceil Cos Cosh Erf Erfc Erfinv Expm1 Floor Log1p Maximum Minimum Mul "
-    "Neg Reciprocal Relu Rsqrt Sigmoid Sin Sinh Sqrt Square Tan Tanh Trunc Xlogy Add Sub Greater Less IsFinite"
+    "Abs Acosh Asinh Atan2 Atanh Ceil Cos Erf Erfc Erfinv Expm1 Floor Maximum Minimum Mul "
+    "Neg Reciprocal Relu Rsqrt Sigmoid Sin Sqrt Square Tan Tanh Trunc Xlogy Add Sub Greater Less IsFinite"
 )
 _RENAMED: dict[str, Formula] = {
+    **BY_NUMPY,
     "Equal": torch.eq,
     "NotEqual": torch.ne,
     "GreaterEqual": torch.ge,
@@ -123,8 +126,8 @@ KERNELS = [
     Legacy("Quantize", _quantize),
     Legacy("RotaryMul", _rotary_mul),
     Legacy("RotaryMulGrad", lambda x, cos, sin, dy: gradient(_rotary_mul, dy, x, cos, sin)),
-    Legacy("CeluV2", lambda x, *, alpha: F.celu(x, alpha)),
-    Legacy("Elu", lambda x, *, alpha, scale, input_scale: aten.elu(x, alpha, scale, input_scale)),
+    Legacy("CeluV2", celu),
+    Legacy("Elu", elu),
     Legacy(
         "EluGradV2",
         lambda dy, x, *, alpha, scale, input_scale, is_result: aten.elu_backward(
@@ -155,7 +158,7 @@ KERNELS = [
     Legacy("PRelu", _prelu),
     Legacy("PReluGrad", lambda dy, x, weight: gradient(_prelu, dy, x, weight)),
     Legacy("ReluGrad", lambda dy, x: aten.threshold_backward(dy, x, 0)),
-    Legacy("Selu", torch.selu),
+    Legacy("Selu", selu),
     Legacy("SeluGrad", lambda dy, y: aten.elu_backward(dy, 1.6732632423543772, 1.0507009873554805, 1, True, y)),
     Legacy("SigmoidGrad", lambda y, dy: dy * y * (1 - y)),
     Legacy("SiluGrad", aten.silu_backward),

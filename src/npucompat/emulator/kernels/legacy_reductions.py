@@ -51,13 +51,14 @@ def _std_with_mean(
 
 
 def _has_root(p: float) -> bool:
-    return p != 0 and math.isfinite(p)
+    """The limits of int32 stand for the infinities."""
+    return p != 0 and abs(p) < 2**31 - 1
 
 
 def _powers(x: Tensor, *, p: float, axes: list[int]) -> Any:
     if _has_root(p):
         return _sum(x.abs() ** p, axes)
-    return _reducing(lambda rows, last: torch.linalg.vector_norm(rows, p, last))(x, axes)
+    return _reducing(lambda rows, last: torch.linalg.vector_norm(rows, p and p * math.inf, last))(x, axes)
 
 
 def _renorm_factors(x: Tensor, *, p: float, dim: int, maxnorm: float) -> Tensor:
