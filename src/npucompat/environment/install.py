@@ -123,6 +123,8 @@ class Environment:
             for name, _, size in (
                 row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if len(row) == 3
             )
+            # Some wheels of torch_npu were published with another METADATA than their RECORD describes.
+            if not name.endswith(".dist-info/METADATA")
             if size and not ((file := record.parent.parent / name).is_file() and str(file.stat().st_size) == size)
         }
         if damaged:
