@@ -86,6 +86,10 @@ class Device:
         """What CANN's published source says against this case, which has raised the error in `detail`."""
         return ""
 
+    def why_doubtful(self) -> str:
+        """Empty unless a real CANN may well have refused a call of this case that the emulator let in."""
+        return ""
+
     def lacks_rules_for(self, kernels: Sequence[str]) -> bool:
         """Whether one of these kernels accepts every call only because CANN's source says nothing of it."""
         return False

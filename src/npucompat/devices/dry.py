@@ -45,6 +45,9 @@ class Dry(Npu):
                 return f"{name} is missing (documented in CANN {self.cann_rules}, not measured)"
         return self.trace.refusal
 
+    def why_doubtful(self) -> str:
+        return self.trace.doubt
+
     def lacks_rules_for(self, kernels: Sequence[str]) -> bool:
         return not all(self.rules and self.rules.covers(kernel) for kernel in kernels)
 

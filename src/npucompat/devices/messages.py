@@ -29,6 +29,8 @@ _STICKY = re.compile(
 # The time and process id in torch_npu's trailer would make equal errors differ.
 _NOISE = re.compile(r"\[ERROR\] [\d:-]+ \(PID:[^)]*\)|\[PID: ?\d+\]|\d{4}-\d\d-\d\d-[\d:.]+|0x[0-9a-f]{8,}")
 _NO_SUCH_PARAMETER = re.compile(r"Unknown keyword argument '|expected at most \d+ argument\(s\)")
+# torch words it in the second way for a function with several overloads.
+_NO_OUT = re.compile(r"unexpected keyword argument 'out'|invalid combination of arguments - got \(.*\bout=")
 _LONGEST = 400
 # It must see a text before that is cut, or half of a secret would stay.
 _redactor = functools.cache(Redactor)
@@ -49,6 +51,10 @@ def may_be_transient(text: str) -> bool:
 
 def lacks_a_parameter(error: BaseException) -> bool:
     return bool(_NO_SUCH_PARAMETER.search(str(error)))
+
+
+def lacks_out(error: BaseException | None) -> bool:
+    return isinstance(error, TypeError) and bool(_NO_OUT.search(str(error)))
 
 
 def status_of(error: BaseException) -> Status:

@@ -17,7 +17,7 @@ from npucompat.emulator.build import LIBRARY
 from npucompat.emulator.computing import DtypeName, compute, declared, output_places
 from npucompat.emulator.interface import PLANNER, RUNTIME, kernel_signatures
 from npucompat.emulator.memory import DTYPES, MEMORY, Scalar, Tensor, numbers_at
-from npucompat.emulator.rules import masks, rules_of
+from npucompat.emulator.rules import masks, nearest_rules, rules_of
 from npucompat.model.chips import package_family
 
 _INVALID_PARAMETER, _INTERNAL_ERROR = 161002, 561000
@@ -38,15 +38,18 @@ class Trace(ctypes.Structure):
     computed = 0
     # Why the first such kernel was not computed, and why CANN's rules refused the last one.
     not_emulated = refusal = ""
+    # Why the nearest release would have refused a kernel, where this one has no rules.
+    doubt = ""
 
     def clear(self) -> None:
         self.has_garbage = self.output_wanted = self.computed = 0
-        self.not_emulated = self.refusal = ""
+        self.not_emulated = self.refusal = self.doubt = ""
 
 
 trace = Trace.in_dll(_LIBRARY, "npucompat_emulator")
 _SOC = os.environ.get("NPUCOMPAT_EMULATOR_SOC", "")
 rules = rules_of(os.environ.get("NPUCOMPAT_EMULATOR_CANN", ""), _SOC)
+nearest = None if rules else nearest_rules(os.environ.get("NPUCOMPAT_EMULATOR_CANN", ""), _SOC)
 _objects: dict[int, Any] = {}
 _handles = itertools.count(16, 16)
 
@@ -90,6 +93,8 @@ def _aclnn(name: str, outputs: list[int], *arguments: Any) -> int:
     if rules and arguments and package_family(_SOC) != "950" and (refusal := masks.mask_refusal(name, arguments)):
         trace.refusal = f"{name}: {refusal} (documented in {masks.SOURCE}, not measured)"
         return _fail(_INVALID_PARAMETER, trace.refusal)
+    if nearest and arguments and (refusal := nearest.refusal(name, arguments)):
+        trace.doubt = f"this CANN has no rules, and CANN {nearest.source} refuses the call ({name}: {refusal})"
     inputs = [argument for place, argument in enumerate(arguments) if place not in outputs]
     return run_kernel(name, inputs, [arguments[place] for place in outputs], {})
 

@@ -10,7 +10,7 @@ import torch
 from msgspec.structs import replace
 
 from npucompat.devices.base import Device
-from npucompat.devices.messages import first_lines, lacks_a_parameter
+from npucompat.devices.messages import first_lines, lacks_a_parameter, lacks_out
 from npucompat.devices.plain import Cpu
 from npucompat.emulator.formats import PLAIN as PLAIN_FORMATS
 from npucompat.judge import checks
@@ -140,7 +140,7 @@ class Measurer:
             raise Verdict(Status.NEEDS_DEVICE, f"torch_npu reads a kernel's output, and {device.why_no_values()}")
         if isinstance(raised, Verdict):
             raise raised
-        if isinstance(raised, TypeError) and "unexpected keyword argument 'out'" in str(raised):
+        if case.variant is Variant.OUT and lacks_out(raised):
             raise _absent("this version has no out= for this function", Check.NONE)
         if raised is not None and case.operator.reference and lacks_a_parameter(raised):
             raise _absent("this version lacks a parameter of this call", Check.NONE)
@@ -225,6 +225,9 @@ class Measurer:
             result.status, result.detail = Status.NOT_RUN, f"the suite could not judge this case: {first_lines(error)}"
         if result.status in RAISES and (refusal_text := self.device.documented_refusal(result.detail)):
             result.status, result.detail, result.documented = Status.UNSUPPORTED, refusal_text, True
+        if result.status in (Status.FAIL, Status.ERROR) and (doubt := self.device.why_doubtful()):
+            result.status, result.detail, result.check = Status.NEEDS_DEVICE, doubt, Check.NONE
+            result.expected = result.worst = None
         result.unruled = self.device.lacks_rules_for(result.kernels)
         if result.status in BROKEN or result.route is Route.CPU_FALLBACK:
             result.function = functions.path_of(case.operator, case.variant) or ""

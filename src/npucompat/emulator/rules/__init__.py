@@ -86,3 +86,13 @@ def _shipped() -> Table:
 def rules_of(cann: str, soc: str) -> Rules | None:
     """None where no source was read for this version or this chip."""
     return _shipped().rules(cann, soc)
+
+
+def nearest_rules(cann: str, soc: str) -> Rules | None:
+    """For a version without rules of its own: those of the next release that has any, or else of the last."""
+
+    def series(version: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+    known = [rules for source, *_ in _shipped().head("release") if (rules := rules_of(source, soc))]
+    return next((rules for rules in known if series(rules.source) >= series(cann)), known[-1] if known else None)

@@ -1,0 +1,49 @@
+"""The oldest torch_npu for Python 3.11, on torch 2.1 and numpy 1. It links CANN's graph engine, as no new one does."""
+
+import pytest
+from support.commands import cases, npucompat, ops, results
+
+from npucompat.model.facts import BROKEN, Check, Route, Status
+
+MATRIX = '[[combination]]\ntorch_npu = "2.1.0.post8"\n'
+
+
+@pytest.fixture(scope="module")
+def column(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("old")
+    (folder / "matrix.toml").write_text(MATRIX)
+    selection = [*ops("elu", "argsort", "linalg.vector_norm"), "--dtype", "float32", "--dtype", "complex64"]
+    npucompat("matrix", "--device", "dry", "--workers", 1, *selection, cwd=folder)
+    (column,) = results(folder)
+    return column
+
+
+def test_it_starts_with_the_numpy_that_its_torch_needs(column):
+    assert column.complete
+    assert column.loaded.torch.startswith("2.1.0") and column.loaded.numpy.startswith("1.")
+
+
+def test_old_torchs_own_inaccuracy_does_not_reach_a_kernel(column):
+    found = cases(column, "elu/")
+    assert found["elu/functional/float32/127@near-underflow"].status is Status.EMULATED
+    assert found["elu/backward/float32/4x5"].status is Status.EMULATED
+    assert not [case.id for case in found.values() if case.status in BROKEN]
+
+
+def test_a_legacy_operator_takes_the_largest_int32_for_infinity(column):
+    case = cases(column)["linalg.vector_norm/functional/float32/3x35,ord=inf,dim=1"]
+    assert (case.status, case.route) == (Status.EMULATED, Route.ACLOP)
+
+
+def test_a_call_that_this_torch_does_not_have_is_absent(column):
+    assert {case.status for case in cases(column, "argsort/out/").values()} == {Status.ABSENT}
+
+
+def test_a_call_that_a_later_cann_refuses_is_no_fault_of_the_release(column):
+    case = cases(column)["linalg.vector_norm/functional/complex64/3x35,dim=-1"]
+    assert case.status is Status.NEEDS_DEVICE and "CANN 8.5.0 refuses" in case.detail
+
+
+def test_a_fault_of_its_own_is_found(column):
+    case = cases(column)["argsort/functional/float32/3x19.format29,stable=True"]
+    assert (case.status, case.check) == (Status.FAIL, Check.VALUES)
