@@ -155,3 +155,5 @@ def test_the_command_tells_of_a_release_that_cannot_be_installed(tmp_path):
     (tried,) = document["releases"]
     assert (tried["torch_npu"], tried["outcome"], document["overall"]) == ("2.9.0.post2", "not-judged", None)
     assert "torch 2.9.0 does not exist" in tried["doubts"][0]
+    newest = npucompat("advise", "2.10.0", "--op", "sin", cwd=tmp_path, env=env)
+    assert newest.stdout.startswith("STAY ON 2.10.0: there is no newer release") and not newest.stderr

@@ -115,7 +115,8 @@ def advise(
     Faults come and go, so nothing is inferred: each release above an answer is measured until it shows a regression.
     """
     is_dry = bool(old.loaded and old.loaded.evidence is Evidence.DRY)
-    advice = Advice(old, releases, (), obstacle_in(old, accepted, doubts), is_dry and not dry_suffices)
+    obstacle = obstacle_in(old, accepted, doubts) if releases or old.not_run else None
+    advice = Advice(old, releases, (), obstacle, is_dry and not dry_suffices)
     suspects = set[str]()
     for release in releases:
         if advice.obstacle or advice.same_torch:

@@ -19,7 +19,7 @@ from npucompat.matrix.model import Combination
 from npucompat.matrix.ranges import release_range
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.matrix.successors import Successors
-from npucompat.model.records import Run, rules_for
+from npucompat.model.records import FORMAT, Run, rules_for
 from npucompat.pipeline import Pipeline
 from npucompat.report import advice as report
 
@@ -90,8 +90,11 @@ def run(args: argparse.Namespace) -> int:
 
     if isinstance(side, Stored):
         baseline, doubts = side.run, side.doubts or _unlike(side.run, pipeline.resolve(old).device)
-    else:
+    elif newer or not (side.current or index.has_wheel(side.asked.torch_npu)):
         baseline, doubts = pipeline.result(side, certain), []
+    else:
+        # It exists, and there is nothing to compare it with.
+        baseline, doubts = Run(format=FORMAT, asked=side.asked, date="", suite=""), []
     advice = advise(baseline, list(newer), measure, matrix.accepted, args.device == "dry", doubts)
     checks = {
         release: _check_command(args, name) for release, one in newer.items() if (name := successors.name_of(one))

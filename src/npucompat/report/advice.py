@@ -87,16 +87,16 @@ def _answers(advice: Advice) -> list[str]:
     ]
 
 
-def _headline(advice: Advice) -> str:
+def _headline(advice: Advice, setting: Setting) -> str:
     found, loaded = advice.overall, advice.old.loaded
-    if advice.exit_code == CANNOT_TELL or not loaded:
+    if advice.exit_code == CANNOT_TELL:
         return "CANNOT TELL" + (f" for sure, but no regression was seen in {found.release}" if found else "")
-    if found:
+    if found and loaded:
         cases = words.counted(found.comparison.compared_cases, "case")
         return f"MOVE TO {found.release}: no regression in {cases}, on {loaded.evidence} evidence"
-    if advice.releases:
-        return f"STAY ON {advice.old.asked.torch_npu}: every newer release has a regression"
-    return f"STAY ON {advice.old.asked.torch_npu}: there is no newer release"
+    newer = "newer release" + f" in {setting.within}" * bool(setting.within)
+    why = f"every {newer} has a regression" if advice.releases else f"there is no {newer}"
+    return f"STAY ON {advice.old.asked.torch_npu}: {why}"
 
 
 def _old(advice: Advice) -> Grid:
@@ -133,9 +133,9 @@ def _closing(advice: Advice) -> Iterator[str]:
         if parts := [f"{words.KINDS[kind].lower()} ({listed(ops, 40)})" for kind, ops in kinds.items() if ops]:
             yield f"To review in {trial.release}: {', '.join(parts)}."
     if advice.trials:
-        whole = sum(bool(trial.comparison.new.loaded and not trial.only) for trial in advice.trials)
         part = sum(bool(trial.only) for trial in advice.trials)
-        yield f"Of {words.counted(len(advice.releases), 'newer release')}, {whole} compared in full and {part} in part."
+        tried = f"Tried {len(advice.trials)} of {words.counted(len(advice.releases), 'newer release')}"
+        yield tried + f", {part} of them in part" * bool(part) + "."
 
 
 def _check(advice: Advice, setting: Setting) -> str:
@@ -145,7 +145,8 @@ def _check(advice: Advice, setting: Setting) -> str:
 
 def _old_line(advice: Advice) -> str:
     column = _old(advice).columns[0]
-    return f"old: {words.versions(column) or column.name} [{f'{column.evidence} {column.chip}'.strip()}]"
+    evidence = f" [{f'{column.evidence} {column.chip}'.strip()}]" * bool(column.loaded)
+    return f"old: {words.versions(column) or column.name}{evidence}"
 
 
 def as_text(advice: Advice, setting: Setting, width: int) -> str:
@@ -153,7 +154,7 @@ def as_text(advice: Advice, setting: Setting, width: int) -> str:
         return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=others, break_on_hyphens=False)
 
     width = max(width, 40)
-    lines = [_headline(advice), _old_line(advice)]
+    lines = [_headline(advice, setting), _old_line(advice)]
     lines += [line for answer in _answers(advice) for line in wrapped(answer, others="  ")]
     notes = [*(f"Cannot tell: {one}" for one in _open_questions(advice)), *_caveats(advice, setting)]
     lines += [line for note in notes for line in wrapped(note)]
@@ -170,7 +171,7 @@ def as_text(advice: Advice, setting: Setting, width: int) -> str:
 def as_markdown(advice: Advice, setting: Setting) -> str:
     text = markdown.text
     notes = [_old_line(advice), *_answers(advice), *_open_questions(advice), *_caveats(advice, setting)]
-    lines = [f"### npucompat: {text(_headline(advice))}", "", *(f"- {text(note)}" for note in notes), ""]
+    lines = [f"### npucompat: {text(_headline(advice, setting))}", "", *(f"- {text(note)}" for note in notes), ""]
     if rows := [[text(", ".join(releases)), text(why)] for releases, why in _blockers(advice, _ROOM_IN_MARKDOWN)]:
         lines += markdown.table(["Newer release", "What blocks it"], rows)
     lines += [line for note in _closing(advice) for line in (text(note), "")]
@@ -198,7 +199,7 @@ def as_json(advice: Advice, setting: Setting) -> str:
     tried, old = {trial.release: _described(trial) for trial in advice.trials}, _old(advice).columns[0]
     document = {
         "advice_format": 1,
-        "verdict": _headline(advice),
+        "verdict": _headline(advice, setting),
         "exit_code": advice.exit_code,
         "old": {"combination": old.asked.id, "evidence": old.evidence, "asked": old.asked, "loaded": old.loaded},
         "same_torch": advice.same_torch and tried[advice.same_torch.release],
