@@ -11,6 +11,7 @@ from npucompat.analysis.compare import compare
 from npucompat.model.facts import Status
 from npucompat.model.records import Api, Selection, Worst
 from npucompat.report import words
+from npucompat.report.check import upgrade
 from npucompat.results.files import write_run
 
 SIN, COS = "sin/out/float32/4x5", "cos/functional/float32/4x5"
@@ -55,6 +56,16 @@ MEANS = {
     "R": (["regression"], 1),
     "U": (["unjudged"], 3),
 }
+
+
+@pytest.mark.parametrize("status", ["dispatched", "needs-device"])
+def test_a_safe_dry_answer_counts_and_names_what_neither_side_could_judge(status):
+    old, new = (run_of(one, case(SIN, status), case(COS, "emulated"), evidence="dry") for one in ("2.9.0", "2.10.0"))
+    found = compare(old, new, dry_suffices=True)
+    text = upgrade.as_text(found, 120, 40)
+    assert text.startswith("SAFE on dry evidence: no regression in 2 cases, 1 of them without a verdict.")
+    assert "neither dry run could judge (1): sin" in text
+    assert json.loads(upgrade.as_json(found))["without_verdict"] == [SIN]
 
 
 def test_every_old_status_against_every_new_one():

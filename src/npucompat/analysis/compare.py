@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from npucompat.analysis.api_changes import ApiChange, api_changes
 from npucompat.analysis.changes import BLOCKING, Cause, Change, Kind, changes
+from npucompat.analysis.explain.faults import Fault, fault_of, worst_first
 from npucompat.matrix.model import Remark
-from npucompat.model.facts import BROKEN, SEVERITY, WORKS, Evidence, Loss, Route, Status
+from npucompat.model.facts import BROKEN, WORKS, Evidence, Loss, Route, Status
 from npucompat.model.records import MIXED, CaseResult, Loaded, Run
 
 SAFE, REGRESSED, CANNOT_TELL = 0, 1, 3
+
+_UNKNOWN = (Status.DISPATCHED, Status.NEEDS_DEVICE)
 
 Pair = tuple[CaseResult, CaseResult]
 
@@ -70,6 +73,8 @@ class Comparison(NamedTuple):
     existing_failures: int
     # Those of them that CANN's source refuses, on the new side.
     existing_documented: int
+    # In a dry run, the cases whose values are unknown on both sides, so that no regression in them can be seen.
+    without_verdict: list[str]
     # The new side calls these and the old one never did: its CANN must have them.
     new_kernels: list[str]
     api_changes: list[ApiChange]
@@ -157,19 +162,11 @@ def _doubts(old: Run, new: Run, dry_suffices: bool) -> Iterator[Doubt]:
 
 
 def _rank(finding: Finding) -> tuple[object, ...]:
-    case, change = finding.pairs[0][1], finding.change
-    # A wrong result is worse than an exception, which at least is noticed.
-    harm = SEVERITY[Status.CRASH if case.status is Status.FAIL else case.status]
+    cases, change = [case for _, case in finding.pairs], finding.change
+    fault = Fault(Route.CPU_FALLBACK) if change.cause is Cause.ON_THE_CPU else fault_of(cases[0])
+    calls, *harm = worst_first(fault, cases)
     was_broken = change.cause in (Cause.BROKE_OTHERWISE, Cause.MORE_WRONG)
-    order = (
-        list(Kind).index(finding.kind),
-        -finding.calls,
-        case.documented,
-        was_broken,
-        case.edge,
-        -harm,
-        -len(finding.pairs),
-    )
+    order = list(Kind).index(finding.kind), calls, cases[0].documented, was_broken, *harm
     return *order, finding.op, change.cause.value, str(change.failure)
 
 
@@ -202,6 +199,7 @@ def compare(
         compared_cases=len(pairs),
         existing_failures=sum(one.status in BROKEN and other.status in BROKEN for one, other in pairs),
         existing_documented=sum(one.status in BROKEN and other.documented for one, other in pairs),
+        without_verdict=[other.id for one, other in pairs if one.status in _UNKNOWN and other.status in _UNKNOWN],
         new_kernels=sorted(kernels[1] - kernels[0]),
         api_changes=api_changes(old, new),
         unused_acceptances=[

@@ -32,6 +32,11 @@ def _side_lines(sides: Grid) -> Iterator[str]:
         yield f"{name}: {words.versions(column) or column.name} [{f'{column.evidence} {column.chip}'.strip()}]"
 
 
+def compared(found: Comparison) -> str:
+    unknown = f", {len(found.without_verdict)} of them without a verdict" if found.without_verdict else ""
+    return f"{found.compared_cases} cases{unknown}"
+
+
 def _headline(found: Comparison) -> str:
     if found.exit_code == REGRESSED:
         regressions = found.of_kind(Kind.REGRESSION)
@@ -43,7 +48,7 @@ def _headline(found: Comparison) -> str:
         words.KINDS[kind].lower() for kind in (Kind.BEHAVIOUR, Kind.STRIDES) if found.of_kind(kind)
     )
     review = unread and f" Review the {unread}."
-    return f"SAFE on {found.new.loaded.evidence} evidence: no regression in {found.compared_cases} cases.{review}"
+    return f"SAFE on {found.new.loaded.evidence} evidence: no regression in {compared(found)}.{review}"
 
 
 def _api_change(change: ApiChange) -> str:
@@ -57,6 +62,9 @@ def _api_change(change: ApiChange) -> str:
 def _lists(found: Comparison) -> dict[str, list[str]]:
     known = found.new.families
     return {
+        "Operators with calls that neither dry run could judge": list(
+            dict.fromkeys(case_id.partition("/")[0] for case_id in found.without_verdict)
+        ),
         "Kernels newly needed from CANN": found.new_kernels,
         "torch_npu API": list(map(_api_change, found.api_changes)),
         "[[accept]] entries that match nothing": [
@@ -171,7 +179,7 @@ def as_markdown(found: Comparison) -> str:
 
 def as_json(found: Comparison) -> str:
     sides = _sides(found)
-    new_kernels, api_changes, unused = _lists(found).values()
+    _, new_kernels, api_changes, unused = _lists(found).values()
     document = {
         "check_format": 1,
         "verdict": _headline(found),
@@ -198,6 +206,7 @@ def as_json(found: Comparison) -> str:
         ],
         "compared_cases": found.compared_cases,
         "standing_failures": found.existing_failures,
+        "without_verdict": found.without_verdict,
         "new_kernels": new_kernels,
         "api_changes": api_changes,
         "unused_acceptances": unused,
