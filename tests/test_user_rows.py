@@ -44,7 +44,7 @@ def test_after_interrupt(): pass
 def test_fetch(where): raise OSError(f"{'.' * 385}{os.environ['SERVICE_PASSWORD']} {where}")
 """
 OPERATORS = """
-import sys, types
+import os, sys, types
 import numpy as np
 from npucompat.suite.declare import *
 
@@ -60,6 +60,10 @@ mine.detaching = lambda x, y: x * (y if y.is_cpu else y.detach())
 OPERATORS = [
     unary("npu_only", np.sin, path="mine.npu_only", variants=NONE, dtypes=("float32",)),
     Operator("detaching", [call(t(3), t(3))], path="mine.detaching", variants=BACKWARD, dtypes=("float32",)),
+    Operator(
+        "dying", [call(t(size)) for size in (3, 4, 5)], lambda x: os.abort() if x.size == 4 else np.sin(x),
+        path="torch.sin", dtypes=("float32",), edges=(),
+    ),
 ]
 """
 ROW = "torch_ops_test.py/functional/any/"
@@ -74,7 +78,7 @@ def folder(tmp_path_factory):
         '[suite]\ntests = "torch_ops_test.py"\noperators = "operators.py"\n'
         '[defaults]\nenv = { SERVICE_PASSWORD = "swordfish-swordfish" }\n'
     )
-    words = ["run", "--device", "dry", *ops("*.py", "npu_only", "detaching")]
+    words = ["run", "--device", "dry", *ops("*.py", "npu_only", "detaching", "dying")]
     done = npucompat(*words, cwd=folder, env={"MY_API_TOKEN": "opensesame"}, expect=None)
     (folder / "told").write_text(f"{done.returncode} {done.stderr}")
     return folder
@@ -135,3 +139,9 @@ def test_an_operator_that_the_cpu_never_takes_asks_for_a_reference(folder, found
 def test_a_gradient_that_is_none_fails(folder, found):
     case = found["detaching/backward/float32/3,3"]
     assert (case.status, case.check) == ("fail", "missing-gradient")
+
+
+def test_a_reference_that_kills_the_process_costs_only_its_own_case(found):
+    own = {name.split("/")[3]: case for name, case in found.items() if name.startswith("dying/")}
+    assert {size: case.status for size, case in own.items()} == {"3": "emulated", "4": "not-run", "5": "emulated"}
+    assert own["4"].detail.startswith("torch's CPU reference died")

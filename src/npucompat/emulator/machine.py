@@ -48,6 +48,7 @@ class Trace(ctypes.Structure):
 
 trace = Trace.in_dll(_LIBRARY, "npucompat_emulator")
 _SOC = os.environ.get("NPUCOMPAT_EMULATOR_SOC", "")
+_LIMITS_MASKS = package_family(_SOC) != "950"
 rules = rules_of(os.environ.get("NPUCOMPAT_EMULATOR_CANN", ""), _SOC)
 nearest = None if rules else nearest_rules(os.environ.get("NPUCOMPAT_EMULATOR_CANN", ""), _SOC)
 _objects: dict[int, Any] = {}
@@ -90,7 +91,7 @@ def _aclnn(name: str, outputs: list[int], *arguments: Any) -> int:
     if rules and arguments and (refusal := rules.refusal(name, arguments)):
         trace.refusal = f"{name}: {refusal} (documented in CANN {rules.source} for {_SOC}, not measured)"
         return _fail(_INVALID_PARAMETER, trace.refusal)
-    if rules and arguments and package_family(_SOC) != "950" and (refusal := masks.mask_refusal(name, arguments)):
+    if rules and arguments and _LIMITS_MASKS and (refusal := masks.mask_refusal(name, arguments)):
         trace.refusal = f"{name}: {refusal} (documented in {masks.SOURCE}, not measured)"
         return _fail(_INVALID_PARAMETER, trace.refusal)
     if nearest and arguments and (refusal := nearest.refusal(name, arguments)):

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from npucompat.emulator import formats, narrow
 from npucompat.emulator.formats import Shape
-from npucompat.suite.dtypes import Array, encode
+from npucompat.suite.dtypes import FORMATS, Array, decode, encode
 
 # By aclDataType.
 DTYPES = {
@@ -22,7 +22,6 @@ DTYPES = {
 }  # fmt: skip
 _STORED = {name: np.dtype(name) for name in DTYPES.values() if name in np.sctypeDict} | {"bfloat16": np.dtype("int16")}
 _STORED |= dict.fromkeys(narrow.NARROW, np.dtype("uint8"))
-_WIDE = {"f": torch.float64, "c": torch.complex128}
 # One view of the whole address space spares a new buffer for every read.
 MEMORY: Any = memoryview((ctypes.c_char * (2**62)).from_address(0)).cast("B")
 
@@ -119,12 +118,12 @@ class Tensor(Struct):
         if 0 in self.shape:
             stored = np.empty(self.shape, _stored_type(self.dtype))
         elif self.format in formats.PLAIN:
-            stored = self._view(self._storage()).copy()
+            stored = self._view(self._storage())
         else:
             stored = formats.unpack(*self._layout())
-        tensor = _as_torch(stored, self.dtype)
-        wide = _WIDE.get("f" if self.dtype == "bfloat16" else stored.dtype.kind) if widen else None
-        return tensor.to(wide) if wide else tensor
+        if widen and self.dtype in FORMATS:
+            return torch.from_numpy(np.asarray(decode(stored, self.dtype), order="C"))
+        return _as_torch(stored.copy(), self.dtype)
 
     def write(self, values: torch.Tensor) -> None:
         """A single number fills it."""

@@ -61,7 +61,7 @@ class Attempt:
         # The tensors that the call must write its results to.
         self.targets: list[Placed] = []
         if case.variant is Variant.INPLACE:
-            self.targets = self.inputs[: len(list(leaves(self.args[0])))]
+            self.targets = self.inputs[: len(leaves(self.args[0]))]
         elif case.variant is Variant.OUT:
             count = len(reference.dtypes) - len(self.updated)
             self.targets = (
@@ -135,7 +135,10 @@ def check_forms(attempt: Attempt, expected: list[Array], dtypes: list[str], of_g
 
 def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
     # A dimension of size 1 may have any stride.
-    return tuple(stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
+    strides, shape = tensor.stride(), tensor.shape
+    if 1 not in shape and 0 not in shape:
+        return strides
+    return tuple(stride for size, stride in zip(shape, strides, strict=True) if size > 1)
 
 
 def result_strides(attempt: Attempt) -> tuple[tuple[int, ...], ...]:

@@ -1,7 +1,7 @@
 """Gives one case its result."""
 
+import contextlib
 import functools
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +16,7 @@ from npucompat.emulator.formats import PLAIN as PLAIN_FORMATS
 from npucompat.judge import checks
 from npucompat.judge.attempt import Attempt, Verdict, result_strides
 from npucompat.judge.reference import NoReference, Reference
+from npucompat.judge.reference_cache import ReferenceCache
 from npucompat.judge.rules import judge_outputs
 from npucompat.judge.tensors import dtype_name, to_values
 from npucompat.model.chips import package_family
@@ -27,8 +28,6 @@ from npucompat.suite.cases import Accuracy, Case, Mode, Scalar, leaves
 from npucompat.suite.dtypes import FORMATS
 from npucompat.suite.values import seed_number
 
-_KEPT_REFERENCES = 16
-_KEPT_BYTES = 2**22
 _ASSERTED = "INTERNAL ASSERT"
 
 
@@ -48,15 +47,16 @@ class Measurer:
     def __init__(self, device: Device, tolerances: Sequence[Tolerance], on_device: Callable[[], None]) -> None:
         self.device, self.tolerances, self.on_device = device, tolerances, on_device
         self.cpu = Cpu()
-        self.references: OrderedDict[str, Reference] = OrderedDict()
+        self.references = ReferenceCache()
 
-    def _reference(self, case: Case) -> Reference:
-        reference = self.references.pop(case.seed, None) or Reference(case)
-        if sum(array.nbytes for array in reference.inputs) < _KEPT_BYTES:
-            self.references[case.seed] = reference
-        if len(self.references) > _KEPT_REFERENCES:
-            self.references.popitem(last=False)
-        return reference
+    def prepare(self, cases: Sequence[Case], begin: Callable[[str], None]) -> None:
+        """Only for speed. `begin` is told whose reference is being made, to place the blame for a crash."""
+        self.references.prepare(cases, self._exists, begin)
+
+    def _exists(self, case: Case) -> bool:
+        with contextlib.suppress(Exception):
+            return bool(self._function(case))
+        return False
 
     def _cpu_error(self, case: Case, reference: Reference, function: Callable[..., Any]) -> str:
         """What the CPU says to the same variant of the call; empty if it takes it."""
@@ -102,19 +102,23 @@ class Measurer:
         if raised is not None:
             raise Verdict(self.device.classify(raised), first_lines(raised))
 
-    def _measure(self, case: Case, result: CaseResult) -> None:
+    def _function(self, case: Case) -> Callable[..., Any]:
+        """Ends, as absent, a case that this version or this device does not have."""
         device = self.device
         function = functions.find(case.operator, case.variant)
         if function is None:
             raise _absent("this version has no such function", Check.NONE)
         if case.operator.reference and device.evidence is Evidence.CPU:
             raise _absent("the CPU has no such operator", Check.NONE)
-        if case.sample.chips not in ("", package_family(device.chip)):
+        if case.sample.chips and case.sample.chips != package_family(device.chip):
             raise _absent(f"the vendor documents this call only for {case.sample.chips} chips", Check.NONE)
-        formats = [spec.npu_format for spec in case.sample.tensors() if spec.npu_format is not None]
-        if not device.has_formats and not PLAIN_FORMATS.issuperset(formats):
+        formats = () if device.has_formats else {spec.npu_format for spec in case.sample.tensors()} - {None}
+        if not PLAIN_FORMATS.issuperset(formats):
             raise _absent("NPU formats exist only on an NPU", Check.NONE)
-        reference = self._reference(case)
+        return function
+
+    def _measure(self, case: Case, result: CaseResult) -> None:
+        device, function, reference = self.device, self._function(case), self.references.of(case)
         result.reference = (
             reference.backward_fingerprint if case.variant is Variant.BACKWARD else reference.forward_fingerprint
         )

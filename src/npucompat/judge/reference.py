@@ -52,6 +52,7 @@ class Reference:
         self.leeway: dict[int, Output] = {}
         self.stored = values.inputs(case)
         self.inputs = [decode(array, dtype) for array, dtype in zip(self.stored, self.input_dtypes, strict=True)]
+        self.elements = sum(array.size for array in self.stored)
 
     def _with_nearest_values(self, result: Any, widen: bool) -> list[Any]:
         found = [leaf for leaf in leaves(result) if leaf is not None]

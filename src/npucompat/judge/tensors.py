@@ -24,12 +24,14 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype)[len("torch.") :]
 
 
-def from_stored(stored: Array, dtype: str) -> torch.Tensor:
-    """A CPU tensor with memory of its own, which `out=` can resize."""
+def from_stored(stored: Array, dtype: str, device: torch.device | None = None) -> torch.Tensor:
+    """A tensor with memory of its own, which `out=` can resize."""
     if not stored.size:
-        return torch.empty(stored.shape, dtype=getattr(torch, dtype))
-    tensor = torch.from_numpy(stored)
-    return (tensor.view(getattr(torch, dtype)) if dtype in _AS_BITS else tensor).clone()
+        tensor = torch.empty(stored.shape, dtype=getattr(torch, dtype))
+    else:
+        tensor = torch.from_numpy(stored)
+        tensor = tensor.view(getattr(torch, dtype)) if dtype in _AS_BITS else tensor
+    return tensor.clone() if device is None else tensor.to(device, copy=True)
 
 
 _NAMES = "float16 float32 float64 int8 int16 int32 int64 uint8 bool complex64 complex128"
@@ -48,7 +50,8 @@ def to_stored(tensor: torch.Tensor, blocked: bool = False) -> Array:
     """May share memory with a CPU tensor. `blocked` is an NPU format, which only the device can undo."""
     if torch_internals.has_no_memory(tensor):
         return np.zeros(tuple(tensor.shape), _NUMPY_TYPES[tensor.dtype])
-    tensor = tensor.detach()
+    if tensor.requires_grad:
+        tensor = tensor.detach()
     if not tensor.is_cpu:
         if blocked and package_family(vars(torch)["npu"].get_device_name()) == "950":
             # Its copies refuse blocked formats.
@@ -80,9 +83,7 @@ class Placed:
             gaps = np.full(geometry.buffer_size * stored.itemsize, dtype == "bool" or _GAP_BYTE, np.uint8)
             self.sent = gaps.view(stored.dtype)
             geometry.view(self.sent)[...] = stored
-        self.buffer = from_stored(self.sent, dtype)
-        if device is not None:
-            self.buffer = self.buffer.to(device)
+        self.buffer = from_stored(self.sent, dtype, device)
         self.tensor = self.buffer.as_strided(*geometry[:3]) if geometry else self.buffer
         self.blocked = False
 

@@ -97,7 +97,7 @@ class Observer(Onlooker):  # type: ignore[misc]
 
 def _is_new(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     """The profiler is slow, so it sees a call on the NPU once for each source line, dtypes and options."""
-    arguments = list(leaves((args, kwargs)))
+    arguments = leaves((args, kwargs))
     tensors = [one for one in arguments if isinstance(one, torch.Tensor)]
     if not any(tensor.device.type == "npu" for tensor in tensors):
         return False

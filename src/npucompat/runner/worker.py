@@ -10,6 +10,7 @@ import numpy as np
 
 from npucompat.errors import cause_of
 from npucompat.judge.measure import Measurer
+from npucompat.judge.reference_cache import PREPARED_AT_ONCE
 from npucompat.model.facts import Status
 from npucompat.model.job import Job
 from npucompat.model.records import CaseResult
@@ -68,14 +69,17 @@ class Worker:
 
     def _results(self, request: Request) -> Iterator[CaseResult]:
         done = request.page.read()
-        for case in self.batches[request.batch].cases():
-            if case.id not in done and (request.only is None or case.id in request.only):
-                self.progress.begin(case.id)
-                yield (result := self.measurer.measure(case))
-                if result.status is Status.NOT_RUN and self.device.has_environment_fault():
-                    self.environment_fault, self.device.damaged = result.detail, True
-                if self.device.damaged:
-                    return
+        cases = self.batches[request.batch].cases()
+        cases = [case for case in cases if case.id not in done and (request.only is None or case.id in request.only)]
+        for place, case in enumerate(cases):
+            if not place % PREPARED_AT_ONCE:
+                self.measurer.prepare(cases[place : place + PREPARED_AT_ONCE], self.progress.begin)
+            self.progress.begin(case.id)
+            yield (result := self.measurer.measure(case))
+            if result.status is Status.NOT_RUN and self.device.has_environment_fault():
+                self.environment_fault, self.device.damaged = result.detail, True
+            if self.device.damaged:
+                return
 
     def __call__(self, request: Request | Errand) -> Answer:
         if request is Errand.START_COMPILER:

@@ -1,0 +1,51 @@
+"""Keeps the references that several cases share, and makes them ahead of their turn."""
+
+import contextlib
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+
+from npucompat.judge.reference import Reference
+from npucompat.suite.cases import Case
+
+PREPARED_AT_ONCE = 64
+_MOST_KEPT = 2 * PREPARED_AT_ONCE
+# Elements in the inputs: of a case that is prepared, of one that is kept, and of all that are kept.
+_SMALL, _LARGE, _ALL_KEPT = 2**12, 2**19, 2**23
+
+
+class ReferenceCache:
+    def __init__(self) -> None:
+        self._by_seed: OrderedDict[str, Reference] = OrderedDict()
+        self._elements = 0
+
+    def of(self, case: Case) -> Reference:
+        if reference := self._by_seed.get(case.seed):
+            self._by_seed.move_to_end(case.seed)
+            return reference
+        reference = Reference(case)
+        # A replayed call can make gigabytes out of no input.
+        if reference.elements < _LARGE and not case.calls:
+            self._by_seed[case.seed] = reference
+            self._elements += reference.elements
+        while len(self._by_seed) > _MOST_KEPT or self._elements > _ALL_KEPT:
+            self._elements -= self._by_seed.popitem(last=False)[1].elements
+        return reference
+
+    def prepare(self, cases: Iterable[Case], exists: Callable[[Case], bool], begin: Callable[[str], None]) -> None:
+        """One step for all small cases, then the next: each step's code stays in the CPU's cache, which saves a tenth.
+
+        What raises here does so again in the case's turn.
+        """
+        first: dict[str, Case] = {}
+        for case in cases:
+            if not (case.calls or case.seed in first or case.seed in self._by_seed):
+                # Looking for a user's function may import it.
+                begin(case.id)
+                first |= {case.seed: case} if exists(case) else {}
+        small = [case for case in first.values() if sum(math.prod(one.shape) for one in case.sample.tensors()) < _SMALL]
+        for step in ("stored", "dtypes", "outputs", "forward_fingerprint"):
+            for case in small:
+                begin(case.id)
+                with contextlib.suppress(Exception):
+                    getattr(self.of(case), step)
