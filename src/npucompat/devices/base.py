@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from npucompat import torch_internals
 from npucompat.devices import messages
 from npucompat.emulator.formats import PLAIN as PLAIN_FORMATS
 from npucompat.model.facts import Evidence, Route, Status
@@ -113,4 +114,6 @@ class Device:
         return -1
 
     def is_blocked(self, tensor: torch.Tensor) -> bool:
-        return self.has_formats and not tensor.is_cpu and self.format_of(tensor) not in PLAIN_FORMATS
+        if not self.has_formats or tensor.is_cpu or torch_internals.has_no_memory(tensor):
+            return False
+        return self.format_of(tensor) not in PLAIN_FORMATS

@@ -28,7 +28,9 @@ _STICKY = re.compile(
 )
 # The time and process id in torch_npu's trailer would make equal errors differ.
 _NOISE = re.compile(r"\[ERROR\] [\d:-]+ \(PID:[^)]*\)|\[PID: ?\d+\]|\d{4}-\d\d-\d\d-[\d:.]+|0x[0-9a-f]{8,}")
-_NO_SUCH_PARAMETER = re.compile(r"Unknown keyword argument '|expected at most \d+ argument\(s\)")
+_NO_SUCH_PARAMETER = re.compile(
+    r"Unknown keyword argument '|expected at most \d+ argument\(s\)|\) Expected a value of type '"
+)
 # torch words it in the second way for a function with several overloads.
 _NO_OUT = re.compile(r"unexpected keyword argument 'out'|invalid combination of arguments - got \(.*\bout=")
 _LONGEST = 400

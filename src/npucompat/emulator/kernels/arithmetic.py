@@ -63,7 +63,7 @@ def _is_whole(x: torch.Tensor) -> bool:
 
 def _safe_divisor(y: torch.Tensor) -> torch.Tensor:
     """-1 becomes 1, since the processor traps on the smallest integer divided by it."""
-    if not y.all():
+    if (y == 0).any():
         raise NotImplementedError("an integer divided by zero")
     return torch.where(y == -1, 1, y) if y.is_signed() else y
 

@@ -33,10 +33,14 @@ def _weighted_backward(resample: Formula) -> Formula:
     )
 
 
-def _bilinear(x: Tensor, size: list[int], corners: bool, *scales: float | None) -> Any:
-    """Scales that do not give the size are ignored. torch_npu 2.9.0 relies on that: it passes 1 for none."""
-    fit = all(scale and int(n * scale) == m for n, scale, m in zip(x.shape[2:], scales, size, strict=True))
-    return aten.upsample_bilinear2d(x, size, corners, *(scales if fit else (None, None)))
+def _if_scales_fit(resample: Formula) -> Formula:
+    """Scales that do not give the size are ignored. Older torch_npu relies on that: it passes 1 for none."""
+
+    def formula(x: Tensor, size: list[int], corners: bool, *scales: float | None) -> Any:
+        fit = all(scale and int(n * scale) == m for n, scale, m in zip(x.shape[2:], scales, size, strict=True))
+        return resample(x, size, corners, *(scale if fit else None for scale in scales))
+
+    return formula
 
 
 def _grid_backward(backward: Formula) -> Formula:
@@ -54,8 +58,8 @@ def _pad_backward(mode: str, flowing: Tensor, x: Tensor, widths: list[int]) -> A
 _NEAREST = {"Nearest": 0.0, "NearestExact": 0.5}
 # The forward kernel, its formula, and its backward kernels' endings.
 _WEIGHTED = (
-    ("Linear1d", aten.upsample_linear1d, ("Backward",)),
-    ("Bilinear2d", _bilinear, ("Backward", "BackwardV2")),
+    ("Linear1d", aten.upsample_linear1d, ()),
+    ("Bilinear2d", _if_scales_fit(aten.upsample_bilinear2d), ("Backward", "BackwardV2")),
     ("Bicubic2d", aten.upsample_bicubic2d, ("Backward",)),
     ("Trilinear3d", aten.upsample_trilinear3d, ("Backward",)),
     ("Bilinear2dAA", aten._upsample_bilinear2d_aa, ("Backward",)),
@@ -85,6 +89,7 @@ KERNELS = [
         for name, resample, endings in _WEIGHTED
         for ending in endings
     ),
+    Kernel("UpsampleLinear1dBackward", _weighted_backward(_if_scales_fit(aten.upsample_linear1d))),
     Kernel("GridSampler2D", aten.grid_sampler_2d),
     Kernel("GridSampler3D", aten.grid_sampler_3d),
     Kernel("GridSampler2DBackward", _grid_backward(aten.grid_sampler_2d_backward), outs=2),
