@@ -14,6 +14,7 @@ from npucompat.analysis.explain.topics import Entries
 from npucompat.analysis.grid import Grid
 from npucompat.report import markdown, words
 from npucompat.report.check.entries import listed, title_of
+from npucompat.report.check.upgrade import compared
 from npucompat.report.terminal import printable
 
 _OUTCOMES = {SAFE: "no-regression", REGRESSED: "blocked", CANNOT_TELL: "not-judged"}
@@ -92,8 +93,7 @@ def _headline(advice: Advice, setting: Setting) -> str:
     if advice.exit_code == CANNOT_TELL:
         return "CANNOT TELL" + (f" for sure, but no regression was seen in {found.release}" if found else "")
     if found and loaded:
-        cases = words.counted(found.comparison.compared_cases, "case")
-        return f"MOVE TO {found.release}: no regression in {cases}, on {loaded.evidence} evidence"
+        return f"MOVE TO {found.release}: no regression in {compared(found.comparison)}, on {loaded.evidence} evidence"
     newer = "newer release" + f" in {setting.within}" * bool(setting.within)
     why = f"every {newer} has a regression" if advice.releases else f"there is no {newer}"
     return f"STAY ON {advice.old.asked.torch_npu}: {why}"
@@ -187,6 +187,7 @@ def _described(trial: Trial) -> dict[str, Any]:
         "combination": found.new.asked.id,
         "outcome": _OUTCOMES[trial.outcome],
         "compared_cases": found.compared_cases,
+        "without_verdict": len(found.without_verdict),
         "partial": bool(trial.only) or _was_cut_short(trial),
         "measured_only": trial.only,
         "blockers": [{"cause": title, "operators": ops} for title, ops in _causes(trial)],

@@ -34,7 +34,7 @@ def _side_lines(sides: Grid) -> Iterator[str]:
 
 def compared(found: Comparison) -> str:
     unknown = f", {len(found.without_verdict)} of them without a verdict" if found.without_verdict else ""
-    return f"{found.compared_cases} cases{unknown}"
+    return words.counted(found.compared_cases, "case") + unknown
 
 
 def _headline(found: Comparison) -> str:
