@@ -3,6 +3,7 @@
 import pytest
 from support.commands import cases, npucompat, ops, results
 
+from npucompat.devices.loading import why_not_loaded
 from npucompat.model.facts import BROKEN, Check, Route, Status
 
 MATRIX = '[[combination]]\ntorch_npu = "2.1.0.post8"\n'
@@ -47,3 +48,15 @@ def test_a_call_that_a_later_cann_refuses_is_no_fault_of_the_release(column):
 def test_a_fault_of_its_own_is_found(column):
     case = cases(column)["argsort/functional/float32/3x19.format29,stable=True"]
     assert (case.status, case.check) == (Status.FAIL, Check.VALUES)
+
+
+def test_a_release_that_does_not_load_is_not_blamed_on_the_users_set_up():
+    of_cann, of_torch = (
+        f"ImportError: /x/torch_npu/lib/libtorch_npu.so: undefined symbol: {symbol}"
+        for symbol in ("_ZN2ge8Operator12AttrRegisterEPKcl", "_ZN2at6native11exp_sparse_ERNS_6TensorE")
+    )
+    assert "emulator lacks _ZN2ge8Operator" in why_not_loaded(of_cann, "2.5.1", "2.5.1+cu124", on_emulator=True)
+    assert "The preview torch_npu 2.10.0rc1" in why_not_loaded(of_torch, "2.10.0rc1", "2.10.0+cpu", on_emulator=False)
+    assert not why_not_loaded(of_cann, "2.5.1", "2.5.1+cpu", on_emulator=False)
+    assert not why_not_loaded(of_torch, "2.10.0rc1", "2.9.0+cpu", on_emulator=True)
+    assert not why_not_loaded(of_torch, "2.10.0", "2.10.0+cpu", on_emulator=True)

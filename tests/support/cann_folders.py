@@ -4,8 +4,6 @@ import platform
 import shutil
 from pathlib import Path
 
-from npucompat.emulator.build import PRELOAD
-
 ARCH = f"{platform.machine()}-linux"
 DEVICE = Path(__file__).with_name("device.c")
 WITH_PLANTED_FAULTS = f'[suite]\noperators = "{Path(__file__).with_name("planted_faults.py")}"\n'
@@ -74,8 +72,7 @@ def nnal(prefix, version):
 
 def variables_of(home):
     """What sourcing its set_env.sh gives."""
-    preload = {"LD_PRELOAD": PRELOAD} if (home / "lib64" / PRELOAD).exists() else {}
-    return preload | {
+    return {
         "ASCEND_HOME_PATH": str(home),
         "ASCEND_OPP_PATH": f"{home}/opp",
         "LD_LIBRARY_PATH": f"{home}/lib64",

@@ -2,7 +2,7 @@
 
 import os
 
-from npucompat.emulator.build import PRELOAD, emulator_home
+from npucompat.emulator.build import emulator_home
 from npucompat.emulator.rules import rules_of
 from npucompat.emulator.symbols import kernels_of
 from npucompat.model.chips import DEFAULT_SOC, is_first_generation
@@ -26,8 +26,6 @@ def _dry_variables(job: Job) -> dict[str, str]:
         "ASCEND_CUSTOM_OPP_PATH": "",
         "ASCEND_RT_VISIBLE_DEVICES": "",
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(home / "lib64"), os.environ.get("LD_LIBRARY_PATH")])),
-        # By its name alone, since the loader would split a path at a space.
-        "LD_PRELOAD": f"{PRELOAD * (home / 'lib64' / PRELOAD).exists()} {os.environ.get('LD_PRELOAD', '')}".strip(),
         "TASK_QUEUE_ENABLE": "0",
         "PYTORCH_NPU_ALLOC_CONF": "expandable_segments:False",
         # torch_npu refuses to load beside another accelerator.

@@ -1,7 +1,6 @@
 """Builds the emulator for the installed torch_npu wheel. Runs before torch is imported."""
 
 import hashlib
-import importlib.metadata
 import importlib.util
 import mmap
 import os
@@ -13,7 +12,6 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from filelock import FileLock
-from packaging.version import Version
 
 from npucompat.emulator.interface import C_TYPES, PLANNER, RUNTIME, Parameter, kernel_signatures
 from npucompat.emulator.symbols import imported_by
@@ -36,7 +34,6 @@ _WITHHELD = re.compile(
     r"aclGetCannAttribute|aclrtPointerGetAttributes|aclrtMemcpyBatch.*|aclrtDeviceGetUuid|aclsysGetVersionNum"
     r"|aclnnCalculate.*"
 )
-PRELOAD = "libnpucompat_preload.so"
 
 
 def wheel_libraries() -> list[Path]:
@@ -45,13 +42,6 @@ def wheel_libraries() -> list[Path]:
         raise SetupError("torch_npu is not installed in this environment.")
     package = Path(spec.origin).parent
     return sorted([*package.glob("lib/*.so"), *package.glob("_C*.so")])
-
-
-def _needs_preload() -> bool:
-    """preload.c says what for."""
-    spec = importlib.util.find_spec("torch")
-    has_cuda = spec and spec.origin and Path(spec.origin).with_name("lib").joinpath("libc10_cuda.so").exists()
-    return bool(has_cuda) and Version(importlib.metadata.version("torch_npu")).release >= (2, 13)
 
 
 def _entry_points(libraries: Sequence[Path]) -> set[str]:
@@ -93,7 +83,7 @@ def _generated_source(names: set[str], offers: Callable[[str], bool]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _compile(library: Path, generated: str, sources: Sequence[Path] = ()) -> None:
+def _compile(library: Path, generated: str, sources: Sequence[Path]) -> None:
     compiler = shlex.split(os.environ.get("CC", "")) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")]
     if not shutil.which(compiler[0]):
         raise SetupError(
@@ -115,9 +105,8 @@ def compile_runtime(
         return kernel not in missing if offered is None else kernel in offered and kernel + PLANNER in offered
 
     folder.mkdir(parents=True, exist_ok=True)
-    _compile(folder / LIBRARY, _generated_source(_entry_points(wheel_libraries()), offers), [*sources, RUNTIME_SOURCE])
-    if _needs_preload():
-        _compile(folder / PRELOAD, "", [RUNTIME_SOURCE.with_name("preload.c")])
+    generated = _generated_source(_entry_points(wheel_libraries()), offers)
+    _compile(folder / LIBRARY, generated, [*sources, RUNTIME_SOURCE, RUNTIME_SOURCE.with_name("allocator_options.c")])
     for alias in ALIASES:
         (folder / f"lib{alias}.so").symlink_to(LIBRARY)
 
@@ -126,7 +115,7 @@ def emulator_home(offered: Collection[str] | None, missing: Collection[str]) -> 
     """A folder that torch_npu accepts as ASCEND_HOME_PATH, built at first use."""
     wheel = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in wheel_libraries()]
     sources = [path.read_bytes() for path in (*sorted(RUNTIME_SOURCE.parent.glob("*.[ct]*")), Path(__file__))]
-    recipe = (wheel, _needs_preload(), offered is None or sorted(offered), sorted(missing), RUNTIME, sources)
+    recipe = (wheel, offered is None or sorted(offered), sorted(missing), RUNTIME, sources)
     home = cache_folder() / "emulator" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
     home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(home.with_suffix(".lock")):

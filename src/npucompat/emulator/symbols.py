@@ -27,9 +27,9 @@ def _symbols(library: Path, defined: bool) -> set[str]:
         raise SetupError(f"Cannot read the symbols of {library}: {error}") from None
 
 
-def kernels_of(libraries: Iterable[str]) -> set[str]:
-    return {name for library in libraries for name in _symbols(Path(library), defined=True) if name.startswith("acl")}
-
-
 def imported_by(libraries: Iterable[Path]) -> set[str]:
     return {name for library in libraries for name in _symbols(library, defined=False)}
+
+
+def kernels_of(libraries: Iterable[str]) -> set[str]:
+    return {name for library in libraries for name in _symbols(Path(library), defined=True) if name.startswith("acl")}

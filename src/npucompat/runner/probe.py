@@ -3,7 +3,6 @@
 import importlib
 import importlib.metadata
 import platform
-import re
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +10,12 @@ import torch
 from packaging.version import Version
 
 from npucompat.devices.base import Device
+from npucompat.devices.loading import why_not_loaded
 from npucompat.devices.plain import Cpu, Cuda
 from npucompat.errors import SetupError, cause_of
 from npucompat.model.chips import DEFAULT_SOC
 from npucompat.model.job import Job, Measured
 from npucompat.model.records import Api, Loaded
-
-# The loader's words for a function or a library of CANN that it does not find.
-_OF_CANN = re.compile(
-    r"undefined symbol: ((?:acl|Acl|Msprof|Hccl|Hcom|Nnopbase|rt[A-Z]|_Z\w{0,5}?(?:2ge|4gert|2op|2fe|4hccl|3Adx))\w+)"
-    r"|(lib(?:acl|ascend|hccl|ge_|graph|runtime|msprof|nnop|opapi)\w*\.so): cannot open"
-)
 
 
 def _uses_torch_npu(job: Job) -> bool:
@@ -31,12 +25,12 @@ def _uses_torch_npu(job: Job) -> bool:
 def _import_torch_npu(job: Job) -> None:
     try:
         importlib.import_module("torch_npu")
+    except ModuleNotFoundError:
+        raise
     except ImportError as error:
-        if job.device == "dry" and (lacking := _OF_CANN.search(cause_of(error))):
-            raise SetupError(
-                f"npucompat's emulator lacks {lacking[1] or lacking[2]}, which this torch_npu takes from CANN. "
-                "The gap is npucompat's, and says nothing against this combination."
-            ) from None
+        versions = (importlib.metadata.version("torch_npu"), str(torch.__version__))
+        if reason := why_not_loaded(cause_of(error), *versions, on_emulator=job.device == "dry"):
+            raise SetupError(reason) from None
         raise
 
 
