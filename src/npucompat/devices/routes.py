@@ -16,7 +16,7 @@ _KERNEL = re.compile(
 # Kernels that torch_npu adds around an operator to move or convert its tensors.
 _MOVERS = frozenset({
     "aclnnInplaceCopy", "aclnnCast", "aclnnContiguous", "Cast", "Identity", "TransData", "TensorMove", "ViewCopy",
-    "AsStrided", "Transpose", "Slice", "StridedSlice", "BroadcastTo",
+    "AsStrided", "Transpose", "Slice", "StridedSlice", "BroadcastTo", "aclnnNpuFormatCast",
 })  # fmt: skip
 _DEVICE_ALLOCATION = "empty_tensor"
 

@@ -130,6 +130,9 @@ def _put_shape(sizes: Sequence[int], shape: int, rank: int) -> int:
 
 def _plan_format_cast(tensor: Tensor, wanted: int, dtype: str | None, shape: int, rank: int, chosen: int) -> int:
     stored = formats.shape_after_cast(tensor.shape, tensor.dtype, wanted) if dtype == tensor.dtype else None
+    if stored is None and package_family(_SOC) != "950":
+        # torch_npu then takes its legacy cast, as for any pair of formats that CANN declines.
+        return _INVALID_PARAMETER
     if stored is None:
         return _not_emulated(f"aclnnNpuFormatCast is not emulated for format {wanted} in {dtype}") or _shape_wanted()
     struct.pack_into("i", MEMORY, chosen, wanted)

@@ -27,11 +27,12 @@ def _index_put(x: Tensor, indices: list[Tensor], values: Tensor, accumulate: boo
     return found
 
 
-def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: int) -> Tensor:
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: int, include_self: bool = True) -> Tensor:
     index, source = index.long(), source.to(x.dtype)
-    return (
-        x.scatter_reduce_(dim, index, source, ("sum", "prod")[reduce - 1]) if reduce else x.scatter_(dim, index, source)
-    )
+    if not reduce:
+        return x.scatter_(dim, index, source)
+    how = ("sum", "prod", "amax", "amin", "mean")[reduce - 1]
+    return x.scatter_reduce_(dim, index, source, how, include_self=include_self)
 
 
 def _scatter_value(x: Tensor, dim: int, index: Tensor, value: Any, reduce: int, call: Call) -> Tensor:
@@ -132,7 +133,7 @@ KERNELS = [
     Kernel("EmbeddingBag", _embedding_bag, outs=4),
     Kernel("IndexPutImpl", _index_put, outs=0, updates=(0,)),
     Kernel("InplacePut", lambda x, index, source, accumulate: x.put_(index.long(), source.to(x.dtype), accumulate)),
-    Kernel("Scatter", _scatter),
+    *(Kernel(name, _scatter) for name in ("Scatter", "ScatterReduce")),
     Kernel("ScatterValue", _scatter_value),
     Kernel("ScatterAdd", lambda x, dim, index, source: _scatter(x, dim, index, source, 1)),
     Kernel("ScatterNdUpdate", _scatter_nd, outs=0, updates=(0,), exact=True),
