@@ -33,11 +33,19 @@ def read_page():
     return _BLOCK.search(top)[1], entries
 
 
+def refuse_as_the_nearest_cann():
+    """A CANN without rules accepts every call, and what follows from one that it would refuse is no finding."""
+    from npucompat.emulator import machine
+
+    machine.rules = machine.rules or machine.nearest
+
+
 def shows_fault(entry, names):
     """In a fork, since a snippet may crash or change a setting. One that crashes ends in `# dies of SIGNAL`."""
     if not (child := os.fork()):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         try:
+            refuse_as_the_nearest_cann()
             exec(compile(entry.snippet, entry.title, "exec"), names)
         except BaseException:
             traceback.print_exc()
