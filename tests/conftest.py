@@ -1,6 +1,8 @@
 import os
+import subprocess
 
 import pytest
+import uv
 from hypothesis import settings
 from support import cann_folders
 
@@ -23,7 +25,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_surroundings(tmp_path_factory):
-    """No test uses the developer's cache or CANN, and none reaches for PyTorch's own index."""
+    """No test uses the developer's environments or CANN, and none reaches for PyTorch's own index."""
     with pytest.MonkeyPatch.context() as patch:
         base = tmp_path_factory.getbasetemp()
         # pytest's workers share the environments that they install.
@@ -31,9 +33,12 @@ def _own_surroundings(tmp_path_factory):
             "NPUCOMPAT_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "缓存 folder")
         )
         patch.setenv("NPUCOMPAT_CPU_INDEX", os.environ.get("NPUCOMPAT_CPU_INDEX", "off"))
+        # npucompat's own would be empty each time.
+        patch.setenv("UV_CACHE_DIR", subprocess.check_output([uv.find_uv_bin(), "cache", "dir"], text=True).strip())
         patch.setenv("UV_PYTHON_DOWNLOADS", "never")
         for name in ("ASCEND_HOME_PATH", "ASCEND_RT_VISIBLE_DEVICES", "COLUMNS", "LINES", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
+        patch.delenv("NPUCOMPAT_DISK_LIMIT", raising=False)
         yield
 
 

@@ -1,14 +1,15 @@
 """`npucompat disk`, on a cache and a uv cache of its own."""
 
 import sys
-import zipfile
 
 import pytest
 from filelock import FileLock
 from support.commands import npucompat, run
+from support.wheels import wheel
 
 from npucompat.environment.indexes import run_uv
-from npucompat.environment.install import Environment, in_use, recipe_for
+from npucompat.environment.install import Environment, recipe_for
+from npucompat.environment.storage import cache_in_use, in_use
 from npucompat.matrix.reader import read_matrix
 
 
@@ -24,13 +25,8 @@ def environment(folder, version, package):
     (folder / "matrix.toml").write_text(f'[[combination]]\ntorch_npu = "{version}"\n')
     matrix = read_matrix(folder / "matrix.toml")
     home = Environment(recipe_for(matrix.combinations[0], "dry", matrix.cpu_index)).folder
-    wheel, info = folder / f"{package}-1-py3-none-any.whl", f"{package}-1.dist-info"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr(f"{package}.py", "")
-        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
-        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr(f"{info}/RECORD", f"{package}.py,,\n{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n")
-    for words in (("venv", "--python", sys.executable, home), ("pip", "install", "--python", home, wheel)):
+    file = wheel(folder, package, files={f"{package}.py": ""})
+    for words in (("venv", "--python", sys.executable, home), ("pip", "install", "--python", home, file)):
         code, output = run_uv(*words)
         assert code == 0, output
     return home
@@ -88,6 +84,21 @@ def test_what_a_running_command_needs_stays(tmp_path, cache):
     with FileLock(cache / "cann.lock"):
         npucompat("disk", "--free", cwd=tmp_path)
     assert (cache / "download-abcd1234").exists() and (cache / "standin/0123456789abcdef").exists()
+
+
+def test_what_was_compiled_is_counted_and_goes_when_nothing_runs(tmp_path, cache):
+    names = "emulator/0123456789abcdef", "compiled/cann-9.0.0-0123abcd", "emulator/mine"
+    for name in names:
+        (cache / name).mkdir(parents=True)
+
+    def left_by(*options):
+        shown = npucompat("disk", "--free", *options, cwd=tmp_path).stdout
+        return tuple(name for name in names if (cache / name).exists()), shown
+
+    with cache_in_use():
+        left, shown = left_by("--all")
+    assert left == names and "compiled emulators" in shown and "compiled kernels" in shown
+    assert left_by()[0] == names[1:] and left_by("--all")[0] == names[2:]
 
 
 def test_an_abandoned_download_goes(tmp_path, cache, needed):

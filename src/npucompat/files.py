@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from pathlib import Path
 
 
@@ -27,7 +28,7 @@ def copy_access(source: Path, target: Path) -> None:
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, whenever this process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
     try:
         with draft.open("wb") as stream:
             copy_access(path, draft)

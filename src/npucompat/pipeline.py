@@ -1,9 +1,10 @@
-"""The life of a combination: resolve, install and activate, reuse, smoke test, measure, store."""
+"""The life of a combination: resolve, reuse, or else install and activate, smoke test, measure, store."""
 
 import contextlib
 import functools
 import shutil
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from msgspec.structs import replace
 from npucompat.doctor.diagnoses import diagnose
 from npucompat.environment import host, launching, smoke_test
 from npucompat.environment.dependencies import dependencies
-from npucompat.environment.installer import Installer
+from npucompat.environment.installer import Coming, Installer
 from npucompat.environment.stack import Stack
-from npucompat.errors import SetupError
+from npucompat.errors import InputError, SetupError
 from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.job import Incident, Job, Measured, Plan
@@ -49,23 +50,36 @@ def _diagnosed(cause: str, combination: Combination) -> str:
     return " ".join([*map(str, diagnose(cause, combination.asked)), cause])
 
 
+def _say_what_is_left(combination: Combination, reuse: Reuse) -> None:
+    if reuse.sources and reuse.missing:
+        names = ", ".join(list(reuse.missing)[:8]) + (" and more" if len(reuse.missing) > 8 else "")
+        say(combination, f"{reuse.count} stored cases still count. New, changed or not measured: {names}")
+    elif reuse.failed_since:
+        say(combination, "a later run did not finish, so the set-up is tried again")
+    elif others := [run for run in reuse.stored if run.loaded and not reuse.sources]:
+        changed = ", ".join(reuse.changed_since(others[-1]))
+        say(combination, f"the result of {others[-1].date} cannot be reused. Changed since: {changed}")
+
+
 class Pipeline:
     def __init__(self, matrix: Matrix, options: Options) -> None:
         self.matrix, self.options = matrix, options
         self.installer = Installer(matrix, say)
+        self._is_stored: dict[str, bool] = {}
 
     @functools.cached_property
     def plan(self) -> Plan:
         return plan_of(self.options.selection, self.matrix.extras, self.options.workload)
 
     def result(self, combination: Combination, ahead: Sequence[Combination] = ()) -> Run:
-        """`ahead` are installed while this one is measured."""
-        combination = self.resolve(combination)
+        """`ahead` come next, in this order. The first that need it are installed while this one is measured."""
+        combination, coming = self.resolve(combination), list(map(self.resolve, ahead))
         store = self.store_of(combination)
         with store.locked(lambda: say(combination, "waiting for another run in this folder")):
             try:
                 with self.installer.using(combination):
-                    return self._steps(combination, store, list(map(self.resolve, ahead)))
+                    self.installer.expect(coming)
+                    return self._steps(combination, store, coming)
             except (SetupError, OSError) as error:
                 run = replace(self._empty_run(combination), not_run=str(error))
                 # On a full disk, the column is still drawn.
@@ -74,16 +88,20 @@ class Pipeline:
                 return run
 
     def _steps(self, combination: Combination, store: ResultStore, ahead: list[Combination]) -> Run:
-        ready = self.installer.activate(combination)
-        job = self._job(combination, ready)
-        reuse = self._find_reusable(combination, dependencies(job, ready, combination.env), store)
-        if reuse.sources and not (reuse.missing or reuse.failed_since):
+        ready = self.installer.at_hand(combination) or self._activate_and_plan(combination)
+        reuse = self._reusable(combination, ready)
+        if ready.freed and not reuse.suffices:
+            ready = self.installer.activate(combination)
+            reuse = self._reusable(combination, ready)
+        if reuse.suffices:
             run = reuse.whole or reuse.run()
             say(combination, f"reused the result of {run.date}; --fresh measures again")
             return run if run in reuse.sources else self._store(combination, run, store)
-        self.installer.before_measuring(combination, ahead)
+        _say_what_is_left(combination, reuse)
+        self.installer.before_measuring(combination, Coming(ahead, self._will_be_reused, self._warm_up))
         folder = store.work / digest_of((reuse.wanted.reuse_key, self.plan.suite, reuse.missing))
-        measured = self._measure(combination, replace(job, folder=str(folder), only=reuse.missing), ready)
+        job = replace(self._job(combination, ready), folder=str(folder), only=reuse.missing)
+        measured = self._measure(combination, job, ready)
         if not measured.loaded and self.installer.discard_if_damaged(combination):
             return self._steps(combination, store, [])
         run = self._store(combination, reuse.run(measured), store)
@@ -97,7 +115,7 @@ class Pipeline:
         try:
             with self.installer.using(combination):
                 ready = self.installer.activate(combination)
-                self.installer.before_measuring(combination, ())
+                self.installer.before_measuring(combination)
                 cause = self._smoke_test(combination, self._job(combination, ready), ready, self._cases(None))
         except (SetupError, OSError) as error:
             cause = str(error)
@@ -111,7 +129,7 @@ class Pipeline:
         combination = self.resolve(combination)
         with self.installer.using(combination):
             ready = self.installer.activate(combination)
-            self.installer.before_measuring(combination, ())
+            self.installer.before_measuring(combination)
             return launching.run_command(self._job(combination, ready), ready, command, watched)
 
     def resolve(self, combination: Combination) -> Combination:
@@ -140,20 +158,35 @@ class Pipeline:
         asked, selection, rules = combination.asked, self.options.selection, rules_for(combination.device)
         return Run(format=FORMAT, asked=asked, date=now(), suite=self.plan.suite, rules=rules, selection=selection)
 
-    def _find_reusable(self, combination: Combination, depends_on: dict[str, str], store: ResultStore) -> Reuse:
-        """And says why, if a stored result does not suffice."""
+    def _activate_and_plan(self, combination: Combination) -> Stack:
+        """The whole suite's plan takes seconds, which a first install spends waiting for downloads anyway."""
+
+        def plan() -> None:
+            # Whoever needs the plan meets the error again.
+            with contextlib.suppress(Exception):
+                _ = self.plan
+
+        (planning := threading.Thread(target=plan, daemon=True)).start()
+        ready = self.installer.activate(combination)
+        planning.join()
+        return ready
+
+    def _warm_up(self, combination: Combination, ready: Stack, modules: list[Path]) -> None:
+        launching.warm_up(self._job(combination, ready), ready, modules)
+
+    def _reusable(self, combination: Combination, ready: Stack) -> Reuse:
         wanted = self._empty_run(combination)
-        wanted.depends_on, wanted.reuse_key = depends_on, digest_of((depends_on, wanted.rules))
-        reuse = Reuse(wanted, self.plan, () if self.options.fresh else store.of_any_selection())
-        if reuse.sources and reuse.missing:
-            names = ", ".join(list(reuse.missing)[:8]) + (" and more" if len(reuse.missing) > 8 else "")
-            say(combination, f"{reuse.count} stored cases still count. New, changed or not measured: {names}")
-        elif reuse.failed_since:
-            say(combination, "a later run did not finish, so the set-up is tried again")
-        elif others := [run for run in reuse.stored if run.loaded and not reuse.sources]:
-            changed = ", ".join(reuse.changed_since(others[-1]))
-            say(combination, f"the result of {others[-1].date} cannot be reused. Changed since: {changed}")
-        return reuse
+        wanted.depends_on = dependencies(self._job(combination, ready), ready, combination.env)
+        wanted.reuse_key = digest_of((wanted.depends_on, wanted.rules))
+        return Reuse(wanted, self.plan, () if self.options.fresh else self.store_of(combination).of_any_selection())
+
+    def _will_be_reused(self, combination: Combination) -> bool:
+        """A forecast, which only decides what is installed ahead."""
+        if not self.options.fresh and combination.id not in self._is_stored:
+            with contextlib.suppress(SetupError, InputError, OSError), self.installer.using(combination):
+                ready = self.installer.at_hand(combination)
+                self._is_stored[combination.id] = ready is not None and self._reusable(combination, ready).suffices
+        return self._is_stored.get(combination.id, False)
 
     def _cases(self, only: dict[str, list[str] | None] | None) -> dict[str, list[str]]:
         planned = {name: list(ids) for name, ids in self.plan.cases.items()}

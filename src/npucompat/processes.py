@@ -1,16 +1,18 @@
 """Child processes that never outlive their parent, however it ends."""
 
+import contextlib
 import ctypes
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from npucompat.errors import InputError
 
 _PR_SET_PDEATHSIG = 1
+_SECONDS_BETWEEN_LOOKS = 0.1
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -28,11 +30,19 @@ def start(command: Sequence[object], env: Mapping[str, str] | None = None, **opt
 
 
 def run(
-    command: Sequence[object], env: Mapping[str, str] | None = None, timeout: float | None = None
+    command: Sequence[object],
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    watch: Callable[[subprocess.Popen[str]], None] | None = None,
 ) -> tuple[int, str]:
-    """The exit code, and everything that the command printed."""
+    """The exit code, and everything that the command printed. In place of a timeout, `watch` can end it by raising."""
     with start(command, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace") as process:
         try:
+            while watch:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output, _ = process.communicate(timeout=_SECONDS_BETWEEN_LOOKS)
+                    return process.returncode, output
+                watch(process)
             output, _ = process.communicate(timeout=timeout)
         finally:
             process.kill()

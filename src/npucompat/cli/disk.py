@@ -1,83 +1,89 @@
-"""npucompat disk: shows and frees the space that environments take."""
+"""npucompat disk: shows and frees the space that npucompat's cache takes."""
 
 import argparse
 import contextlib
-import os
-import shutil
-from collections.abc import Iterable
+import math
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from npucompat.cli import options
+from npucompat.environment import room, storage, wheels
 from npucompat.environment.indexes import run_uv
-from npucompat.environment.install import Environment, in_use, recipe_for
+from npucompat.environment.install import Environment, recipe_for
 from npucompat.errors import InputError, SetupError
 from npucompat.files import cache_folder
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.job import DeviceName
 
 _DEVICES: tuple[DeviceName, ...] = ("npu", "dry", "cpu", "cuda")
-# The cache may be a folder that holds the environments of others too.
-_ENVIRONMENTS = "envs/torch*-" + "[0-9a-f]" * 10
+_BY_PRODUCTS = {
+    "compiled emulators": storage.EMULATORS,
+    "CANN's compiled kernels": storage.KERNELS,
+    "CANN downloads": storage.DOWNLOADS,
+    "digests and notes": storage.NOTES,
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_matrix(parser)
     parser.add_argument("--free", action="store_true", help="remove the environments that the matrix does not need")
-    parser.add_argument("--all", action="store_true", help="with --free: remove those that it needs too")
+    parser.add_argument("--all", action="store_true", help="with --free: remove everything that is not in use")
 
 
-def _files(folder: Path) -> dict[int, int]:
-    """Sizes by inode, since environments share files through hard links."""
-    sizes = {}
-    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
-        # Another run may be installing there.
-        with contextlib.suppress(FileNotFoundError):
-            status = path.lstat()
-            sizes[status.st_ino] = status.st_blocks * 512
-    return sizes
+def _show(size: int, name: str) -> None:
+    print(f"{size / 1e9:6.2f} GB  {name}")
 
 
-def _gigabytes(sizes: Iterable[int]) -> str:
-    return f"{sum(sizes) / 1e9:6.2f} GB"
+def _heavy_packages(folder: Path) -> set[str]:
+    names = (path.name.partition("-")[0] for path in folder.glob("lib/*/site-packages/*.dist-info"))
+    return {name for name in names if name.startswith(("torch", "nvidia", "triton", "cuda"))}
 
 
-def _packages(folders: Iterable[Path]) -> set[str]:
-    return {
-        path.name.partition("-")[0] for folder in folders for path in folder.glob("lib/*/site-packages/*.dist-info")
-    }
+def _free_environments(unwanted: list[Path]) -> set[str]:
+    """Returns the large packages that they had from the user's uv cache."""
+    count, packages = 0, set[str]()
+    with storage.freeing():
+        for folder in unwanted:
+            heavy = set() if wheels.serves(folder) else _heavy_packages(folder)
+            try:
+                storage.free_environment(folder)
+            except BlockingIOError:
+                print(f"{folder.name} is in use, and stays.")
+            else:
+                count, packages = count + 1, packages | heavy
+        wheels.remove_unused()
+        if not storage.environments():
+            wheels.remove_all()
+    print(f"Removed {count} environment{'' if count == 1 else 's'}.")
+    return packages
 
 
-def _remove_abandoned_downloads() -> None:
-    for download in cache_folder().glob("download-????????"):
-        # Whoever is downloading CANN holds the lock.
-        with contextlib.suppress(Timeout), FileLock(cache_folder() / "cann.lock", timeout=0):
-            shutil.rmtree(download, ignore_errors=True)
-
-
-def _free(unwanted: list[Path]) -> None:
-    removed, packages = [], set()
-    for folder in unwanted:
+def _free_by_products(everything: bool) -> None:
+    dear = (*storage.KERNELS, *storage.NOTES) if everything else ()
+    # Whoever is downloading CANN holds the lock.
+    with contextlib.suppress(Timeout), FileLock(cache_folder() / "cann.lock", timeout=0):
+        for path in storage.found(*storage.DOWNLOADS):
+            storage.remove(path)
         try:
-            with in_use(folder, alone=True):
-                packages |= _packages([folder])
-                shutil.rmtree(folder)
-                removed.append(folder)
+            with storage.cache_in_use(alone=True):
+                for path in storage.found(*storage.EMULATORS, *dear):
+                    storage.remove(path)
         except BlockingIOError:
-            print(f"{folder.name} is in use, and stays.")
-    _remove_abandoned_downloads()
-    print(f"Removed {len(removed)} environment{'' if len(removed) == 1 else 's'}.")
-    # uv's cache holds the same files, so the space comes back only when it lets go of them too.
-    if heavy := sorted(name for name in packages if name.startswith(("torch", "nvidia", "triton", "cuda"))):
-        code, output = run_uv("cache", "clean", *heavy)
-        if code:
-            raise SetupError(f"uv still holds their files. Run `uv cache clean {' '.join(heavy)}`.\n{output.strip()}")
+            print("npucompat is running, so what it has compiled stays.")
+
+
+def _clean_users_cache(packages: list[str]) -> None:
+    """It holds the same files, so the space comes back only when it lets go of them too."""
+    code, output = run_uv("cache", "clean", *packages)
+    if code:
+        raise SetupError(f"uv still holds their files. Run `uv cache clean {' '.join(packages)}`.\n{output.strip()}")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.all and not args.free:
         raise InputError("--all needs --free.")
+    limit = room.chosen_limit() or room.DEFAULT_LIMIT
     matrix = read_optional_matrix(args.matrix)
     needed = {
         Environment(recipe_for(one, device, matrix.cpu_index)).folder
@@ -85,12 +91,17 @@ def run(args: argparse.Namespace) -> int:
         for device in _DEVICES
         if one.asked.cann or device != "npu"
     }
-    folders = sorted(path for path in cache_folder().glob(_ENVIRONMENTS) if path.is_dir())
     if args.free:
-        _free([folder for folder in folders if args.all or folder not in needed])
-    together: dict[int, int] = {}
-    for folder in filter(Path.exists, folders):
-        together |= (files := _files(folder))
-        print(f"{_gigabytes(files.values())}  {folder.name}{'' if folder in needed else '  (not in the matrix)'}")
-    print(f"{_gigabytes(together.values())}  together, in {cache_folder()}; shared files count once")
+        heavy = _free_environments([folder for folder in storage.environments() if args.all or folder not in needed])
+        _free_by_products(args.all)
+        if heavy:
+            _clean_users_cache(sorted(heavy))
+    for folder in storage.environments():
+        _show(storage.size([folder]), folder.name + ("" if folder in needed else "  (not in the matrix)"))
+    parts = {"unpacked wheels": list(storage.wheels_folder().glob("*"))}
+    for name, paths in (parts | {name: storage.found(*patterns) for name, patterns in _BY_PRODUCTS.items()}).items():
+        if paths:
+            _show(storage.size(paths), name)
+    within = "no limit" if math.isinf(limit) else f"limit {limit / 1e9:g} GB"
+    _show(storage.size(storage.everything()), f"together, in {cache_folder()} ({within}); shared files count once")
     return 0

@@ -2,6 +2,8 @@
 
 import argparse
 
+from packaging.version import Version
+
 from npucompat.analysis.merge import Lightener
 from npucompat.cli import options, setup
 from npucompat.environment.releases import published
@@ -21,7 +23,9 @@ class MatrixRun:
     def __init__(self, args: argparse.Namespace) -> None:
         self.matrix = read_matrix(args.matrix, published)
         named = {entry.id for name in args.ids for entry in self.matrix.named(name)}
-        self.chosen = [entry for entry in self.matrix.combinations if entry.id in named or not named]
+        chosen = (entry for entry in self.matrix.combinations if entry.id in named or not named)
+        # In the order of work. Each torch is downloaded once, and neighbours share CUDA's libraries.
+        self.chosen = sorted(chosen, key=lambda entry: (Version(entry.asked.torch), entry.asked.python))
         self.pipeline = setup.pipeline_from(args, self.matrix)
         self.runs: dict[str, Run] = {}
         self._lightened = Lightener()

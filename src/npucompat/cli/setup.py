@@ -16,6 +16,7 @@ from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_matrix
 from npucompat.matrix.versions import package_version
+from npucompat.model.job import Extras
 from npucompat.model.records import Run, Selection
 from npucompat.pipeline import Options, Pipeline
 
@@ -61,7 +62,8 @@ def pipeline_from(args: argparse.Namespace, matrix: Matrix) -> Pipeline:
     )
     pipeline = Pipeline(with_licence(matrix, args), options)
     # Unknown operators and broken operator files are refused before anything is installed.
-    _ = pipeline.plan
+    if selection != Selection() or matrix.extras != Extras():
+        _ = pipeline.plan
     return pipeline
 
 

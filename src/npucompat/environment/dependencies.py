@@ -4,16 +4,17 @@ import os
 from pathlib import Path
 
 from npucompat.environment import host
+from npucompat.environment.install import package_digest
 from npucompat.environment.stack import Stack
-from npucompat.hashing import digest_of, files_below, files_digest
+from npucompat.hashing import digest_of, files_digest
 from npucompat.model.job import CHANGE_RESULTS, INSTRUCTION_SETS, Job
 
 _OTHER_VARIABLES = ("ASCEND_RT_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "LD_PRELOAD", *INSTRUCTION_SETS)
 
 
 def _package(name: str, ready: Stack) -> str:
-    folder = next(filter(Path.is_dir, (Path(entry, name) for entry in ready.import_path)), None)
-    return files_digest(files_below(folder) if folder else ())
+    as_freed = ready.freed.digests.get(name) if ready.freed else None
+    return package_digest(name, ready.import_path) or as_freed or files_digest(())
 
 
 def _cann_libraries(ready: Stack) -> list[Path]:

@@ -4,11 +4,14 @@ import configparser
 import functools
 import os
 import ssl
+import subprocess
 import sys
 import threading
 import urllib.parse
 import urllib.request
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import uv
 
@@ -17,6 +20,7 @@ from npucompat.errors import SetupError
 from npucompat.matrix import toml
 
 _INDEX_WAIT = 5
+_YES = ("1", "true", "yes", "on")
 _UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 
 
@@ -42,9 +46,8 @@ def pip_settings() -> dict[str, str]:
     return {name.lower().replace("_", "-"): value.strip() for name, value in found if value.strip()}
 
 
-def _uv_has_default_index() -> bool:
-    if any(os.environ.get(name) for name in _UV_INDEX_VARIABLES):
-        return True
+def _uv_settings() -> Iterator[dict[str, Any]]:
+    """Those of each of uv's files."""
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv" / "uv.toml" for folder in _config_folders())]
     files += [folder / name for folder in (Path.cwd(), *Path.cwd().parents) for name in ("uv.toml", "pyproject.toml")]
     for file in filter(Path.is_file, [*files, Path(os.environ.get("UV_CONFIG_FILE", ""))]):
@@ -53,16 +56,32 @@ def _uv_has_default_index() -> bool:
         except ValueError:
             # uv reports it.
             continue
-        settings = settings.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else settings
-        if "index-url" in settings | settings.get("pip", {}) or any(
-            i.get("default") for i in settings.get("index", ())
-        ):
-            return True
-    return False
+        yield settings.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else settings
+
+
+def _uv_has_default_index() -> bool:
+    return any(map(os.environ.get, _UV_INDEX_VARIABLES)) or any(
+        "index-url" in settings | settings.get("pip", {}) or any(i.get("default") for i in settings.get("index", ()))
+        for settings in _uv_settings()
+    )
+
+
+def _uv_switch(name: str) -> bool:
+    variable = os.environ.get(f"UV_{name.upper().replace('-', '_')}", "")
+    return variable.lower() in _YES or any(settings.get(name) for settings in _uv_settings())
+
+
+def uv_has_cache_setting() -> bool:
+    folders = (os.environ.get("UV_CACHE_DIR"), *(settings.get("cache-dir") for settings in _uv_settings()))
+    return any(folders) or _uv_switch("no-cache")
+
+
+def uv_is_offline() -> bool:
+    return _uv_switch("offline")
 
 
 def offline() -> bool:
-    return pip_settings().get("no-index", "").lower() in ("1", "true", "yes", "on")
+    return pip_settings().get("no-index", "").lower() in _YES
 
 
 def uv_variables() -> dict[str, str]:
@@ -95,9 +114,11 @@ def uv_variables() -> dict[str, str]:
     return variables
 
 
-def run_uv(*arguments: object, timeout: float | None = None) -> tuple[int, str]:
+def run_uv(
+    *arguments: object, timeout: float | None = None, watch: Callable[[subprocess.Popen[str]], None] | None = None
+) -> tuple[int, str]:
     no_index = ["--no-index"] if offline() and arguments[0] == "pip" else []
-    return processes.run([uv.find_uv_bin(), "--color", "never", *arguments, *no_index], uv_variables(), timeout)
+    return processes.run([uv.find_uv_bin(), "--color", "never", *arguments, *no_index], uv_variables(), timeout, watch)
 
 
 def opener(url: str) -> urllib.request.OpenerDirector:

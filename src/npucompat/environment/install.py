@@ -2,25 +2,25 @@
 
 import contextlib
 import csv
-import fcntl
 import hashlib
 import importlib.metadata
 import platform
 import re
-import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 from filelock import FileLock
 from packaging.version import Version
 
-from npucompat.environment import indexes, releases
+from npucompat.environment import indexes, releases, storage, wheels
 from npucompat.environment.cann import python_requirements
+from npucompat.environment.room import NoRoomError, Room
 from npucompat.errors import SetupError
 from npucompat.files import cache_folder, write_atomically
+from npucompat.hashing import files_below, files_digest
 from npucompat.matrix.model import Combination
 from npucompat.matrix.pythons import RUNNING_PYTHON
 from npucompat.model.job import REQUIREMENTS, DeviceName
@@ -58,13 +58,21 @@ def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> 
     )
 
 
-@contextlib.contextmanager
-def in_use(folder: Path, alone: bool = False) -> Iterator[None]:
-    """Any number of runs may use an environment; whoever removes it must be alone, or gets BlockingIOError."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{folder}.use").open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
-        yield
+class Build(msgspec.Struct, frozen=True):
+    """What results depend on in an environment."""
+
+    contents: list[str]
+    # Of the files of torch and of torch_npu.
+    digests: dict[str, str]
+
+
+def package_digest(name: str, import_path: list[str]) -> str | None:
+    folder = next(filter(Path.is_dir, (Path(entry, name) for entry in import_path)), None)
+    return files_digest(files_below(folder)) if folder else None
+
+
+def _described(interpreter: Path) -> str:
+    return f"{interpreter} {interpreter.stat().st_size}"
 
 
 class Environment:
@@ -75,13 +83,13 @@ class Environment:
         name = f"torch{recipe.torch}" + (f"-npu{recipe.torch_npu}" if recipe.torch_npu else "")
         self.folder = cache_folder() / "envs" / f"{name}-{fingerprint[:10]}"
         self.python = self.folder / "bin" / "python"
-        self.stamp = self.folder / "npucompat.json"
+        self.stamp = self.folder / storage.STAMP
 
     def contents(self) -> list[str]:
         """The interpreter and every installed build."""
         builds = sorted(path.stem for path in self.folder.glob("lib/*/site-packages/*.dist-info"))
         interpreter = self.python.resolve()
-        return [f"{interpreter} {interpreter.stat().st_size}", *builds] if interpreter.exists() else []
+        return [_described(interpreter), *builds] if interpreter.exists() else []
 
     def _has_wrong_build(self) -> bool:
         return self.recipe.build == "cpu" and any(self.folder.glob("lib/*/site-packages/torch/lib/libc10_cuda.so"))
@@ -90,35 +98,43 @@ class Environment:
         is_whole = self.stamp.is_file() and self.stamp.read_bytes() == msgspec.json.encode(self.contents())
         return is_whole and not self._has_wrong_build()
 
-    def ensure(self, announce: Callable[[], None]) -> None:
-        with in_use(self.folder), FileLock(f"{self.folder}.lock"):
+    def ensure(self, announce: Callable[[], None], room: Room | None = None) -> None:
+        with storage.in_use(self.folder), FileLock(f"{self.folder}.lock"):
             if self.is_ready():
                 return
             announce()
-            shutil.rmtree(self.folder, ignore_errors=True)
+            self.stamp.unlink(missing_ok=True)
+            storage.remove(self.folder)
             try:
-                self._install()
-            except BaseException:
-                shutil.rmtree(self.folder, ignore_errors=True)
+                self._install(room or Room())
+                self.note_build()
+                storage.freed_build(self.folder).unlink(missing_ok=True)
+                write_atomically(self.stamp, msgspec.json.encode(self.contents()))
+            except BaseException as error:
+                storage.remove(self.folder)
+                if isinstance(error, NoRoomError):
+                    with storage.freeing():
+                        wheels.remove_unused()
                 raise
-            write_atomically(self.stamp, msgspec.json.encode(self.contents()))
 
-    def borrow_bytecode(self) -> None:
-        """Compiling torch takes longer than installing it. Environments that share a file share its bytecode."""
-        if any(self.folder.glob("lib/*/site-packages/torch/__pycache__")):
-            return
-        for other in self.folder.parent.glob(f"torch{self.recipe.torch}-*/"):
-            for compiled in other.glob("lib/*/site-packages/**/__pycache__/*.pyc") if other != self.folder else ():
-                source = compiled.parent.with_name(compiled.name.partition(".")[0] + ".py")
-                own = self.folder / compiled.relative_to(other)
-                with contextlib.suppress(OSError):
-                    if source.samefile(self.folder / source.relative_to(other)):
-                        own.parent.mkdir(exist_ok=True)
-                        own.hardlink_to(compiled)
+    def note_build(self) -> None:
+        """Once, while it is new: a later edit would not come back with a new install."""
+        if not (self.folder / storage.BUILD).exists():
+            import_path = list(map(str, self.folder.glob("lib/*/site-packages")))
+            digests = {name: package_digest(name, import_path) or files_digest(()) for name in ("torch", "torch_npu")}
+            write_atomically(self.folder / storage.BUILD, msgspec.json.encode(Build(self.contents(), digests)))
+
+    def as_freed(self) -> Build | None:
+        """What it was when npucompat freed it, unless its interpreter has changed since."""
+        with contextlib.suppress(OSError, msgspec.DecodeError, IndexError):
+            build = msgspec.json.decode(storage.freed_build(self.folder).read_bytes(), type=Build)
+            if _described(Path(build.contents[0].rpartition(" ")[0])) == build.contents[0]:
+                return build
+        return None
 
     def discard_if_damaged(self) -> bool:
         damaged = {
-            record.parent.name.partition("-")[0]
+            record.parent.parent / name: record.parent.name.partition("-")[0]
             for record in self.folder.glob("lib/*/site-packages/*.dist-info/RECORD")
             for name, _, size in (
                 row for row in csv.reader(record.read_text("utf-8", "replace").splitlines()) if len(row) == 3
@@ -129,8 +145,7 @@ class Environment:
         }
         if damaged:
             self.stamp.unlink(missing_ok=True)
-            # The files are hard links into uv's cache, which is therefore damaged too.
-            indexes.run_uv("cache", "clean", *sorted(damaged))
+            wheels.forget(set(damaged.values()), damaged, self.folder)
         return bool(damaged)
 
     def _torch_choices(self) -> list[tuple[str, list[str]]]:
@@ -148,35 +163,39 @@ class Environment:
         plain_is_for_cpu = platform.machine() != "x86_64" and Version(recipe.torch) < _CUDA_ON_ARM_TOO
         return [*choices, plain] if recipe.build == "any" or plain_is_for_cpu else choices
 
-    def _install(self) -> None:
+    def _install(self, room: Room) -> None:
         recipe = self.recipe
+        room.make_if_full()
         code, output = indexes.run_uv("venv", "--quiet", "--no-project", "--python", self.interpreter, self.folder)
         if code:
             raise SetupError(f"Python {recipe.python} cannot be had: {_summary(output)} Install it, or set `python`.")
+        for own_cache in wheels.choices():
+            with wheels.installing():
+                code, output = self._install_packages(own_cache, room)
+            if not code:
+                room.after_install()
+                return
+        raise SetupError(self._explain(output))
+
+    def _install_packages(self, own_cache: bool, room: Room) -> tuple[int, str]:
+        recipe = self.recipe
         others = [*([f"torch_npu=={recipe.torch_npu}"] if recipe.torch_npu else []), *recipe.packages]
         for torch, options in self._torch_choices():
             # torch_npu's wheels pin one build of torch; the override lets in the one that was asked for.
             override = self.folder / "override.txt"
             override.write_text(torch)
-            code, output = indexes.run_uv(
-                "pip",
-                "install",
-                "--quiet",
-                "--python",
-                self.python,
-                "--overrides",
-                override.as_uri(),
-                *options,
-                torch,
-                *others,
-            )
+            command = ["pip", "install", "--python", self.python, "--overrides", override.as_uri(), *options]
+            command += [*wheels.options(own_cache), torch, *others]
+            code, output = indexes.run_uv(*command, "--dry-run", watch=room.watch) if own_cache else (0, "")
+            if not code:
+                wheels.claim(self.folder, output if own_cache else None)
+                room.make()
+                code, output = indexes.run_uv(*command, "--quiet", watch=room.watch)
             if self._has_wrong_build():
                 raise SetupError(self._needs_cpu_build())
-            if not code:
-                return
-            if _UNRESOLVABLE not in output and not options:
+            if not code or (_UNRESOLVABLE not in output and not options):
                 break
-        raise SetupError(self._explain(output))
+        return code, output
 
     def _needs_cpu_build(self) -> str:
         return (
@@ -202,7 +221,7 @@ class Environment:
 
 
 def _summary(output: str) -> str:
-    return textwrap.shorten(re.sub("[×│├╰─▶]", "", output), 700, break_on_hyphens=False)
+    return textwrap.shorten(re.sub("^Using Python .*|[×│├╰─▶]", "", output), 700, break_on_hyphens=False)
 
 
 def installed_builds() -> list[str]:

@@ -38,6 +38,15 @@ def measure(job: Job, ready: Stack) -> Measured:
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
 
 
+def warm_up(job: Job, ready: Stack, modules: Sequence[Path]) -> None:
+    """Builds the job's emulator, and compiles the modules. Left to the run, each of its workers would wait for both."""
+    with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
+        (listing := Path(folder, "modules")).write_bytes(b"\n".join(map(os.fsencode, modules)))
+        # Given nothing to compile, it would take all of sys.path.
+        compiling = [ready.python, "-m", "compileall", "-qq", "-i", listing, folder]
+        processes.run([*_runner(replace(job, folder=folder), ready), *compiling], ready.variables | _SAFE_PATH)
+
+
 def run_command(job: Job, ready: Stack, command: Sequence[str], watched: bool) -> tuple[int, list[Incident]]:
     """On the job's device, which may be the emulator. `python` is the combination's, and `npucompat` is this one."""
     path = [ready.python.parent, ready.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 import npucompat
 from npucompat.environment import cann, host, npu_smi
-from npucompat.environment.install import Environment, installed_builds
+from npucompat.environment.install import Build, Environment, installed_builds
 from npucompat.errors import SetupError
 from npucompat.files import cache_folder
 from npucompat.hashing import digest_of
@@ -37,6 +37,8 @@ class Stack(NamedTuple):
     cann: cann.Cann | None
     # Where the interpreter looks for packages.
     import_path: list[str]
+    # What its environment was, if that has been freed. Then nothing can run in it.
+    freed: Build | None = None
 
 
 def installed_version(package: str) -> str:
@@ -134,7 +136,9 @@ def _own_code() -> Path:
     return folder
 
 
-def installed_stack(combination: Combination, found: cann.Cann | None, environment: Environment) -> Stack:
+def installed_stack(
+    combination: Combination, found: cann.Cann | None, environment: Environment, freed: Build | None = None
+) -> Stack:
     device, variables = combination.device, dict(os.environ)
     if found and device == "npu":
         variables = cann.activated(found, variables, host.driver_libraries())
@@ -147,8 +151,10 @@ def installed_stack(combination: Combination, found: cann.Cann | None, environme
     # Without compiled bytecode, every import of torch takes twice as long.
     for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "VIRTUAL_ENV"):
         variables.pop(name, None)
-    import_path = [*variables["PYTHONPATH"].split(":"), *map(str, environment.folder.glob("lib/*/site-packages"))]
-    return _for_hardware(Stack(environment.python, environment.contents(), variables, found, import_path), combination)
+    packages = () if freed else environment.folder.glob("lib/*/site-packages")
+    import_path = [*variables["PYTHONPATH"].split(":"), *map(str, packages)]
+    contents = freed.contents if freed else environment.contents()
+    return _for_hardware(Stack(environment.python, contents, variables, found, import_path, freed), combination)
 
 
 def current_stack(combination: Combination, matrix: Matrix) -> Stack:

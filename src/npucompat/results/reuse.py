@@ -97,6 +97,10 @@ class Reuse:
         failed = [run.date for run in self.stored if not run.loaded]
         return bool(self.sources and failed) and failed[-1] >= self.sources[-1].date
 
+    @property
+    def suffices(self) -> bool:
+        return bool(self.sources) and not (self.missing or self.failed_since)
+
     def run(self, measured: Measured | None = None) -> Run:
         """The reused cases with the measured ones, in the order of the plan."""
         plan, source = self.plan, measured or self.sources[-1]
