@@ -9,26 +9,20 @@ from npucompat.analysis.grid import Grid
 from npucompat.report.data import xml_text
 
 _CHARACTER, _PADDING = 6.6, 12
+_GREEN, _AMBER, _RED, _GREY, _PALE = "#1a7f37", "#9a6700", "#cf222e", "#57606a", "#6e7781"
 
 
 def _message(grid: Grid, place: int) -> tuple[str, str]:
     """Only hardware earns a traffic-light colour."""
     column, totals = grid.columns[place], grid.totals(place)
     if not column.loaded:
-        return "not-run", "#6e7781"
+        return "not-run", _PALE
     present = sum(totals.values()) - totals.get("absent", 0)
     if column.evidence == "dry":
-        return f"dry run: {totals.get('emulated', 0) + totals.get('pass', 0)}/{present} emulated", "#57606a"
+        return f"dry run: {totals.get('emulated', 0) + totals.get('pass', 0)}/{present} emulated", _GREY
     share = totals.get("pass", 0) / max(present, 1)
-    colour = (
-        "#57606a"
-        if column.evidence != "npu"
-        else "#1a7f37"
-        if share >= 0.9
-        else "#9a6700"
-        if share >= 0.5
-        else "#cf222e"
-    )
+    light = _GREEN if share >= 0.9 else _AMBER if share >= 0.5 else _RED
+    colour = light if column.evidence == "npu" else _GREY
     return f"{column.evidence}: {totals.get('pass', 0)}/{present} pass", colour
 
 

@@ -66,7 +66,7 @@ def _unique_indices(tensor: Tensor) -> Tensor:
     return replace(tensor, domain=Domain("permutation", 0, max(tensor.domain.high, tensor.shape[-1])))
 
 
-def _withsetting(sample: Sample, name: str, position: int, value: Any) -> Sample:
+def _with_setting(sample: Sample, name: str, position: int, value: Any) -> Sample:
     if len(sample.args) > position:
         return replace(sample, args=(*sample.args[:position], value, *sample.args[position + 1 :]))
     return replace(sample, kwargs={**sample.kwargs, name: value})
@@ -88,13 +88,13 @@ def _first_key_shown(mask: Tensor, true_hides: bool) -> Tensor:
 def _of_attention_and_recurrence(name: str, sample: Sample) -> Sample:
     for word, position, true_hides in _MASKS.get(name, ()):
         if type(mask := setting(sample, word, position)) is Tensor:
-            sample = _withsetting(sample, word, position, _first_key_shown(mask, true_hides))
+            sample = _with_setting(sample, word, position, _first_key_shown(mask, true_hides))
     if name in _INNER_DROPOUTS:
         word, position = _INNER_DROPOUTS[name]
         # A packed sequence comes with its sizes.
         position += word == "dropout" and type(setting(sample, "", 3)) is not bool
         if setting(sample, word, position):
-            return _withsetting(sample, word, position, _NEXT_TO_NEVER)
+            return _with_setting(sample, word, position, _NEXT_TO_NEVER)
     return sample
 
 

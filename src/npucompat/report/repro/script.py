@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from npucompat.model.facts import BROKEN, Check, Evidence, Route, Status, Variant
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import INFINITE, CaseResult, Loaded
+from npucompat.report.repro.calls import Source
 from npucompat.report.repro.inputs import values_source
 from npucompat.suite import values
 from npucompat.suite.cases import Case, Constant, Dtype, Placeholder, Scalar, Tensor
@@ -22,21 +23,16 @@ from npucompat.suite.layouts import input_geometries
 from npucompat.suite.limits import LIMITS
 
 
-class _Source(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
 def _arguments(case: Case, prefix: str, device: str) -> list[str]:
     numbers = iter(range(len(case.sample.tensors())))
 
     def change(leaf: Any) -> Any:
         kind = type(leaf)
         if kind is Tensor:
-            return _Source(f"{prefix}{next(numbers)}")
+            return Source(f"{prefix}{next(numbers)}")
         if kind in (Dtype, Constant):
-            return _Source(f"torch.{leaf.name or case.dtype}")
-        return _Source(device) if leaf is Placeholder.DEVICE else leaf.value if kind is Scalar else leaf
+            return Source(f"torch.{leaf.name or case.dtype}")
+        return Source(device) if leaf is Placeholder.DEVICE else leaf.value if kind is Scalar else leaf
 
     args, kwargs = case.sample.map(change)
     # A workload chooses its own keywords, and they must not become code.
