@@ -172,7 +172,9 @@ def test_each_fault_below_torch_npu_gets_its_status_and_costs_one_case(tmp_path,
 
 def test_libraries_from_another_cann_make_the_column_not_run(tmp_path, on_test_kernels, kernel_libraries):
     intruder = {"LD_LIBRARY_PATH": f"{kernel_libraries}:{on_test_kernels['LD_LIBRARY_PATH']}"}
-    npucompat("run", "--device", "npu", *ops("sin"), cwd=tmp_path, env=on_test_kernels | intruder, expect=1)
+    for _ in range(2):
+        done = npucompat("run", "--device", "npu", *ops("sin"), cwd=tmp_path, env=on_test_kernels | intruder, expect=1)
+        assert "measuring (npu)" in done.stderr, "a run that failed is not one that was interrupted"
     (column,) = results(tmp_path)
     assert "but the process loaded" in column.not_run and not column.cases
 

@@ -107,6 +107,9 @@ class Pipeline:
         run = self._store(combination, reuse.run(measured), store)
         if run.loaded:
             shutil.rmtree(store.work if run.complete else folder)
+        else:
+            # It ended, and was not interrupted: the next attempt is due a smoke test. Finished cases stay.
+            job.file.unlink(missing_ok=True)
         return run
 
     def smoke_test(self, combination: Combination) -> bool:
