@@ -56,6 +56,13 @@ def test_every_declared_kernel_has_a_signature_whose_outputs_are_tensors():
             assert set(kinds) <= {"tensor", "tensors"} and (kinds or kernel.updates), name
 
 
+def test_the_kernels_that_only_cann_9_2_has_compute(tmp_path):
+    npucompat("run", "--device", "dry", "--dtype", "float32", *ops("topk", "gru"), cwd=tmp_path)
+    found = results(tmp_path)[0].cases
+    for kernel in ("aclnnTopkV2", "aclnnGRU", "aclnnGRUBackward"):
+        assert {case.status for case in found if kernel in case.kernels and not case.edge} == {Status.EMULATED}
+
+
 def test_faults_in_torch_npus_host_code_are_caught_by_their_values(tmp_path):
     package = tmp_path / "site/torch_npu"
     shutil.copytree(Path(importlib.util.find_spec("torch_npu").origin).parent, package)

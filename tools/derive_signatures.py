@@ -21,9 +21,8 @@ _KINDS = {
     "int64_t": "int64", "uint64_t": "int64", "size_t": "int64", "int": "int32", "int32_t": "int32", "uint32_t": "int32",
     "int8_t": "int8", "uint8_t": "int8",
 }  # fmt: skip
-# Kernels that torch_npu calls, and that are newer than the snapshot of ops-transformer that was read (November 2025).
-# A source that declares one wins.
-# Their parameters are those of op-plugin's calls. One without a kind is a tensor.
+# Kernels that torch_npu calls, and that are newer than the snapshots of CANN that were read.
+# A source that declares one wins. Their parameters are those of op-plugin's calls; one without a kind is a tensor.
 _ATTENTION = "scaleValue:double keepProb:double preTokens:int64 nextTokens:int64 headNum:int64 inputLayout:text"
 _SEQUENCES = "prefix:ints actualSeqQLen:ints actualSeqKvLen:ints qStartIdx:ints kvStartIdx:ints"
 _ROPE_CACHE = "kv gamma cos sin index kCacheRef ckvCacheRef kRopeScale ckvScale kRopeOffset ckvOffset"
@@ -68,6 +67,7 @@ _NEWER = {
         "key keyCacheRef slotMapping value valueCacheRef compressLens compressSeqOffset seqLens cacheMode:text "
         "scatterMode:text strides:ints offsets:ints"
     ),
+    "aclnnTopkV2": "self k:int64 dim:int64 largest:bool sorted:bool sortPolicy:int64 valuesOut indicesOut",
 }
 
 

@@ -49,6 +49,7 @@ def _distinct(find: Callable[..., Any], x: Tensor, dim: int | None, call: Call) 
 KERNELS = [
     Kernel("Sort", lambda x, stable, dim, descending: _sorted(x, dim, descending), outs=2),
     Kernel("Topk", lambda x, k, dim, largest, ordered: _ranks(x, dim, 0, k, largest), outs=2),
+    Kernel("TopkV2", lambda x, k, dim, largest, ordered, policy: _ranks(x, dim, 0, k, largest), outs=2),
     Kernel("Kthvalue", lambda x, k, dim, keep: _ranks(x, dim, k - 1, 1), outs=2),
     Kernel("Median", torch.median),
     Kernel("NanMedian", torch.nanmedian),
