@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+
+_Result = TypeVar("_Result")
 
 
 def run_backward(outputs: Sequence[torch.Tensor], flowing: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[Any]:
@@ -92,8 +94,7 @@ def _without_callers_keys() -> Iterator[None]:
 _FORCE_KEYS = getattr(torch._C, "_ForceDispatchKeyGuard", None)
 
 
-@contextlib.contextmanager
-def outside_any_operator() -> Iterator[None]:
+def outside_any_operator(function: Callable[..., _Result], *arguments: Any) -> _Result:
     """For code that an operator calls: no profiler, mode, autocast or autograd state of the caller reaches it."""
     core: Any = torch._C
     core._autograd._enable_record_function(False)
@@ -103,6 +104,6 @@ def outside_any_operator() -> Iterator[None]:
             _FORCE_KEYS(*_usual_dispatch_keys()) if _FORCE_KEYS else _without_callers_keys(),
             core.DisableTorchFunction(),
         ):
-            yield
+            return function(*arguments)
     finally:
         core._autograd._enable_record_function(True)

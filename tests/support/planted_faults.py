@@ -123,11 +123,11 @@ def plant(machine, faults):
             return 0
         if not fault or not size:
             return sound(name, inputs, outputs, attributes)
-        with machine.torch_internals.outside_any_operator():
-            before, old = x.read(), out.read()
+        before, old = machine.torch_internals.outside_any_operator(lambda: (x.read(), out.read()))
         given = OF_ARGUMENTS[fault](*inputs) if fault in OF_ARGUMENTS else inputs
         code = sound(name, given, [flat(out)] if fault == "output-strides" and outputs else outputs, attributes)
-        with machine.torch_internals.outside_any_operator():
+
+        def spoil():
             if fault in OF_VALUES:
                 out.write(OF_VALUES[fault](before, out.read(), out.dtype))
             elif fault == "truncate" and out.dtype == "float16":
@@ -141,6 +141,8 @@ def plant(machine, faults):
                 x.write(before.new_tensor(5))
             elif fault == "write-outside" and out.offset:
                 replace(out, shape=(), strides=None, offset=out.offset - 1).write(old.new_tensor(5))
+
+        machine.torch_internals.outside_any_operator(spoil)
         return code
 
     machine.run_kernel = run_kernel

@@ -49,7 +49,7 @@ class Dry(Npu):
         return self.trace.doubt
 
     def lacks_rules_for(self, kernels: Sequence[str]) -> bool:
-        return not all(self.rules and self.rules.covers(kernel) for kernel in kernels)
+        return not all(map(self.rules.covers, kernels)) if self.rules else bool(kernels)
 
     def best_status(self) -> Status:
         if self.trace.not_emulated:

@@ -9,6 +9,7 @@ PLANNER = "GetWorkspaceSize"
 C_TYPES = {"double": "double", "float": "float", "bool": "_Bool", "int32": "int", "int8": "signed char", "dtype": "int"}
 # The functions that describe a kernel's arguments, and those that run a legacy operator.
 _RUNTIME = """
+npucompat_forget handles:address count:int64
 aclCreateTensor shape:address rank:int64 dtype:int32 strides:address offset:int64 format:int32 stored:address n:int64 data:address
 aclCreateScalar value:address dtype:int32
 aclCreateIntArray values:address count:int64
@@ -16,13 +17,6 @@ aclCreateFloatArray values:address count:int64
 aclCreateBoolArray values:address count:int64
 aclCreateTensorList handles:address count:int64
 aclCreateScalarList handles:address count:int64
-aclDestroyTensor handle:address
-aclDestroyScalar handle:address
-aclDestroyIntArray handle:address
-aclDestroyFloatArray handle:address
-aclDestroyBoolArray handle:address
-aclDestroyTensorList handle:address
-aclDestroyScalarList handle:address
 aclGetViewShape tensor:tensor shape:address rank:address
 aclnnNpuFormatCastCalculateSizeAndFormat tensor:tensor format:int32 dtype:dtype shape:address rank:address chosen:address
 aclCreateTensorDesc dtype:int32 rank:int32 shape:address format:int32
@@ -30,11 +24,8 @@ aclSetTensorFormat tensor:tensor format:int32
 aclSetTensorShape tensor:tensor rank:int32 shape:address
 aclGetTensorDescNumDims tensor:tensor
 aclGetTensorDescDimV2 tensor:tensor dim:int64 size:address
-aclDestroyTensorDesc handle:address
 aclCreateDataBuffer data:address size:int64
-aclDestroyDataBuffer handle:address
 aclopCreateAttr
-aclopDestroyAttr handle:address
 aclopSetAttrBool attributes:attributes name:text value:bool
 aclopSetAttrInt attributes:attributes name:text value:int64
 aclopSetAttrFloat attributes:attributes name:text value:float

@@ -79,8 +79,8 @@ def run_kernel(name: str, inputs: Sequence[Any], outputs: Sequence[Any], attribu
     if name not in declared():
         return _not_emulated(f"{name} is not emulated")
     try:
-        with torch_internals.outside_any_operator(), np.errstate(all="ignore"):
-            compute(declared()[name], inputs, outputs, attributes)
+        with np.errstate(all="ignore"):
+            torch_internals.outside_any_operator(compute, declared()[name], inputs, outputs, attributes)
     except Exception as error:
         return _not_emulated(f"{name} is not emulated for these arguments ({str(error).partition(chr(10))[0][:200]})")
     trace.computed += 1
@@ -169,13 +169,14 @@ def _set_lists(attributes: dict[str, Any], name: str, count: int, lengths: int, 
     attributes[name] = list(map(list, map(numbers_at, numbers_at(lists, count), numbers_at(lengths, count, "i"))))
 
 
-def _destroy(handle: int) -> None:
-    _objects.pop(handle, None)
+def _forget(handles: int, count: int) -> None:
+    for handle in numbers_at(handles, count):
+        _objects.pop(handle, None)
 
 
 _CODES = {"Int": "q", "Float": "f", "Bool": "?"}
 _RUNTIME: dict[str, Callable[..., int | None]] = {
-    **{name: _destroy for name in RUNTIME if "Destroy" in name},
+    "npucompat_forget": _forget,
     **{name: dict.__setitem__ for name in RUNTIME if name.startswith("aclopSetAttr")},
     **{f"aclCreate{kind}Array": functools.partial(_new_array, code) for kind, code in _CODES.items()},
     **{f"aclopSetAttrList{kind}": functools.partial(_set_list, code) for kind, code in _CODES.items()},

@@ -45,6 +45,27 @@ API long npucompat_call(const char *function, const void *arguments) {
     return BAD_PARAMETER;
 }
 
+/* A call into Python costs more than the rest of a small kernel, so it hears of destroyed objects in batches. */
+long npucompat_forget(const long *handles, long count);
+
+static int destroy(long handle) {
+    static __thread long handles[64], count;
+    handles[count++] = handle;
+    if (count == 64) npucompat_forget(handles, count), count = 0;
+    return 0;
+}
+
+API int aclDestroyTensor(long handle) { return destroy(handle); }
+API int aclDestroyScalar(long handle) { return destroy(handle); }
+API int aclDestroyIntArray(long handle) { return destroy(handle); }
+API int aclDestroyFloatArray(long handle) { return destroy(handle); }
+API int aclDestroyBoolArray(long handle) { return destroy(handle); }
+API int aclDestroyTensorList(long handle) { return destroy(handle); }
+API int aclDestroyScalarList(long handle) { return destroy(handle); }
+API int aclDestroyTensorDesc(long handle) { return destroy(handle); }
+API int aclDestroyDataBuffer(long handle) { return destroy(handle); }
+API int aclopDestroyAttr(long handle) { return destroy(handle); }
+
 /* Failing here ends the call before torch_npu acts on garbage. */
 static int refuse_output(void) {
     if (!npucompat_emulator.has_garbage) return 0;

@@ -37,12 +37,17 @@ class Deviation(NamedTuple):
     worst: Worst | None = None
 
 
+def _largest(array: Array) -> float:
+    """As `max`, which takes several times as long for a small array."""
+    return float(array.item(array.argmax()))
+
+
 def _stored(number: float) -> float:
     return float(f"{min(number, INFINITE):.3g}")
 
 
 def _worst(output: int, place: int, expected: Array, actual: Array, dtype: str, share: float) -> Worst:
-    want, got = expected.flat[place].item(), actual.flat[place].item()
+    want, got = expected.item(place), actual.item(place)
     error = abs(got - want) if want == want and got == got and got != want else 0.0
     ulp = 1.0
     if dtype in FORMATS and math.isfinite(abs(want)):
@@ -50,7 +55,10 @@ def _worst(output: int, place: int, expected: Array, actual: Array, dtype: str, 
         ulp = 2.0 ** (max(math.frexp(abs(want))[1] - 1 if want else lowest, lowest) - bits)
     if (want != want) != (got != got):
         error = math.inf
-    index = tuple(map(int, np.unravel_index(place, expected.shape)))
+    index: tuple[int, ...] = ()
+    for size in reversed(expected.shape):
+        place, own = divmod(place, size)
+        index = (own, *index)
     texts = (repr(want), repr(got)) if share > 1 else ("", "")
     return Worst(output, index, _stored(error), _stored(error / ulp), _stored(share), *texts)
 
@@ -84,10 +92,12 @@ def _judge_exact(output: int, expected: Array, actual: Array, rule: Rule) -> Dev
     return _mismatch(output, np.where(wrong, np.inf, 0), expected, actual, rule.dtype) if wrong.any() else Deviation()
 
 
-def _errors(expected: Array, actual: Array, rule: Rule) -> Array:
-    errors = np.asarray(np.abs(actual - expected))
-    if math.isfinite(errors.max()) and not rule.saturates:
-        return errors
+def _errors(expected: Array, actual: Array, rule: Rule) -> Array | None:
+    """None if there are none."""
+    errors = np.asarray(actual - expected)
+    errors = np.abs(errors, out=errors) if errors.dtype.kind == "f" else np.asarray(np.abs(errors))
+    if math.isfinite(peak := _largest(errors)) and not rule.saturates:
+        return errors if peak else None
     right = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     if expected.dtype.kind == "f":
         # Infinity stands for every value from the largest number up.
@@ -98,7 +108,8 @@ def _errors(expected: Array, actual: Array, rule: Rule) -> Array:
         right |= ~np.isfinite(actual) & ~np.isfinite(rounded(expected, rule.dtype))
     if rule.saturates:
         right |= _saturated(expected, actual, rule.dtype)
-    return np.where(right, 0, np.where(np.isnan(errors), np.inf, errors))
+    errors = np.where(right, 0, np.where(np.isnan(errors), np.inf, errors))
+    return errors if errors.any() else None
 
 
 def judge(output: int, expected: Array, actual: Array, rule: Rule) -> Deviation:
@@ -108,10 +119,10 @@ def judge(output: int, expected: Array, actual: Array, rule: Rule) -> Deviation:
     if rule.dtype not in FORMATS or (limits is None and not rule.override):
         return _judge_exact(output, expected, actual, rule)
     errors = _errors(expected, actual, rule)
-    if not errors.any():
+    if errors is None:
         return Deviation()
     sizes = np.abs(expected)
-    if not math.isfinite(sizes.max()):
+    if not math.isfinite(_largest(sizes)):
         sizes = np.where(np.isfinite(sizes), sizes, 0)
     mean_share = math.inf
     if rule.override or limits is None:
@@ -120,20 +131,21 @@ def judge(output: int, expected: Array, actual: Array, rule: Rule) -> Deviation:
     else:
         # Results below the smallest normal number may be flushed to zero.
         underflow = _FLOAT16_SMALL_VALUE_ERROR if rule.dtype == "float16" else 2.0 ** FORMATS[rule.dtype].min_exponent
-        bound = limits.rtol * sizes + (limits.rtol * rule.floor + underflow)
+        bound = limits.rtol * sizes
+        bound += limits.rtol * rule.floor + underflow
         if expected.size >= _FEWEST_FOR_A_MEAN:
             mean_share = limits.mean / limits.rtol
         shares = np.asarray(errors / bound)
         for scale in rule.scales:
-            if shares.max() <= 1 and shares.sum() <= mean_share * shares.size:
+            if _largest(shares) <= 1 and (mean_share == math.inf or shares.sum() <= mean_share * shares.size):
                 break
             bound = bound + limits.atol * np.nan_to_num(scale(), posinf=0)
             shares = np.asarray(errors / bound)
     place = int(shares.argmax())
-    share = float(shares.flat[place])
+    share = float(shares.item(place))
     if not share <= 1:
         return _mismatch(output, shares, expected, actual, rule.dtype)
-    if (mean := float(shares.sum()) / shares.size) > mean_share:
+    if mean_share < math.inf and (mean := float(shares.sum()) / shares.size) > mean_share:
         worst = _worst(output, place, expected, actual, rule.dtype, mean / mean_share)
         return Deviation(f"the mean error is {mean / mean_share:.3g} times its limit", worst)
     return Deviation("", _worst(output, place, expected, actual, rule.dtype, share))

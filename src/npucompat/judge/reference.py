@@ -218,8 +218,8 @@ class Reference:
 
 
 def _peak(array: Array) -> float:
-    sizes = np.abs(array)
-    if sizes.size and math.isfinite(peak := float(sizes.max())):
+    sizes = np.asarray(np.abs(array))
+    if sizes.size and math.isfinite(peak := float(sizes.item(sizes.argmax()))):
         return peak
     return float(np.max(sizes, initial=0.0, where=np.isfinite(sizes)))
 

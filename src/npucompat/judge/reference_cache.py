@@ -3,9 +3,10 @@
 import contextlib
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from npucompat.judge.reference import Reference
+from npucompat.model.facts import Variant
 from npucompat.suite.cases import Case
 
 PREPARED_AT_ONCE = 64
@@ -32,7 +33,7 @@ class ReferenceCache:
             self._elements -= self._by_seed.popitem(last=False)[1].elements
         return reference
 
-    def prepare(self, cases: Iterable[Case], exists: Callable[[Case], bool], begin: Callable[[str], None]) -> None:
+    def prepare(self, cases: Sequence[Case], exists: Callable[[Case], bool], begin: Callable[[str], None]) -> None:
         """One step for all small cases, then the next: each step's code stays in the CPU's cache, which saves a tenth.
 
         What raises here does so again in the case's turn.
@@ -49,3 +50,9 @@ class ReferenceCache:
                 begin(case.id)
                 with contextlib.suppress(Exception):
                     getattr(self.of(case), step)
+        seeds = {case.seed for case in small}
+        for case in cases:
+            if case.variant is Variant.BACKWARD and case.seed in seeds:
+                begin(case.id)
+                with contextlib.suppress(Exception):
+                    _ = self.of(case).backward_fingerprint

@@ -20,6 +20,7 @@ def _typical_size(array: Array) -> float:
     return float(sizes.mean()) if sizes.size else 0.0
 
 
+@functools.cache
 def _coarsest(*dtypes: str) -> str:
     return max((dtype for dtype in dtypes if dtype in LIMITS), key=lambda dtype: LIMITS[dtype].rtol)
 
@@ -51,7 +52,11 @@ def judge_outputs(
         dtypes = [inexact if array.dtype.kind in "fc" else array.dtype.name for array in expected]
         if any(array.dtype.kind == "c" for array in expected) and inexact in ("float32", "float64"):
             dtypes = [{"float32": "complex64", "float64": "complex128"}.get(dtype, dtype) for dtype in dtypes]
-    sensitivity = functools.cache(functools.partial(reference.sensitivity, backward))
+    sensitivities: list[Array] = []
+
+    def sensitivity(place: int) -> Array:
+        sensitivities[:] = sensitivities or reference.sensitivity(backward)
+        return sensitivities[place]
 
     def scales(place: int) -> list[Callable[[], Array | float]]:
         found: list[Callable[[], Array | float]] = []
@@ -64,7 +69,7 @@ def judge_outputs(
             found.append(lambda: 1.0)
         elif not operator.elementwise and (backward or operator.accuracy is Accuracy.CONDITIONED):
             found.append(lambda: _typical_size(expected[place]))
-        return [*found, lambda: sensitivity()[place]]
+        return [*found, lambda: sensitivity(place)]
 
     deviations = []
     for place, (want, got, dtype) in enumerate(zip(expected, actual, dtypes, strict=True)):
@@ -74,16 +79,18 @@ def judge_outputs(
             # Integers are scaled in float32, and pass through float16 on their way back.
             rtol = LIMITS.get(case.dtype, LIMITS["float16"]).rtol
             got = np.where(reference.leeway[place].also_right(got, rtol), want, got)
-        rule = Rule(dtype, None, saturates=arithmetic.saturates, signed_zeros=operator.signed_zeros and not backward)
-        if dtype in FORMATS:
-            rule = rule._replace(override=_override(case, tolerances))
-            if backward or operator.accuracy is not Accuracy.EXACT:
-                # A wider result cannot be better than the arithmetic that made it.
-                cube = arithmetic.cube.get(operator.cube, "") if case.dtype == "float32" else ""
-                limits = LIMITS[_coarsest(dtype, case.dtype, cube, *reference.dtypes[:1])]
-                floor = RELATIVE_FLOOR * min(1.0, reference.input_peak) * min(1.0, limits.rtol * 2**10)
-                rule = rule._replace(limits=limits, floor=floor, scales=scales(place))
+        limits, floor = None, 0.0
+        if dtype in FORMATS and (backward or operator.accuracy is not Accuracy.EXACT):
+            # A wider result cannot be better than the arithmetic that made it.
+            cube = arithmetic.cube.get(operator.cube, "") if case.dtype == "float32" else ""
+            limits = LIMITS[_coarsest(dtype, case.dtype, cube, *reference.dtypes[:1])]
+            floor = RELATIVE_FLOOR * min(1.0, reference.input_peak) * min(1.0, limits.rtol * 2**10)
+        override = _override(case, tolerances) if tolerances and dtype in FORMATS else None
+        signed_zeros = operator.signed_zeros and not backward
+        rule = Rule(dtype, limits, floor, scales(place) if limits else (), override, arithmetic.saturates, signed_zeros)
         deviations.append(judge(place, want, got, rule))
         if deviations[-1].problem:
             return deviations[-1]
+    if len(deviations) == 1:
+        return deviations[0]
     return max(deviations, key=lambda deviation: deviation.worst.ulps if deviation.worst else 0, default=Deviation())

@@ -3,6 +3,7 @@
 With a command after that, it becomes that command, on the job's device.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -29,6 +30,8 @@ def main() -> int:
         job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
         if sys.argv[2:]:
             _become(sys.argv[2:], variables_for(job, for_suite=False))
+        # Results hold no cycles.
+        gc.disable()
         job.output.write_bytes(msgspec.json.encode(measure(job)))
     except (InputError, SetupError, OSError) as error:
         print(f"npucompat: {error}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -35,6 +36,13 @@ class Page:
             results[result.id] = result
         return results
 
+    def finish(self, fault: str) -> None:
+        if fault:
+            write_atomically(self.finished, fault.encode())
+        else:
+            # Waiting for the disk would cost more than a small operator's cases.
+            self.finished.write_bytes(b"")
+
     def fault(self) -> str:
         return self.finished.read_text(encoding="utf-8") if self.finished.exists() else ""
 
@@ -58,7 +66,7 @@ class Journal:
         return Page(self.folder, batch)
 
     def finished_batches(self) -> int:
-        return sum(1 for _ in self.folder.glob("*.done"))
+        return sum(name.endswith(".done") for name in os.listdir(self.folder))  # noqa: PTH208
 
     def timings(self) -> list[Timing]:
         return [msgspec.json.decode(path.read_bytes(), type=Timing) for path in self.folder.glob("*.timing")]

@@ -1,6 +1,7 @@
 """The pytest plugin. It collects a job file, with one item for each batch; pytest-xdist shares them among workers."""
 
 import contextlib
+import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,10 +58,14 @@ class JobFile(pytest.File):
         return card
 
     def _start(self) -> "Supervisor":
+        # torch's modules stay for good. Collecting among them would slow the import, each fork and the exit.
+        gc.disable()
         from npucompat.runner import probe
         from npucompat.runner.supervisor import Supervisor
 
         probe.import_stack(self.job)
+        gc.freeze()
+        gc.enable()
         supervisor = Supervisor(
             self.job, self.batches, self.watcher, self._claim_card() if self.job.device == "npu" else 0
         )

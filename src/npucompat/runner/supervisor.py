@@ -9,7 +9,6 @@ import msgspec
 
 from npucompat.devices import messages
 from npucompat.errors import SetupError
-from npucompat.files import write_atomically
 from npucompat.model.facts import FATAL, WORKS, Check, Status
 from npucompat.model.job import SMOKE_TEST, Job, Timing
 from npucompat.model.records import CaseResult
@@ -139,4 +138,4 @@ class Supervisor:
             self._time(request, only or [])
         else:
             fault = self._judge(request)
-        write_atomically(request.page.finished, fault.encode())
+        request.page.finish(fault)

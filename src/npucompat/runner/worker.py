@@ -21,6 +21,9 @@ from npucompat.runner.sandbox import Progress
 from npucompat.runner.user_files import FileWatcher
 from npucompat.runner.user_tests import run_test_file
 
+# With Python's 700, the collector walks an operator's cases and references again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+
 
 class Request(NamedTuple):
     """Asks for the batch's cases that `page` does not hold yet; with `only`, for just those of them."""
@@ -66,6 +69,7 @@ class Worker:
         np.seterr(all="ignore")
         warnings.simplefilter("ignore")
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     def _results(self, request: Request) -> Iterator[CaseResult]:
         done = request.page.read()

@@ -77,7 +77,7 @@ class Variants(Flag):
     ALL = OUT | INPLACE | BACKWARD
 
 
-class Sample(Struct, frozen=True):
+class Sample(Struct, frozen=True, dict=True):
     """The arguments of one call."""
 
     args: tuple[Any, ...]
@@ -92,7 +92,9 @@ class Sample(Struct, frozen=True):
     chips: str = ""
 
     def tensors(self) -> list[Tensor]:
-        return [leaf for leaf in leaves((self.args, self.kwargs)) if type(leaf) is Tensor]
+        if "_tensors" not in self.__dict__:
+            self.__dict__["_tensors"] = [leaf for leaf in leaves((self.args, self.kwargs)) if type(leaf) is Tensor]
+        return list(self.__dict__["_tensors"])
 
     def map(self, change: Callable[[Any], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments with `change` applied to every leaf, in the order of `tensors`."""

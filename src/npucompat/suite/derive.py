@@ -31,6 +31,8 @@ _GRADIENT_EDGES = ("boundaries", "wide", "large-mean")
 # CANN's kernels end at rank 8. A permuted tensor cannot be taken for one of a lower rank.
 _HIGH_RANKS = {6: Layout.PERMUTED, 7: Layout.CONTIGUOUS, 8: Layout.PERMUTED, 9: Layout.CONTIGUOUS, 10: Layout.PERMUTED}
 
+_FLAGS = {Variant.OUT: Variants.OUT, Variant.INPLACE: Variants.INPLACE, Variant.BACKWARD: Variants.BACKWARD}
+
 
 class _Plan(NamedTuple):
     variant: Variant
@@ -203,14 +205,10 @@ def _plans(operator: Operator, dtype: str) -> Iterator[_Plan]:
 
 
 def _applies(operator: Operator, plan: _Plan, dtype: str) -> bool:
-    offered = operator.variants & plan.sample.variants
+    if flag := _FLAGS.get(plan.variant):
+        is_offered = flag in operator.variants and flag in plan.sample.variants
+        return is_offered and (flag is not Variants.BACKWARD or dtype in FORMATS)
     match plan.variant:
-        case Variant.OUT:
-            return Variants.OUT in offered
-        case Variant.INPLACE:
-            return Variants.INPLACE in offered
-        case Variant.BACKWARD:
-            return Variants.BACKWARD in offered and dtype in FORMATS
         case Variant.FUNCTIONAL if operator.inplace_only and plan.layout is Layout.EXPANDED:
             return expanded_position(plan.sample.tensors()) != 0
         case Variant.MODULE:
@@ -218,22 +216,26 @@ def _applies(operator: Operator, plan: _Plan, dtype: str) -> bool:
     return True
 
 
+def _distinct_label(sample: Sample, namesakes: dict[str, list[str]]) -> str:
+    """Samples that differ only in their range of values have one label; a number tells them apart."""
+    known = namesakes.setdefault(text := label(sample), [])
+    description = repr((sample.args, sample.kwargs)).replace("Scalar(value=", "").replace(")", "")
+    if description not in known:
+        known.append(description)
+    return f"{text}+{number}" if (number := known.index(description)) else text
+
+
 def derive(operator: Operator, dtype: str) -> list[Case]:
     cases: dict[str, Case] = {}
-    # Samples that differ only in their range of values have one label; a number tells them apart.
     namesakes: dict[str, list[str]] = {}
+    labelled, text = None, ""
     for plan in _plans(operator, dtype):
         if not _applies(operator, plan, dtype):
             continue
         variant, sample, layout, mode = plan
         variant = Variant.INPLACE if operator.inplace_only else variant
-        text = label(sample)
-        known = namesakes.setdefault(text, [])
-        description = repr((sample.args, sample.kwargs)).replace("Scalar(value=", "").replace(")", "")
-        if description not in known:
-            known.append(description)
-        if number := known.index(description):
-            text += f"+{number}"
+        if sample is not labelled:
+            labelled, text = sample, _distinct_label(sample, namesakes)
         seed = f"{operator.name}/{dtype}/{text}" + ("/expanded" if layout is Layout.EXPANDED else "")
         case_id = "/".join(filter(None, (operator.name, variant, dtype, text or "-", layout, mode)))
         edge = sample.edge or bool(layout) or mode not in (Mode.NONE, Mode.PREFILLED, Mode.EMPTY)

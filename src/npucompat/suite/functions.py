@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from npucompat.model.facts import Variant
 from npucompat.suite.cases import Case, Operator, Sample
 
+_paths: dict[tuple[object, ...], str | None] = {}
+
 
 def candidates(operator: Operator, variant: Variant) -> list[str]:
     """Dotted paths, of which the first that exists is called."""
@@ -54,7 +56,10 @@ def at_path(path: str) -> Callable[..., Any] | None:
 
 
 def path_of(operator: Operator, variant: Variant) -> str | None:
-    return next((path for path in candidates(operator, variant) if at_path(path)), None)
+    key = operator.name, operator.path, operator.module, operator.inplace_only, bool(operator.program), variant
+    if key not in _paths:
+        _paths[key] = next((path for path in candidates(operator, variant) if at_path(path)), None)
+    return _paths[key]
 
 
 def find(operator: Operator, variant: Variant) -> Callable[..., Any] | None:

@@ -1,5 +1,6 @@
 """Where a tensor's elements lie in its buffer."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +23,7 @@ class Geometry(NamedTuple):
 
     def view(self, buffer: Array) -> Array:
         steps = [stride * buffer.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(buffer[self.offset :], self.shape, steps)
+        return np.ndarray(self.shape, buffer.dtype, buffer, self.offset * buffer.itemsize, steps)
 
 
 def _dense(shape: Sequence[int], innermost_first: Sequence[int]) -> tuple[int, ...]:
@@ -37,6 +38,7 @@ def with_strides(shape: tuple[int, ...], strides: tuple[int, ...], margin: int =
     return Geometry(shape, strides, margin, span + 2 * margin)
 
 
+@functools.lru_cache(maxsize=2**12)
 def geometry(shape: tuple[int, ...], layout: Layout | Mode) -> Geometry | None:
     """None for a plain contiguous tensor, also where the layout does not apply to the shape."""
     if not layout or not math.prod(shape):

@@ -43,8 +43,12 @@ def rewritten(sample: Sample, change: Callable[[Any], Any], **fields: Any) -> Sa
 
 
 def symbols(sample: Sample) -> list[Any]:
-    found = (size for tensor in sample.tensors() for size in tensor.shape if not isinstance(size, int))
+    found = [size for tensor in sample.tensors() for size in tensor.shape if not isinstance(size, int)]
     return list(dict.fromkeys(found))
+
+
+def _filled(shape: tuple[Any, ...], sizes: dict[Any, Any]) -> tuple[int, ...]:
+    return tuple(leaves([sizes.get(size, size) for size in shape]))
 
 
 def sized(sample: Sample, chosen: dict[Any, Any] | None = None, **fields: Any) -> Sample:
@@ -54,7 +58,7 @@ def sized(sample: Sample, chosen: dict[Any, Any] | None = None, **fields: Any) -
 
     def change(leaf: Any) -> Any:
         if type(leaf) is Tensor:
-            return replace(leaf, shape=tuple(leaves([sizes.get(size, size) for size in leaf.shape])))
+            return leaf if sizes.keys().isdisjoint(leaf.shape) else replace(leaf, shape=_filled(leaf.shape, sizes))
         return sizes.get(leaf, leaf) if type(leaf) is str else leaf
 
     return rewritten(sample, change, **fields)

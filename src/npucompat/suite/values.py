@@ -23,7 +23,10 @@ def generator(seed: str) -> Random:
 
 
 def _uniform(random: Random, shape: Shape, domain: Domain) -> Array:
-    return np.asarray(domain.low + random.random(shape) * (domain.high - domain.low))
+    values = np.asarray(random.random(shape))
+    values *= domain.high - domain.low
+    values += domain.low
+    return values
 
 
 def _signs(random: Random, shape: Shape) -> Array:
