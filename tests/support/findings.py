@@ -12,6 +12,8 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.version import Version
+
 PAGE = Path(__file__).parents[2] / "docs/findings.md"
 _BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -22,14 +24,23 @@ class Entry(NamedTuple):
     snippet: str
 
 
+def _expanded(text, measured):
+    if text == "all":
+        return measured
+    spans = (part.split(" to ") for part in text.split(", "))
+    return [one for span in spans for one in measured[measured.index(span[0]) : measured.index(span[-1]) + 1]]
+
+
 def read_page():
     """The preamble, and the entries."""
     top, *sections = re.split(r"^### ", PAGE.read_text("utf-8"), flags=re.MULTILINE)
+    rows = re.findall(r"^\| (\d.*?) \|", top, re.MULTILINE)
+    measured = sorted((release for row in rows for release in row.split(", ")), key=Version)
     entries = []
     for section in sections:
         (releases,) = re.findall(r"^Releases: (.+)$", section, re.MULTILINE)
         (snippet,) = _BLOCK.findall(section)
-        entries.append(Entry(section.partition("\n")[0], releases.split(", "), snippet))
+        entries.append(Entry(section.partition("\n")[0], _expanded(releases, measured), snippet))
     return _BLOCK.search(top)[1], entries
 
 
