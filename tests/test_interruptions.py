@@ -60,6 +60,13 @@ def corrupting(size):
     if size == 2:
         poisoned.append(size)
 
+@declare(3)
+def hungry(size):
+    if size == 2 or (size == 3 and not (here / "starved").exists()):
+        if size == 3:
+            (here / "starved").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
 @declare(1)
 def flooding(size):
     for _ in range(3000):
@@ -175,6 +182,13 @@ def test_a_worker_killed_from_outside_costs_no_case(folder):
     (folder / "hold").unlink()
     assert started.finish() == 0
     assert {one.status for one in cases(results(folder)[0], "slow/").values()} == {Status.PASS}
+
+
+def test_a_process_that_the_system_kills_is_no_crash_of_the_operator(folder):
+    npucompat("run", "--device", "cpu", *ops("hungry"), cwd=folder, expect=1)
+    always, once, never = (cases(results(folder)[0])[f"hungry/functional/int32/{size}"] for size in (2, 3, 4))
+    assert always.status is Status.NOT_RUN and "out of memory" in always.detail
+    assert [(one.status, one.flaky) for one in (once, never)] == [("pass", False)] * 2
 
 
 def test_crashes_corruption_and_floods_cost_only_their_own_cases(folder):

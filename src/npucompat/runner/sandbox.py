@@ -38,6 +38,7 @@ class Death(NamedTuple):
     case: str
     on_device: bool
     hung: bool
+    killed_from_outside: bool
     cause: str
     last_output: str
 
@@ -92,11 +93,12 @@ class Sandbox:
                 break
             hung = time.monotonic() - self.progress.since > timeout + grace
         cause = f"no result after {timeout:g} s" if hung else ending(self.child.exitcode or 0)
+        # No fault raises SIGKILL: it comes from the system or from a person.
+        killed = not hung and self.child.exitcode == -signal.SIGKILL
         self.discard()
         case = self.progress.case.decode(errors="replace")
-        return Death(
-            case, self.progress.on_device, hung, cause, last_lines(tail.decode(errors="replace"), _KEPT_OUTPUT)
-        )
+        output = last_lines(tail.decode(errors="replace"), _KEPT_OUTPUT)
+        return Death(case, self.progress.on_device, hung, killed, cause, output)
 
     def discard(self) -> None:
         """The next request gets a new process."""

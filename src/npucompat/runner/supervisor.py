@@ -23,6 +23,7 @@ _START_TIMEOUT = 300
 _DEATHS_BETWEEN_CASES = 3
 # After these seconds of timing, a smoke test begins no further operator.
 _TIMING_BUDGET = 30
+_KILLED = "the process was killed from outside, as happens when the host runs out of memory"
 # The other checks look at shapes, dtypes and refusals, which the host decides.
 _OF_DEVICE_MEMORY = frozenset({Check.VALUES, Check.WROTE_OUTSIDE, Check.INPUT_CHANGED})
 
@@ -64,7 +65,9 @@ class Supervisor:
 
     def _crash_result(self, batch: Batch, death: Death) -> CaseResult:
         result = CaseResult(death.case, Status.TIMEOUT if death.hung else Status.CRASH, detail=death.cause)
-        if not death.on_device and self.job.device != "cpu":
+        if death.killed_from_outside:
+            result.status, result.detail = Status.NOT_RUN, _KILLED
+        elif not death.on_device and self.job.device != "cpu":
             result.status, result.detail = Status.NOT_RUN, f"torch's CPU reference died: {death.cause}"
         for case in batch.cases():
             if case.id == death.case:
@@ -106,14 +109,16 @@ class Supervisor:
         fault = self._complete(request)
         first = request.page.read()
         doubted = frozenset(key for key, result in first.items() if may_be_flaky(result, self.job.device, is_test_file))
-        if doubted:
+        killed = {key for key, result in first.items() if result.detail == _KILLED}
+        if doubted or killed:
             again = self.journal.page(request.batch + "/again")
             self.sandbox.discard()
-            self._complete(Request(request.batch, again, doubted))
-            flaky = [first[key] for key, result in again.read().items() if key in doubted and result.status in WORKS]
+            self._complete(Request(request.batch, again, doubted | killed))
+            second = again.read()
+            flaky = [first[key] for key, result in second.items() if key in doubted and result.status in WORKS]
             for result in flaky:
                 result.flaky = True
-            request.page.append(flaky)
+            request.page.append([*flaky, *(result for key, result in second.items() if key in killed)])
             # Whatever went wrong must not reach the next batch.
             self.sandbox.discard()
         return fault
