@@ -1,6 +1,7 @@
 """The page, in headless Chromium."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -14,6 +15,7 @@ from npucompat.analysis.merge import merge
 from npucompat.matrix.model import Remark
 from npucompat.model.records import Worst
 from npucompat.report.site import page as site
+from npucompat.suite.catalogue import FAMILIES
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 
@@ -252,6 +254,11 @@ def test_chinese_dark_and_phone_width(visit):
     expect(page.locator("thead th").last).to_be_in_viewport(ratio=0.99)
     cell(page, "npu2.9.0/max_pool2d").click()
     expect(page.locator("dialog article")).to_contain_text("形状错误且不报错 1 个用例参数为 return_indices=True")
+
+
+def test_every_family_has_a_chinese_name():
+    named = re.findall(r'(\w+): "', PAGE.partition("const CHINESE_FAMILIES")[2].partition("}")[0])
+    assert set(FAMILIES) <= set(named)
 
 
 def test_without_javascript_the_rows_that_differ_are_plain_html():

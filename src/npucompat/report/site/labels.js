@@ -125,5 +125,6 @@ const CHINESE_FAMILIES = {
   indexing: "索引", interpolation: "插值与填充", linalg: "线性代数", losses: "损失函数", matmul: "矩阵乘",
   normalisation: "归一化", pooling: "池化", random: "随机数", recurrent: "循环网络", reductions: "归约", scans: "累积运算",
   scatter: "按索引写入", shapes: "形状与复制", sorting: "排序与查找", special: "特殊函数", vendor: "融合算子",
+  autocast: "自动混合精度", internals: "内部算子", optimisers: "优化器", softmax: "Softmax 类算子",
   user: "自定义算子", "your tests": "自有测试", other: "其他",
 };
