@@ -30,6 +30,10 @@ def selu(x: torch.Tensor) -> torch.Tensor:
     return elu(x, _SELU_ALPHA, _SELU_SCALE, 1)
 
 
+def selu_gradient(flowing: torch.Tensor, y: torch.Tensor) -> Any:
+    return aten.elu_backward(flowing, _SELU_ALPHA, _SELU_SCALE, 1, True, y)
+
+
 def _softplus(x: torch.Tensor, beta: float = 1, threshold: float = math.inf) -> torch.Tensor:
     return torch.where(x * beta > threshold, x, -functional.logsigmoid(-x * beta) / beta)
 
@@ -68,7 +72,7 @@ KERNELS = [
     Kernel("EluBackward", aten.elu_backward),
     Kernel("Celu", celu),
     Kernel("Selu", selu),
-    Kernel("SeluBackward", lambda flowing, y: aten.elu_backward(flowing, _SELU_ALPHA, _SELU_SCALE, 1, True, y)),
+    Kernel("SeluBackward", selu_gradient),
     Kernel("Gelu", lambda x: _gelu(x, tanh=True)),
     Kernel("GeluV2", _gelu),
     # The manual gives both forms. The kernel's source has the constants of the tanh approximation.

@@ -217,10 +217,8 @@ def _inference(given: Given) -> tuple[Tensor, Tensor | None]:
             peak, total = _peak_and_sum(torch.cat((scores, *sinks), -1))
             result[place] = _shares(scores, peak, total) @ values[item][:, columns]
             logarithms[place] = (peak + total.log()).masked_fill(total == 0, math.inf)
-    logarithms = _in_layout(logarithms, "TND" if packed else "BNSD")
-    return _in_layout(result, given["inputLayout"].rpartition("_")[2]), logarithms if given.get(
-        "softmaxLseFlag"
-    ) else None
+    wanted = _in_layout(logarithms, "TND" if packed else "BNSD") if given.get("softmaxLseFlag") else None
+    return _in_layout(result, given["inputLayout"].rpartition("_")[2]), wanted
 
 
 def _merged(logarithms: list[Tensor], parts: list[Tensor], _: int) -> Any:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npucompat.emulator.declare import Call, Formula, Kernel, Legacy, aten, gradient
-from npucompat.emulator.kernels.activations import celu, elu, selu
+from npucompat.emulator.kernels.activations import celu, elu, selu, selu_gradient
 from npucompat.emulator.kernels.elementwise import BY_NUMPY
 
 _LIKE_TORCH = (
@@ -159,7 +159,7 @@ KERNELS = [
     Legacy("PReluGrad", lambda dy, x, weight: gradient(_prelu, dy, x, weight)),
     Legacy("ReluGrad", lambda dy, x: aten.threshold_backward(dy, x, 0)),
     Legacy("Selu", selu),
-    Legacy("SeluGrad", lambda dy, y: aten.elu_backward(dy, 1.6732632423543772, 1.0507009873554805, 1, True, y)),
+    Legacy("SeluGrad", selu_gradient),
     Legacy("SigmoidGrad", lambda y, dy: dy * y * (1 - y)),
     Legacy("SiluGrad", aten.silu_backward),
     Legacy("SoftShrink", lambda x, *, lambd: F.softshrink(x, lambd)),
