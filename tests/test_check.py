@@ -82,6 +82,8 @@ def test_every_old_status_against_every_new_one():
         (wrong_by(2e-3), wrong_by(3e-3), []),
         ({"status": "emulated"}, {"status": "unsupported", "documented": True}, ["regression"]),
         ({"status": "emulated", "unruled": True}, {"status": "unsupported", "documented": True}, ["unjudged"]),
+        ({"status": "unsupported", "documented": True}, {"status": "emulated"}, ["fix"]),
+        ({"status": "unsupported", "documented": True}, {"status": "emulated", "unruled": True}, []),
         (wrong_by(2e-3), {"status": "dispatched"}, ["unjudged"]),
         (wrong_by(1e300), wrong_by(1e300), []),
         ({"status": "fail", "flaky": True}, {"status": "fail", "flaky": True}, []),

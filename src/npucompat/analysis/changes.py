@@ -150,6 +150,8 @@ def changes(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     elif old.status is Status.ABSENT:
         yield Change(Kind.FIX, Cause.NEW)
     elif old.status in BROKEN:
-        yield Change(Kind.FIX, Cause.FIXED, was=failure_of(old))
+        # Without rules the emulator accepts every call, though the new CANN may still refuse this one.
+        if not (old.documented and new.unruled):
+            yield Change(Kind.FIX, Cause.FIXED, was=failure_of(old))
     else:
         yield from _still_works(old, new)
