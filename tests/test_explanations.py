@@ -153,6 +153,15 @@ def test_only_the_refusal_of_the_suites_ranks_past_8_is_told_once_for_the_column
     assert [row["op"] for row in rows if row["status"] != "pass"] == ["*" if state == "pass" else "sin"]
 
 
+def test_many_neighbouring_columns_with_one_cause_are_told_as_a_range():
+    usual, refused = (
+        case("sin/functional/float32/4x5"),
+        case(f"sin/functional/float32/{RANK_9}", edge=True, **REFUSED_BY_CANN),
+    )
+    grid = Grid([run_of(f"2.{minor}.0", usual, *[refused] * (minor != 2)) for minor in range(1, 9)])
+    assert any(told.startswith("In 2.1.0, 2.3.0 – 2.8.0, a tensor") for told in words.caveats(grid))
+
+
 def test_check_has_one_entry_for_each_cause_with_the_worst_first():
     def release(version, *faults):
         return run_of(version, *(one for op in ("half", "float", "gelu") for one in results_of(op, *faults)))

@@ -22,6 +22,7 @@ from npucompat.model.privacy import without_login
 from npucompat.model.records import Run, Selection
 
 _ORDER = {str(name): place for place, name in enumerate((*Variant, *DTYPES))}
+_MOST_NAMED = 4
 
 
 class Caveat(Text):
@@ -227,6 +228,15 @@ class Grid:
             digests[case.id].add(case.digest)
         return sum(len(found) > 1 for found in digests.values())
 
+    def _named(self, chosen: Sequence[Column]) -> str:
+        """Many neighbours are told by the first and the last."""
+        names = []
+        for is_chosen, neighbours in itertools.groupby(self.columns, chosen.__contains__):
+            if is_chosen:
+                own = list(dict.fromkeys(column.short_name for column in neighbours))
+                names += own if len(own) <= _MOST_NAMED else [f"{own[0]} – {own[-1]}"]
+        return ", ".join(dict.fromkeys(names))
+
     def caveats(self) -> Iterator[tuple[Caveat, tuple[object, ...]]]:
         measured = {column: column.loaded for column in self.columns if column.loaded}
         lawless = [one for one in measured.values() if one.evidence is Evidence.DRY and not one.cann_rules]
@@ -245,8 +255,7 @@ class Grid:
         for cause in ColumnWide:
             if affected := [column for column in measured if cause in column.column_wide]:
                 ops = sorted({op for column in affected for op in column.column_wide[cause]})
-                names = ", ".join(dict.fromkeys(column.short_name for column in affected))
-                yield Caveat(cause), (names, len(ops), ", ".join(ops[:3]))
+                yield Caveat(cause), (self._named(affected), len(ops), ", ".join(ops[:3]))
         if skipped := max((Counter(column.not_replayed) for column in measured), key=Counter.total, default=None):
             most = ", ".join(f"{reason} ({count})" for reason, count in skipped.most_common(5))
             yield Caveat.NOT_REPLAYED, (skipped.total(), most)
