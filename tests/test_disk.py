@@ -8,7 +8,8 @@ from support.commands import npucompat, run
 from support.wheels import wheel
 
 from npucompat.environment.indexes import run_uv
-from npucompat.environment.install import Environment, recipe_for
+from npucompat.environment.install import Environment
+from npucompat.environment.requirements import recipe_for
 from npucompat.environment.storage import cache_in_use, in_use
 from npucompat.matrix.reader import read_matrix
 
@@ -55,20 +56,20 @@ def test_showing_removes_nothing(tmp_path, old, needed):
 def test_free_removes_what_the_matrix_does_not_need(tmp_path, old, needed):
     shown = npucompat("disk", "--free", cwd=tmp_path).stdout
     assert "Removed 1 environment." in shown and old.name not in shown
-    assert not old.exists() and in_uvs_cache(tmp_path) == {"torch_needed"}
+    assert not old.exists() and in_uvs_cache(tmp_path) == {"torch_old", "torch_needed"}
     run([needed / "bin/python", "-c", "import torch_needed"], tmp_path)
 
 
 def test_all_removes_the_needed_too_but_only_with_free(tmp_path, old, needed):
     assert "--free" in npucompat("disk", "--all", cwd=tmp_path, expect=2).stderr and old.exists()
     assert "Removed 2 environments." in npucompat("disk", "--free", "--all", cwd=tmp_path).stdout
-    assert not old.exists() and not needed.exists() and not in_uvs_cache(tmp_path)
+    assert not old.exists() and not needed.exists() and in_uvs_cache(tmp_path) == {"torch_old", "torch_needed"}
 
 
 def test_an_environment_in_use_stays(tmp_path, old, needed):
     with in_use(old):
         assert f"{old.name} is in use" in npucompat("disk", "--free", "--all", cwd=tmp_path).stdout
-    assert not needed.exists() and in_uvs_cache(tmp_path) == {"torch_old"}
+    assert not needed.exists()
     run([old / "bin/python", "-c", "import torch_old"], tmp_path)
 
 
@@ -105,11 +106,6 @@ def test_an_abandoned_download_goes(tmp_path, cache, needed):
     (download := cache / "download-abcd1234").mkdir()
     npucompat("disk", "--free", cwd=tmp_path)
     assert not download.exists()
-
-
-def test_a_uv_cache_that_could_not_be_cleaned_is_reported(tmp_path, old, needed):
-    (tmp_path / "uv.toml").write_text("no TOML")
-    assert "uv cache clean torch_old" in npucompat("disk", "--free", cwd=tmp_path, expect=1).stderr
 
 
 def test_an_empty_cache_is_no_error(tmp_path):

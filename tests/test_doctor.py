@@ -93,5 +93,5 @@ def test_pips_mirror_and_wheel_folder_reach_uv_unless_uv_has_its_own(tmp_path, m
 
 def test_a_cpu_index_is_used_only_if_it_answers(tmp_path):
     (tmp_path / "cpu/torch").mkdir(parents=True)
-    assert indexes.torch_page((tmp_path / "cpu").as_uri()).endswith("/cpu/torch/")
-    assert indexes.torch_page((tmp_path / "gone").as_uri()) == ""
+    assert indexes.package_page((tmp_path / "cpu").as_uri(), "torch").endswith("/cpu/torch/")
+    assert indexes.package_page((tmp_path / "gone").as_uri(), "torch") == ""

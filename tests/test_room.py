@@ -15,9 +15,11 @@ from support.commands import ROOT, npucompat, ops, run
 from support.wheels import wheel
 
 from npucompat.environment import room, storage, wheels
-from npucompat.environment.install import Environment, Recipe, recipe_for
+from npucompat.environment.install import Environment
 from npucompat.environment.installer import Coming, Installer
+from npucompat.environment.requirements import Recipe, recipe_for
 from npucompat.environment.room import NoRoomError
+from npucompat.hashing import content_digest
 from npucompat.matrix.pythons import RUNNING_PYTHON
 from npucompat.matrix.reader import read_matrix
 from npucompat.model.job import REQUIREMENTS
@@ -93,7 +95,7 @@ def test_the_default_limit_frees_but_only_the_disk_refuses(monkeypatch):
 
 
 def test_a_download_is_stopped_when_it_outgrows_the_limit(tmp_path, index, monkeypatch):
-    ended = threading.Event()
+    ended, file = threading.Event(), index / "one-1-py3-none-any.whl"
 
     class Stalling(http.server.SimpleHTTPRequestHandler):
         def copyfile(self, source, target):
@@ -109,7 +111,8 @@ def test_a_download_is_stopped_when_it_outgrows_the_limit(tmp_path, index, monke
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             with pytest.raises(NoRoomError):
-                installed("2.13.0", f"one @ http://127.0.0.1:{server.server_port}/one-1-py3-none-any.whl")
+                url = f"http://127.0.0.1:{server.server_port}/{file.name}#sha256={content_digest(file)}"
+                installed("2.13.0", f"one @ {url}")
         finally:
             ended.set()
             server.shutdown()

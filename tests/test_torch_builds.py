@@ -11,7 +11,8 @@ import zipfile
 import pytest
 
 from npucompat.environment import indexes
-from npucompat.environment.install import Environment, Recipe
+from npucompat.environment.install import Environment
+from npucompat.environment.requirements import Recipe
 from npucompat.errors import SetupError
 from npucompat.matrix.pythons import RUNNING_PYTHON
 
@@ -67,7 +68,7 @@ def serve(server, scheme):
 def test_the_cpu_index_is_asked_through_pips_proxy(server, monkeypatch):
     monkeypatch.setenv("PIP_PROXY", address := serve(server, "http"))
     # Only a proxy is sent the whole address.
-    assert [indexes.torch_page(f"{address}/cpu")] == server.asked == [f"{address}/cpu/torch/"]
+    assert [indexes.package_page(f"{address}/cpu", "torch")] == server.asked == [f"{address}/cpu/torch/"]
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not on PATH")
@@ -78,6 +79,6 @@ def test_the_cpu_index_is_trusted_by_pips_certificate(server, tmp_path, monkeypa
     context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
     server.socket = context.wrap_socket(server.socket, server_side=True)
     address = serve(server, "https")
-    assert indexes.torch_page(f"{address}/before") == ""
+    assert indexes.package_page(f"{address}/before", "torch") == ""
     monkeypatch.setenv("PIP_CERT", str(tmp_path / "cert"))
-    assert indexes.torch_page(f"{address}/after") == f"{address}/after/torch/"
+    assert indexes.package_page(f"{address}/after", "torch") == f"{address}/after/torch/"

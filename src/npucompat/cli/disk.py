@@ -9,9 +9,9 @@ from filelock import FileLock, Timeout
 
 from npucompat.cli import options
 from npucompat.environment import room, storage, wheels
-from npucompat.environment.indexes import run_uv
-from npucompat.environment.install import Environment, recipe_for
-from npucompat.errors import InputError, SetupError
+from npucompat.environment.install import Environment
+from npucompat.environment.requirements import recipe_for
+from npucompat.errors import InputError
 from npucompat.files import cache_folder
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.job import DeviceName
@@ -35,28 +35,20 @@ def _show(size: int, name: str) -> None:
     print(f"{size / 1e9:6.2f} GB  {name}")
 
 
-def _heavy_packages(folder: Path) -> set[str]:
-    names = (path.name.partition("-")[0] for path in folder.glob("lib/*/site-packages/*.dist-info"))
-    return {name for name in names if name.startswith(("torch", "nvidia", "triton", "cuda"))}
-
-
-def _free_environments(unwanted: list[Path]) -> set[str]:
-    """Returns the large packages that they had from the user's uv cache."""
-    count, packages = 0, set[str]()
+def _free_environments(unwanted: list[Path]) -> None:
+    count = 0
     with storage.freeing():
         for folder in unwanted:
-            heavy = set() if wheels.serves(folder) else _heavy_packages(folder)
             try:
                 storage.free_environment(folder)
             except BlockingIOError:
                 print(f"{folder.name} is in use, and stays.")
             else:
-                count, packages = count + 1, packages | heavy
+                count += 1
         wheels.remove_unused()
         if not storage.environments():
             wheels.remove_all()
     print(f"Removed {count} environment{'' if count == 1 else 's'}.")
-    return packages
 
 
 def _free_by_products(everything: bool) -> None:
@@ -73,13 +65,6 @@ def _free_by_products(everything: bool) -> None:
             print("npucompat is running, so what it has compiled stays.")
 
 
-def _clean_users_cache(packages: list[str]) -> None:
-    """It holds the same files, so the space comes back only when it lets go of them too."""
-    code, output = run_uv("cache", "clean", *packages)
-    if code:
-        raise SetupError(f"uv still holds their files. Run `uv cache clean {' '.join(packages)}`.\n{output.strip()}")
-
-
 def run(args: argparse.Namespace) -> int:
     if args.all and not args.free:
         raise InputError("--all needs --free.")
@@ -92,10 +77,8 @@ def run(args: argparse.Namespace) -> int:
         if one.asked.cann or device != "npu"
     }
     if args.free:
-        heavy = _free_environments([folder for folder in storage.environments() if args.all or folder not in needed])
+        _free_environments([folder for folder in storage.environments() if args.all or folder not in needed])
         _free_by_products(args.all)
-        if heavy:
-            _clean_users_cache(sorted(heavy))
     for folder in storage.environments():
         _show(storage.size([folder]), folder.name + ("" if folder in needed else "  (not in the matrix)"))
     parts = {"unpacked wheels": list(storage.wheels_folder().glob("*"))}

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from npucompat.environment import host
+from npucompat.environment import host, unpinned
 from npucompat.environment.install import package_digest
 from npucompat.environment.stack import Stack
 from npucompat.hashing import digest_of, files_digest
@@ -33,7 +33,7 @@ def dependencies(job: Job, ready: Stack, own_variables: dict[str, str]) -> dict[
         "combination": digest_of(job.asked),
         "settings": digest_of((job.settings, job.timeout)),
         "environment variables": digest_of(variables | {"PYTHONPATH": os.environ.get("PYTHONPATH")} | own_variables),
-        "Python packages": digest_of(ready.contents),
+        "Python packages": digest_of(ready.contents + unpinned.digests(ready.import_path)),
         "torch": _package("torch", ready),
         "torch_npu": _package("torch_npu", ready) if job.device in ("npu", "dry") else "",
         "CANN": digest_of((job.components, files_digest(_cann_libraries(ready)))),

@@ -115,10 +115,14 @@ def uv_variables() -> dict[str, str]:
 
 
 def run_uv(
-    *arguments: object, timeout: float | None = None, watch: Callable[[subprocess.Popen[str]], None] | None = None
+    *arguments: object,
+    timeout: float | None = None,
+    watch: Callable[[subprocess.Popen[str]], None] | None = None,
+    variables: dict[str, str] | None = None,
 ) -> tuple[int, str]:
     no_index = ["--no-index"] if offline() and arguments[0] == "pip" else []
-    return processes.run([uv.find_uv_bin(), "--color", "never", *arguments, *no_index], uv_variables(), timeout, watch)
+    command = [uv.find_uv_bin(), "--color", "never", *arguments, *no_index]
+    return processes.run(command, uv_variables() | (variables or {}), timeout, watch)
 
 
 def opener(url: str) -> urllib.request.OpenerDirector:
@@ -136,12 +140,12 @@ def opener(url: str) -> urllib.request.OpenerDirector:
 
 
 @functools.cache
-def torch_page(index: str) -> str:
-    """The page of an index or of a flat mirror that lists torch's wheels; empty if it does not answer soon."""
+def package_page(index: str, package: str) -> str:
+    """The page of an index or of a flat mirror that lists a package's wheels; empty if it does not answer soon."""
     found: list[str] = []
 
     def ask() -> None:
-        for page in (index.rstrip("/") + "/torch/", index):
+        for page in (f"{index.rstrip('/')}/{package}/", index):
             if page.startswith("file://"):
                 found.extend([page] if Path(urllib.request.url2pathname(page[7:])).is_dir() else [])
             # urllib cannot log in, so a page behind credentials is left for uv to try.

@@ -5,57 +5,21 @@ import csv
 import hashlib
 import importlib.metadata
 import platform
-import re
 import sys
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 from filelock import FileLock
-from packaging.version import Version
 
-from npucompat.environment import indexes, releases, storage, wheels
-from npucompat.environment.cann import python_requirements
+from npucompat.environment import indexes, requirements, storage, unpinned, wheels
+from npucompat.environment.requirements import Recipe
 from npucompat.environment.room import NoRoomError, Room
 from npucompat.errors import SetupError
 from npucompat.files import cache_folder, write_atomically
 from npucompat.hashing import files_below, files_digest
-from npucompat.matrix.model import Combination
 from npucompat.matrix.pythons import RUNNING_PYTHON
-from npucompat.model.job import REQUIREMENTS, DeviceName
-
-_UNRESOLVABLE = "No solution found"
-# From this torch on, the default wheel is a CUDA build on aarch64 as well.
-_CUDA_ON_ARM_TOO = Version("2.11")
-
-
-class Recipe(msgspec.Struct, frozen=True, kw_only=True):
-    python: str
-    torch: str
-    torch_npu: str
-    packages: tuple[str, ...]
-    # "cpu" and "default" are demands; "any" prefers the CPU build.
-    build: str
-    cpu_index: str
-
-
-def _for_old_torch(torch: str) -> tuple[str, ...]:
-    """Before 2.3, torch was built against numpy 1, and imports a part of setuptools that has since gone."""
-    return ("numpy<2", "setuptools<70") if Version(torch) < Version("2.3") else ()
-
-
-def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> Recipe:
-    asked = combination.asked
-    for_cann = python_requirements(asked.cann) if device == "npu" else ()
-    return Recipe(
-        python=asked.python,
-        torch=asked.torch,
-        torch_npu=asked.torch_npu if device in ("npu", "dry") else "",
-        packages=(*REQUIREMENTS, *for_cann, *_for_old_torch(asked.torch), *combination.packages),
-        build={"npu": "cpu", "cuda": "default"}.get(device, "any"),
-        cpu_index=cpu_index,
-    )
 
 
 class Build(msgspec.Struct, frozen=True):
@@ -64,6 +28,8 @@ class Build(msgspec.Struct, frozen=True):
     contents: list[str]
     # Of the files of torch and of torch_npu.
     digests: dict[str, str]
+    # If it has unpinned packages, only a new install tells what they are today.
+    is_pinned: bool = True
 
 
 def package_digest(name: str, import_path: list[str]) -> str | None:
@@ -76,6 +42,9 @@ def _described(interpreter: Path) -> str:
 
 
 class Environment:
+    # This process has installed their unpinned packages.
+    _refreshed: ClassVar[set[Path]] = set()
+
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.interpreter = str(Path(sys.executable).resolve()) if recipe.python == RUNNING_PYTHON else recipe.python
@@ -91,25 +60,35 @@ class Environment:
         interpreter = self.python.resolve()
         return [_described(interpreter), *builds] if interpreter.exists() else []
 
-    def _has_wrong_build(self) -> bool:
-        return self.recipe.build == "cpu" and any(self.folder.glob("lib/*/site-packages/torch/lib/libc10_cuda.so"))
+    def import_path(self) -> list[str]:
+        return list(map(str, self.folder.glob("lib/*/site-packages")))
+
+    def _unpinned(self) -> set[str]:
+        return unpinned.names(self.recipe.packages, self.import_path())
+
+    def _is_whole(self) -> bool:
+        if not self.stamp.is_file() or self.stamp.read_bytes() != msgspec.json.encode(self.contents()):
+            return False
+        return not requirements.wrong_build(self.recipe, self.folder)
 
     def is_ready(self) -> bool:
-        is_whole = self.stamp.is_file() and self.stamp.read_bytes() == msgspec.json.encode(self.contents())
-        return is_whole and not self._has_wrong_build()
+        return self._is_whole() and (self.folder in self._refreshed or not self._unpinned())
 
     def ensure(self, announce: Callable[[], None], room: Room | None = None) -> None:
         with storage.in_use(self.folder), FileLock(f"{self.folder}.lock"):
             if self.is_ready():
                 return
             announce()
+            is_whole = self._is_whole()
             self.stamp.unlink(missing_ok=True)
-            storage.remove(self.folder)
+            if not is_whole:
+                storage.remove(self.folder)
             try:
                 self._install(room or Room())
                 self.note_build()
                 storage.freed_build(self.folder).unlink(missing_ok=True)
                 write_atomically(self.stamp, msgspec.json.encode(self.contents()))
+                self._refreshed.add(self.folder)
             except BaseException as error:
                 storage.remove(self.folder)
                 if isinstance(error, NoRoomError):
@@ -120,15 +99,18 @@ class Environment:
     def note_build(self) -> None:
         """Once, while it is new: a later edit would not come back with a new install."""
         if not (self.folder / storage.BUILD).exists():
-            import_path = list(map(str, self.folder.glob("lib/*/site-packages")))
-            digests = {name: package_digest(name, import_path) or files_digest(()) for name in ("torch", "torch_npu")}
-            write_atomically(self.folder / storage.BUILD, msgspec.json.encode(Build(self.contents(), digests)))
+            path = self.import_path()
+            digests = {name: package_digest(name, path) or files_digest(()) for name in ("torch", "torch_npu")}
+            build = Build(self.contents(), digests, is_pinned=not self._unpinned())
+            write_atomically(self.folder / storage.BUILD, msgspec.json.encode(build))
 
     def as_freed(self) -> Build | None:
-        """What it was when npucompat freed it, unless its interpreter has changed since."""
+        """What it was when npucompat freed it, unless its interpreter or its packages may have changed since."""
+        if self._unpinned():
+            return None
         with contextlib.suppress(OSError, msgspec.DecodeError, IndexError):
             build = msgspec.json.decode(storage.freed_build(self.folder).read_bytes(), type=Build)
-            if _described(Path(build.contents[0].rpartition(" ")[0])) == build.contents[0]:
+            if build.is_pinned and _described(Path(build.contents[0].rpartition(" ")[0])) == build.contents[0]:
                 return build
         return None
 
@@ -148,80 +130,59 @@ class Environment:
             wheels.forget(set(damaged.values()), damaged, self.folder)
         return bool(damaged)
 
-    def _torch_choices(self) -> list[tuple[str, list[str]]]:
-        """Requirements for torch, each with its installer options, from the most to the least wanted."""
-        recipe = self.recipe
-        plain: tuple[str, list[str]] = (
-            f"torch==={recipe.torch}" if recipe.build == "default" else f"torch=={recipe.torch}",
-            [],
-        )
-        if recipe.build == "default":
-            return [plain]
-        choices: list[tuple[str, list[str]]] = [(f"torch=={recipe.torch}+cpu", [])]
-        if recipe.cpu_index and not indexes.offline() and (page := indexes.torch_page(recipe.cpu_index)):
-            choices.append((choices[0][0], ["--find-links", page]))
-        plain_is_for_cpu = platform.machine() != "x86_64" and Version(recipe.torch) < _CUDA_ON_ARM_TOO
-        return [*choices, plain] if recipe.build == "any" or plain_is_for_cpu else choices
-
-    def _install(self, room: Room) -> None:
-        recipe = self.recipe
-        room.make_if_full()
+    def _create(self) -> None:
+        if self.python.exists():
+            return
         code, output = indexes.run_uv("venv", "--quiet", "--no-project", "--python", self.interpreter, self.folder)
         if code:
-            raise SetupError(f"Python {recipe.python} cannot be had: {_summary(output)} Install it, or set `python`.")
+            cause = requirements.summary(output)
+            raise SetupError(f"Python {self.recipe.python} cannot be had: {cause} Install it, or set `python`.")
+
+    def _install(self, room: Room) -> None:
+        room.make_if_full()
         for own_cache in wheels.choices():
             with wheels.installing():
-                code, output = self._install_packages(own_cache, room)
-            if not code:
+                cause = self._install_packages(own_cache, room)
+            if not cause:
                 room.after_install()
                 return
-        raise SetupError(self._explain(output))
+        raise SetupError(cause)
 
-    def _install_packages(self, own_cache: bool, room: Room) -> tuple[int, str]:
-        recipe = self.recipe
-        others = [*([f"torch_npu=={recipe.torch_npu}"] if recipe.torch_npu else []), *recipe.packages]
-        for torch, options in self._torch_choices():
-            # torch_npu's wheels pin one build of torch; the override lets in the one that was asked for.
-            override = self.folder / "override.txt"
-            override.write_text(torch)
-            command = ["pip", "install", "--python", self.python, "--overrides", override.as_uri(), *options]
-            command += [*wheels.options(own_cache), torch, *others]
-            code, output = indexes.run_uv(*command, "--dry-run", watch=room.watch) if own_cache else (0, "")
+    def _install_packages(self, own_cache: bool, room: Room) -> str:
+        """Returns why it failed."""
+        outputs, wrong_build = [], ""
+        for source in requirements.torch_sources(self.recipe):
+            self._create()
+            command = ["pip", "install", "--python", self.python, "--exact", "--no-editable"]
+            command += wheels.options(own_cache)
+            command += requirements.uv_arguments(self.recipe, source, self.folder / "requirements.py")
+            variables, code, output = source.variables(), 0, ""
+            if own_cache:
+                code, output = indexes.run_uv(*command, "--dry-run", watch=room.watch, variables=variables)
             if not code:
                 wheels.claim(self.folder, output if own_cache else None)
                 room.make()
-                code, output = indexes.run_uv(*command, "--quiet", watch=room.watch)
-            if self._has_wrong_build():
-                raise SetupError(self._needs_cpu_build())
-            if not code or (_UNRESOLVABLE not in output and not options):
-                break
-        return code, output
+                known = self._unpinned()
+                code, output = self._run_install(command, variables, room)
+                # Those that another package brought along came from uv's cache, which does not notice a changed source.
+                if not code and self._unpinned() - known:
+                    code, output = self._run_install(command, variables, room)
+            if code:
+                outputs.append(output)
+                if requirements.UNRESOLVABLE not in output and not source.pages:
+                    break
+            elif wrong_build := requirements.wrong_build(self.recipe, self.folder):
+                storage.remove(self.folder)
+            else:
+                return ""
+        return wrong_build or requirements.explain(self.recipe, outputs)
 
-    def _needs_cpu_build(self) -> str:
-        return (
-            f"An NPU needs the CPU build of torch, and torch {self.recipe.torch}+cpu was not found. Set cpu_index "
-            "under [install] to a mirror of PyTorch's CPU index, or put the wheel in a find-links folder."
-        )
-
-    def _explain(self, output: str) -> str:
-        recipe = self.recipe
-        if _UNRESOLVABLE in output:
-            for package, version in (("torch_npu", recipe.torch_npu), ("torch", recipe.torch)):
-                near = releases.nearest(package, version, recipe.python) if version else [version]
-                if version not in near:
-                    hint = (
-                        f"The nearest versions that do: {', '.join(near)}." if near else "No other version has, either."
-                    )
-                    return (
-                        f"{package} {version} does not exist for Python {recipe.python} on {platform.machine()}. {hint}"
-                    )
-            if recipe.build == "cpu" and "+cpu" in output:
-                return self._needs_cpu_build()
-        return f"The install failed: {_summary(output)}"
-
-
-def _summary(output: str) -> str:
-    return textwrap.shorten(re.sub("^Using Python .*|[×│├╰─▶]", "", output), 700, break_on_hyphens=False)
+    def _run_install(self, command: list[object], variables: dict[str, str], room: Room) -> tuple[int, str]:
+        if not (names := self._unpinned()):
+            return indexes.run_uv(*command, "--quiet", watch=room.watch, variables=variables)
+        again = [f"--{option}-package={name}" for name in sorted(names) for option in ("reinstall", "upgrade")]
+        with unpinned.clean_builds(self.import_path()) as clean:
+            return indexes.run_uv(*command, *again, "--quiet", watch=room.watch, variables=variables | clean)
 
 
 def installed_builds() -> list[str]:

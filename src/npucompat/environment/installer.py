@@ -10,8 +10,9 @@ from typing import ClassVar, NamedTuple
 from msgspec.structs import replace
 
 from npucompat.environment import bytecode, host, stack, storage
-from npucompat.environment.install import Environment, Recipe, recipe_for
+from npucompat.environment.install import Environment
 from npucompat.environment.lookahead import Lookahead, Task
+from npucompat.environment.requirements import Recipe, recipe_for
 from npucompat.environment.room import NoRoomError, Room, chosen_limit
 from npucompat.errors import SetupError
 from npucompat.matrix.model import Combination, Matrix

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from npucompat import processes
-from npucompat.environment.stack import Stack
+from npucompat.environment.stack import Stack, pip_folder
 from npucompat.errors import InputError
 from npucompat.model.job import INCIDENTS_VARIABLE, Incident, Job, Measured
 from npucompat.workload import with_hook
@@ -49,7 +49,7 @@ def warm_up(job: Job, ready: Stack, modules: Sequence[Path]) -> None:
 
 def run_command(job: Job, ready: Stack, command: Sequence[str], watched: bool) -> tuple[int, list[Incident]]:
     """On the job's device, which may be the emulator. `python` is the combination's, and `npucompat` is this one."""
-    path = [ready.python.parent, ready.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
+    path = [ready.python.parent, pip_folder(), ready.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
     variables = ready.variables | _SAFE_PATH | {"PATH": os.pathsep.join(map(str, path))}
     with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
         (notes := Path(folder, "incidents")).touch()

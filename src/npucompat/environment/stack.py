@@ -14,11 +14,11 @@ import npucompat
 from npucompat.environment import cann, host, npu_smi
 from npucompat.environment.install import Build, Environment, installed_builds
 from npucompat.errors import SetupError
-from npucompat.files import cache_folder
+from npucompat.files import cache_folder, write_atomically
 from npucompat.hashing import digest_of
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import CannSource, Combination, Matrix
-from npucompat.matrix.pythons import RUNNING_PYTHON
+from npucompat.matrix.pythons import RUNNING_PYTHON, every_python
 from npucompat.model.chips import package_family
 from npucompat.model.job import DeviceName
 from npucompat.model.records import Asked
@@ -27,6 +27,11 @@ CURRENT = "current"
 # torch_npu's task queue reports errors late and without their codes. Only a combination's own `env` turns it on.
 _SYNCHRONOUS = {"TASK_QUEUE_ENABLE": "0"}
 _COMPILER_CACHE = "ACL_OP_COMPILER_CACHE_DIR"
+_PIP = """#!/bin/sh
+python3 -c "import pip" 2> /dev/null && exec python3 -m pip "$@"
+echo "npucompat: This environment has no pip. Add packages with --with. To have pip, add --with pip." >&2
+exit 127
+"""
 
 
 class Stack(NamedTuple):
@@ -136,6 +141,16 @@ def _own_code() -> Path:
     return folder
 
 
+def pip_folder() -> Path:
+    """Returns a folder with each name of pip. On PATH after an environment that has none, it hides the host's."""
+    folder = cache_folder() / "code" / digest_of(_PIP)[:12]
+    for name in ("pip", "pip3", *(f"pip{python}" for python in every_python())):
+        if not os.access(folder / name, os.X_OK):
+            write_atomically(folder / name, _PIP.encode())
+            (folder / name).chmod(0o755)
+    return folder
+
+
 def installed_stack(
     combination: Combination, found: cann.Cann | None, environment: Environment, freed: Build | None = None
 ) -> Stack:
@@ -149,10 +164,11 @@ def installed_stack(
     # CANN's operator compiler starts `python3` by name.
     variables["PATH"] = f"{environment.python.parent}:{variables.get('PATH', os.defpath)}"
     # Without compiled bytecode, every import of torch takes twice as long.
-    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "VIRTUAL_ENV"):
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME"):
         variables.pop(name, None)
-    packages = () if freed else environment.folder.glob("lib/*/site-packages")
-    import_path = [*variables["PYTHONPATH"].split(":"), *map(str, packages)]
+    # Otherwise `uv pip` would take the host's environment.
+    variables["VIRTUAL_ENV"] = str(environment.folder)
+    import_path = [*variables["PYTHONPATH"].split(":"), *environment.import_path()]
     contents = freed.contents if freed else environment.contents()
     return _for_hardware(Stack(environment.python, contents, variables, found, import_path, freed), combination)
 

@@ -1,0 +1,153 @@
+"""What uv is asked to install, which build of torch that is, and why it could not be done."""
+
+import json
+import platform
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from npucompat.environment import indexes, releases
+from npucompat.environment.cann import python_requirements
+from npucompat.matrix.model import Combination
+from npucompat.model.job import REQUIREMENTS, DeviceName
+
+UNRESOLVABLE = "No solution found"
+# From this torch on, the default wheel is a CUDA build on aarch64 as well.
+_CUDA_ON_ARM_TOO = Version("2.11")
+# Like torch, these have a build for the CPU and one for CUDA, which cannot be imported beside torch's CPU build.
+_COMPANIONS = ("torchvision", "torchaudio")
+# torch_npu pins one build of torch. Only in a script's header does uv take an override of one package's pin.
+_SCRIPT = """\
+# /// script
+# dependencies = {dependencies}
+# [tool.uv]
+# override-dependencies = [{{ package = {{ name = "torch-npu" }}, dependencies = ["torch"] }}]
+# ///
+"""
+_PIN_ON_TORCH = re.compile(r"([\w.-]+)\S* depends? on torch(?:\{[^}]*\})?((?:[<>=!]=?\d[\w.+*]*,?)*[\w*])")
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+    python: str
+    torch: str
+    torch_npu: str
+    packages: tuple[str, ...]
+    # "cpu" and "default" are demands; "any" prefers the CPU build.
+    build: str
+    cpu_index: str
+
+
+def _for_old_torch(torch: str) -> tuple[str, ...]:
+    """Before 2.3, torch was built against numpy 1, and imports a part of setuptools that has since gone."""
+    return ("numpy<2", "setuptools<70") if Version(torch) < Version("2.3") else ()
+
+
+def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> Recipe:
+    asked = combination.asked
+    for_cann = python_requirements(asked.cann) if device == "npu" else ()
+    return Recipe(
+        python=asked.python,
+        torch=asked.torch,
+        torch_npu=asked.torch_npu if device in ("npu", "dry") else "",
+        packages=(*REQUIREMENTS, *for_cann, *_for_old_torch(asked.torch), *combination.packages),
+        build={"npu": "cpu", "cuda": "default"}.get(device, "any"),
+        cpu_index=cpu_index,
+    )
+
+
+class TorchSource(NamedTuple):
+    requirement: str
+    # Pages of wheels to search beside the user's indexes.
+    pages: Sequence[str] = ()
+
+    def variables(self) -> dict[str, str]:
+        """On the command line, the pages would replace the user's wheel folders."""
+        places = filter(None, [indexes.uv_variables().get("UV_FIND_LINKS"), *self.pages])
+        return {"UV_FIND_LINKS": ",".join(places)} if self.pages else {}
+
+
+def torch_sources(recipe: Recipe) -> Iterator[TorchSource]:
+    """Yields the ways to get torch, from the most to the least wanted."""
+    if recipe.build == "default":
+        yield TorchSource(f"torch==={recipe.torch}")
+        return
+    cpu_build = f"torch=={recipe.torch}+cpu"
+    yield TorchSource(cpu_build)
+    if recipe.cpu_index and not indexes.offline() and (page := indexes.package_page(recipe.cpu_index, "torch")):
+        yield TorchSource(cpu_build, [page])
+        pages = {page, *(indexes.package_page(recipe.cpu_index, name) for name in _COMPANIONS)} - {""}
+        if len(pages) > 1:
+            yield TorchSource(cpu_build, sorted(pages))
+    default_is_for_cpu = platform.machine() != "x86_64" and Version(recipe.torch) < _CUDA_ON_ARM_TOO
+    if recipe.build == "any" or default_is_for_cpu:
+        yield TorchSource(f"torch=={recipe.torch},!={recipe.torch}+cpu")
+
+
+def uv_arguments(recipe: Recipe, source: TorchSource, script: Path) -> list[object]:
+    """Writes the script, and returns the arguments for `uv pip install`."""
+    dependencies = [source.requirement]
+    if recipe.torch_npu:
+        dependencies.append(f"torch_npu=={recipe.torch_npu}")
+    script.write_text(_SCRIPT.format(dependencies=json.dumps(dependencies)))
+    return ["-r", script, *recipe.packages]
+
+
+def wrong_build(recipe: Recipe, environment: Path) -> str:
+    """Returns why the installed builds do not fit the device or each other. It is empty if they do."""
+    if any(environment.glob("lib/*/site-packages/torch/lib/libc10_cuda.so")):
+        return f"An NPU needs {_missing_cpu_build('torch', recipe)}" if recipe.build == "cpu" else ""
+    for name in _COMPANIONS:
+        libraries = environment.glob(f"lib/*/site-packages/{name}/**/*.so")
+        if any(b"libc10_cuda.so" in library.read_bytes() for library in libraries):
+            return f"The CPU build of torch needs {_missing_cpu_build(name, recipe)}"
+    return ""
+
+
+def _missing_cpu_build(package: str, recipe: Recipe) -> str:
+    return (
+        f"the CPU build of {package}, and none was found for torch {recipe.torch}. Set cpu_index under [install] to a "
+        "mirror of PyTorch's CPU index, or put the +cpu wheel in a find-links folder."
+    )
+
+
+def summary(output: str) -> str:
+    return textwrap.shorten(re.sub("^Using Python .*|[×│├╰─▶]", "", output), 700, break_on_hyphens=False)
+
+
+def _conflict(recipe: Recipe, output: str) -> str:
+    as_asked = {canonicalize_name(Requirement(text).name): text for text in recipe.packages if "@" not in text}
+    for name, pin in _PIN_ON_TORCH.findall(" ".join(output.split())):
+        if not SpecifierSet(pin).contains(f"{recipe.torch}+cpu", prereleases=True):
+            return (
+                f"{as_asked.get(name, name)} needs torch{pin}, but this combination has torch=={recipe.torch}. "
+                f"Ask for a version that fits, or choose a combination with that torch. uv says: {summary(output)}"
+            )
+    return ""
+
+
+def explain(recipe: Recipe, outputs: Sequence[str]) -> str:
+    """Tells why an install failed, from what uv printed for each source of torch."""
+    if UNRESOLVABLE not in outputs[-1]:
+        return f"The install failed: {summary(outputs[-1])}"
+    for output in outputs:
+        if conflict := _conflict(recipe, output):
+            return conflict
+    for package, version in (("torch_npu", recipe.torch_npu), ("torch", recipe.torch)):
+        if version and version not in (near := releases.nearest(package, version, recipe.python)):
+            hint = f"The nearest versions that do: {', '.join(near)}." if near else "No other version has, either."
+            return f"{package} {version} does not exist for Python {recipe.python} on {platform.machine()}. {hint}"
+    # A source that had the build of torch tells more than one that did not.
+    for output in outputs:
+        if not re.search(r"no\s+versions?\s+of\s+torch[=\s]|torch\s+was\s+not\s+found", output):
+            return f"The install failed: {summary(output)}"
+    if recipe.build == "cpu":
+        return f"An NPU needs {_missing_cpu_build('torch', recipe)}"
+    return f"The install failed: {summary(outputs[-1])}"
