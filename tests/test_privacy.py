@@ -3,8 +3,9 @@
 import pytest
 from support.commands import npucompat
 from support.records import case, run_of
+from support.secrets import LABELLED
 
-from npucompat.model.privacy import for_publishing
+from npucompat.model.privacy import Redactor, for_publishing
 from npucompat.results.files import write_run
 
 
@@ -26,10 +27,18 @@ from npucompat.results.files import write_run
         "password=leak, api_key: 'leak'",
         "invalid hf_leakleakleakleakleakleak",
         "in /data/home/leak/x.py",
+        *LABELLED,
     ],
 )
 def test_secrets_and_hosts_are_removed(text):
     assert "leak" not in for_publishing(text) and for_publishing(for_publishing(text)) == for_publishing(text)
+
+
+@pytest.mark.parametrize("home", ["/github/home", "/home/al", "/root", "/data/al", "/Users/al", "/home/home"])
+def test_a_path_is_masked_alike_whatever_the_home_folder_is_called(home, monkeypatch):
+    monkeypatch.setenv("HOME", home)
+    paths = [f"{home}/data", "/home/alice/data", "/home/al-ice/data", "/mnt/home/al/data"]
+    assert {Redactor(with_user=False)(path) for path in paths} == {"~/data"}
 
 
 def test_addresses_are_removed():
@@ -44,6 +53,8 @@ def test_addresses_are_removed():
         "next.npu@not-run.result.json",
         "call aclnnGelu failed: key_padding_mask must be 2-D, see https://www.hiascend.com/document/x",
         "tokens must be on the host, got host=True",
+        "max_tokens=4096, tokenizer=qwen, pad_token='<pad>', key=Tensor, bypass=True, --max-num-batched-tokens 8192",
+        "3 passed: mask=None, task=generate",
     ],
 )
 def test_ordinary_errors_stay_as_they_are(text):

@@ -20,16 +20,42 @@ _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 _PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:[^\s@]*@")
 _URL = re.compile(r"\b(?P<scheme>[a-zA-Z][\w+]{0,30}://)(?P<host>\[[\da-fA-F:]+\]|[\w.-]*)(?P<rest>[^\s'\"`)\]]*)")
 _SECRET_WORDS = (
-    r"token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key(?:_?id)?|authorization|cookie"
+    r"token|secret|passw(?:or)?d|passphrase|credentials?|authorization|cookie"
+    r"|(?:api|access|private|secret|app|auth|account|licen[cs]e|encryption|signing|master)[_ -]?keys?(?:_?id)?"
+)
+# These say "secret" only as words of their own. "key" alone is an argument of attention.
+_SHORT_WORDS = r"ak|sk|pat|pass|pwd|auth|dsn"
+SECRET_LABEL = (
+    rf"{_SECRET_WORDS}|(?<![a-z\d])(?:{_SHORT_WORDS})(?=\W{{0,3}}[=:])|(?<=--)(?:{_SHORT_WORDS}|key)"
+    r"|(?-i:(?<=[A-Z\d]_)KEY)|密码|密钥|秘钥|口令|令牌"
+)
+_QUOTE = r"""(?:\\{0,3}['"])"""
+_LABEL = rf"(?:{SECRET_LABEL})(?:_?\d{{1,2}}|_value|_str)?"
+_BEFORE_SECRET = (
+    # A label stands before a value in an assignment, a table, a header or XML.
+    rf"{_LABEL}{_QUOTE}?\]?[ \t]{{0,40}}(?:=>|:=|[=:：]|(?<!<secret)>(?=[^<]{{1,200}}</))[ \t]{{0,40}}"
+    # An option stands before it in a command, or in a list of its words. Megatron lists options with dots.
+    rf"|--(?:[\w-]{{0,40}}?){_LABEL}(?: +|{_QUOTE}, ?)(?!-)|{_LABEL} \.{{3,80}} "
+    r"|\bbearer |\b(?:password|passphrase|api key) is |\b(?:sshpass|login|mysql)\b[^\n]{0,100}? -p ?"
+    r"|\bcurl\b[^\n]{0,200}? (?:-u|--user) "
+)
+# A quoted value can hold spaces, and can be the first of a list.
+_NEXT_ITEM = rf"""{_QUOTE}, ?{_QUOTE}(?=[^'"\n]*{_QUOTE}[,\])])"""
+_QUOTED_VALUE = rf"""(?P<opening>(?:\[|(?:SecretStr)?\()?b?{_QUOTE})(?!<)(?:[^'"\n]|{_NEXT_ITEM}){{4,}}"""
+# Punctuation ends a bare value only before a space or the next assignment.
+_BARE_VALUE = r"""(?!\[?<|SecretStr\()(?:[^\s'"&,;)\]]|[&,;)\]](?![\s'"&,;)\]]|$|[\w-]+=)){4,}"""
+_SECRET_MASKS = (
+    (r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?", "<secret>"),
+    (r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-Ag|sk-|xox[abps]-|AIza)[\w-]{20,}", "<secret>"),
+    (r"\b(?:AKIA|ASIA|LTAI)[A-Za-z\d]{12,}|\beyJ[\w-]{8,}\.[\w.-]{8,}", "<secret>"),
+    # These headers have several words, such as a scheme and then the secret.
+    (rf"""(?i)((?:authorization|cookie){_QUOTE}?\]? ?[=:] ?{_QUOTE}?)(?!<)[^\s'"][^\n'"]{{3,}}""", r"\1<secret>"),
+    (rf"(?i)({_BEFORE_SECRET})(?:{_QUOTED_VALUE}|{_BARE_VALUE})", r"\1\g<opening><secret>"),
 )
 _DOMAIN = r"[\w-]+(?:\.[\w-]+)+"
 _AFTER_USER = rf"{_DOMAIN}|[\w-]+(?=:[\w~/]|: Permission|'s password)"
-_NAMED_SECRET = rf"""(?:{_SECRET_WORDS})['"]?\s?[=:]\s?['"]?(?:bearer |basic )?|\bbearer """
 _BEFORE_HOST = r"host(?:name)?=|failed to resolve |connection to |authenticity of host "
-_MASKS = (
-    (r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?", "<secret>"),
-    (r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-Ag|sk-)[\w-]{20,}", "<secret>"),
-    (rf"""(?i)({_NAMED_SECRET})(?!<|bearer |basic )[^\s'"&,;)\]]{{4,}}""", r"\1<secret>"),
+_PLACE_MASKS = (
     (r"""(?<=[\w/])\?[\w%-]+=[^\s'"`)\]]*""", ""),
     # What ssh, scp, git and Python's HTTP clients say of a host.
     (r"(?i)(\b(?:connect to host|resolve host(?:name)?:?|connection (?:closed|reset) by) )[\w.:-]*\w", r"\1<host>"),
@@ -41,7 +67,7 @@ _MASKS = (
     (r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?=:\d| port )", "<host>"),
     (r"""(?:/[\w.-]+)*?/(?:home|Users)/[^/\s'"\]]+|(?<![\w.])/root(?![\w.-])""", "~"),
 )
-_SECRET_NAME = re.compile(rf"(?i)(?:{_SECRET_WORDS})s?(?:_|\d|$)|(?:^|_)(?:key|ak|sk|pat|pass|auth|dsn)(?:_|\d|$)")
+_SECRET_NAME = re.compile(rf"(?i)(?:{_SECRET_WORDS})s?(?:_|\d|$)|(?:^|_)(?:key|{_SHORT_WORDS})(?:_|\d|$)")
 # A shorter value would be found in texts that have nothing to do with it.
 _SHORTEST_SECRET = 6
 
@@ -55,19 +81,23 @@ def _url(match: re.Match[str]) -> str:
     return match["scheme"] + match["host"] + re.split("[?#]", match["rest"])[0] if public else "<url>"
 
 
+def _masked(text: str, masks: Iterable[tuple[str, str]]) -> str:
+    for pattern, mask in masks:
+        text = re.sub(pattern, mask, text)
+    return text
+
+
 @functools.lru_cache(maxsize=2**14)
 def for_publishing(text: str) -> str:
     """Gives the same text on every machine."""
     text = _URL.sub(_url, without_login(_PASSWORD.sub("", text)))
-    for pattern, mask in _MASKS:
-        text = re.sub(pattern, mask, text)
-    return text
+    return _masked(text, (*_SECRET_MASKS, *_PLACE_MASKS))
 
 
 def _secrets(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
         passwords = [login[:-1].rpartition(":")[2] for login in _LOGIN.findall(value)]
-        for secret in (*passwords, *([value.strip()] if _SECRET_NAME.search(name) else [])):
+        for secret in (*passwords, *([value.strip()] if _SECRET_NAME.search(name) and name != "PWD" else [])):
             yield from (
                 secret,
                 urllib.parse.quote(secret, "", errors="replace"),
@@ -91,16 +121,21 @@ class Redactor:
     def __init__(self, variables: Mapping[str, str] | None = None, with_user: bool = True) -> None:
         found = {*_secrets(os.environ), *_secrets(variables or {})}
         self.secrets = sorted((secret for secret in found if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self.home = str(Path.home())
         self.names = sorted(_own_names(with_user).items(), key=lambda entry: -len(entry[0]))
 
     def without_secrets(self, text: str) -> str:
         """For the user's own terminal, which may be a CI job's log."""
         for secret in self.secrets:
             text = text.replace(secret, "<secret>")
-        return without_login(_PASSWORD.sub("", text))
+        return _masked(without_login(_PASSWORD.sub("", text)), _SECRET_MASKS)
 
     def __call__(self, text: str) -> str:
-        text = for_publishing(self.without_secrets(text))
+        text = self.without_secrets(text)
+        # The own home goes first: in /github/home/data, the general mask would take `data` for a user's name.
+        if self.home not in ("/", "/home", "/Users"):
+            text = re.sub(rf"(?<![\w.-]){re.escape(self.home)}(?![\w.-])", "~", text)
+        text = for_publishing(text)
         for name, mask in self.names:
             if len(name) > 2 and name != "root" and name in text:
                 text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", mask, text)
