@@ -18,7 +18,7 @@ from npucompat.report import terminal
 from npucompat.report.badge import badges
 from npucompat.report.data import GridDocument
 from npucompat.report.formats import FORMATS
-from npucompat.results.files import write_run
+from npucompat.results.files import read_runs, write_run
 
 HOSTILE = (
     "=cmd|<script>alert(1)</script> [x](y) \x1b[2J\x00 in /home/someone/x.py from "
@@ -92,9 +92,26 @@ def test_error_texts_stay_text():
     assert "<script>alert" not in FORMATS["html"](GRID, None)
 
 
+def test_no_output_has_a_control_character(tmp_path):
+    controls = "\x00\x07\x08\x1b[2J\x7f\x9b\u202e"
+    own = f"test_a.py/functional/any/test_b[{controls}]"
+    write_run(tmp_path / "r/old.result.json", run_of("2.9.0", case("sin/out/float32/a"), case(own)))
+    broken = [case(name, "error", detail=f"detail{controls}") for name in ("sin/out/float32/a", own)]
+    write_run(tmp_path / "r/new.result.json", run_of("2.10.0", *broken, name=f"new{controls}", chip=controls))
+    write_run(tmp_path / "r/lost.result.json", run_of("2.11.0", evidence=None, not_run=controls))
+    grid = Grid(merge(read_runs([tmp_path / "r"])))
+    texts = {name: FORMATS[name](grid, None) for name in FORMATS} | badges(grid)
+    for name in ("text", "md", "json"):
+        words = ["check", "r/old.result.json", "r/new.result.json", "--format", name]
+        texts[f"check {name}"] = npucompat(*words, cwd=tmp_path, expect=None).stdout
+    texts["refusal"] = npucompat("grid", "no\x1b[2Jfolder", cwd=tmp_path, expect=2).stderr
+    assert all(texts.values())
+    assert [name for name, text in texts.items() if set(text) & set(controls) - set("[2J")] == []
+
+
 def test_csv_has_the_worst_status_and_no_formula():
     text = FORMATS["csv"](GRID, None)
-    rows = list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff").replace("\0", ""))))
+    rows = list(csv.DictReader(io.StringIO(text.removeprefix("\ufeff"))))
     assert text[0] == "\ufeff" and not any(value.startswith("=") for row in rows for value in row.values())
     assert [(row["status"], row["state"], row["cases"]) for row in rows if row["op"] == "sin"] == [
         ("fail", "partial", "2"),

@@ -15,7 +15,7 @@ from npucompat.analysis.grid import Grid
 from npucompat.report import markdown, words
 from npucompat.report.check.entries import listed, title_of
 from npucompat.report.check.upgrade import compared
-from npucompat.report.terminal import printable
+from npucompat.report.terminal import printable, printable_json
 
 _OUTCOMES = {SAFE: "no-regression", REGRESSED: "blocked", CANNOT_TELL: "not-judged"}
 _ROOM_IN_MARKDOWN = 400
@@ -209,4 +209,4 @@ def as_json(advice: Advice, setting: Setting) -> str:
         "caveats": _caveats(advice, setting),
         "releases": [tried.get(one, {"torch_npu": one, "outcome": "not-measured"}) for one in advice.releases],
     }
-    return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
+    return printable_json(msgspec.json.format(msgspec.json.encode(document)).decode()) + "\n"

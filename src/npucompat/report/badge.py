@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape, quoteattr
 from rich.cells import cell_len
 
 from npucompat.analysis.grid import Grid
-from npucompat.report.data import xml_text
+from npucompat.report.terminal import printable
 
 _CHARACTER, _PADDING = 6.6, 12
 _GREEN, _AMBER, _RED, _GREY, _PALE = "#1a7f37", "#9a6700", "#cf222e", "#57606a", "#6e7781"
@@ -30,7 +30,7 @@ def badges(grid: Grid) -> dict[str, str]:
     """By file name."""
     drawn = {}
     for place, column in enumerate(grid.columns):
-        label, (message, colour) = xml_text(column.name), _message(grid, place)
+        label, (message, colour) = printable(column.name), _message(grid, place)
         left, right = (round(cell_len(text) * _CHARACTER + _PADDING) for text in (label, message))
         drawn[re.sub(r"^\.|[^\w.+@-]", "_", column.name) + ".svg"] = (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img" '

@@ -3,7 +3,6 @@
 import csv
 import functools
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator
 from xml.etree import ElementTree
@@ -18,14 +17,12 @@ from npucompat.matrix.model import Expansion
 from npucompat.model.facts import BROKEN, Route, Status
 from npucompat.model.records import Asked, CaseResult, Loaded, Selection
 from npucompat.report import words
+from npucompat.report.terminal import printable_json, printable_lines
 
 _CSV_COLUMNS = (
     "combination", "op", "variant", "dtype", "status", "route", "evidence", "cases", "state", "failing", "calls",
     "kernels", "chip", "versions", "unlisted", "case", "detail", "note", "routes", "documented",
 )  # fmt: skip
-_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-
-
 # The cases that are told once for their column, and not in their operators' cells.
 _COLUMN_WIDE = {ColumnWide.OVERLAP: ("*", "inplace", "overlap"), ColumnWide.RANK: ("*", "functional", "rank")}
 
@@ -48,6 +45,7 @@ def _reason(column: Column, cell: Cell) -> str:
 
 def _as_text(value: str) -> str:
     """A spreadsheet runs a cell that begins like a formula."""
+    value = printable_lines(value)
     return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
@@ -159,11 +157,7 @@ def as_json(grid: Grid) -> str:
         for place, column in enumerate(grid.columns)
     ]
     document = GridDocument(1, words.caveats(grid), dict(sorted(grid.families.items())), columns, grid.ranges)
-    return msgspec.json.encode(document).decode() + "\n"
-
-
-def xml_text(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", text)
+    return printable_json(msgspec.json.encode(document).decode()) + "\n"
 
 
 def _junit_outcome(status: Status) -> str:
@@ -176,22 +170,24 @@ def _junit_outcome(status: Status) -> str:
 def as_junit(grid: Grid) -> str:
     root = ElementTree.Element("testsuites", name="npucompat")
     for column in grid.columns:
-        title = xml_text(f"{column.name} [{column.evidence}]")
+        title = printable_lines(f"{column.name} [{column.evidence}]")
         suite = ElementTree.SubElement(root, "testsuite", name=title)
         properties = ElementTree.SubElement(suite, "properties")
         for name in ("evidence", "versions", "chip", "date", "suite"):
             value = words.versions(column) if name == "versions" else getattr(column, name)
-            ElementTree.SubElement(properties, "property", name=name, value=xml_text(value))
+            ElementTree.SubElement(properties, "property", name=name, value=printable_lines(value))
         outcomes: Counter[str] = Counter()
         for key, cell in _cells(grid, column) if column.loaded else [(("set-up", "", ""), NOT_MEASURED)]:
             test = ElementTree.SubElement(
-                suite, "testcase", classname=title, name=xml_text("/".join(filter(None, key)))
+                suite, "testcase", classname=title, name=printable_lines("/".join(filter(None, key)))
             )
             outcomes[outcome := _junit_outcome(cell.status)] += 1
             if outcome:
-                message = xml_text(": ".join(filter(None, (str(cell.status), _reason(column, cell)))))
+                message = printable_lines(": ".join(filter(None, (str(cell.status), _reason(column, cell)))))
                 element = ElementTree.SubElement(test, outcome, message=message)
-                element.text = xml_text("\n".join(f"{case.id}: {case.status}: {case.detail}" for case in cell.failures))
+                element.text = printable_lines(
+                    "\n".join(f"{case.id}: {case.status}: {case.detail}" for case in cell.failures)
+                )
         counts = {
             "tests": outcomes.total(),
             "failures": outcomes["failure"],

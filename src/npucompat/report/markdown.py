@@ -13,6 +13,7 @@ from npucompat.analysis.grid import Grid, Row
 from npucompat.errors import InputError
 from npucompat.model.facts import Route, Status
 from npucompat.report import ranges, words
+from npucompat.report.terminal import printable
 from npucompat.report.words import SYMBOLS
 
 START, END = "<!-- npucompat:start -->", "<!-- npucompat:end -->"
@@ -22,7 +23,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "{": "&#123;"
 
 
 def text(plain: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(plain.split())).translate(_ENTITIES)
+    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(plain).split())).translate(_ENTITIES)
 
 
 def code(plain: str) -> str:

@@ -16,7 +16,7 @@ from npucompat.errors import suggestion
 from npucompat.model.privacy import for_publishing
 from npucompat.report import markdown, phrases, words
 from npucompat.report.check.entries import ALL, NAMED, SHORTER, Detail, affected, example, listed, section, title_of
-from npucompat.report.terminal import printable
+from npucompat.report.terminal import printable, printable_json
 
 _WORSE = (Kind.REGRESSION, Kind.FLAKY, Kind.NEW_AND_BROKEN)
 # A pull request's comment may have 65,536 characters.
@@ -211,4 +211,4 @@ def as_json(found: Comparison) -> str:
         "api_changes": api_changes,
         "unused_acceptances": unused,
     }
-    return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
+    return printable_json(msgspec.json.format(msgspec.json.encode(document)).decode()) + "\n"

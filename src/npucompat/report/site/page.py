@@ -15,6 +15,7 @@ from markupsafe import Markup
 from npucompat.analysis.grid import Grid, Outcome
 from npucompat.report import phrases, ranges, words
 from npucompat.report.site.payload import payload
+from npucompat.report.terminal import printable
 
 _SITE = Path(__file__).parent
 _SCRIPTS = ("labels.js", "model.js", "elements.js", "table.js", "details.js", "main.js")
@@ -35,9 +36,15 @@ def _plain_rows(grid: Grid) -> Iterator[tuple[str, list[Any]]]:
             yield op, spans
 
 
+def _shown(value: object) -> object:
+    return value if isinstance(value, Markup) else printable(str(value))
+
+
 def render(grid: Grid) -> str:
     script = "\n".join((_SITE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_SITE), autoescape=True, keep_trailing_newline=True)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_SITE), autoescape=True, keep_trailing_newline=True, finalize=_shown
+    )
     return templates.get_template("page.html").render(
         data=base64.b64encode(gzip.compress(msgspec.json.encode(payload(grid)), 4, mtime=0)).decode(),
         style=Markup((_SITE / "page.css").read_text(encoding="utf-8")),
