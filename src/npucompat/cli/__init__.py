@@ -2,7 +2,9 @@
 
 import argparse
 import importlib
+import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -25,6 +27,7 @@ COMMANDS = {
     "doctor": "diagnose the current environment",
     "disk": "show or free the disk space in use",
 }
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -45,15 +48,24 @@ def _dispatch(arguments: list[str]) -> int:
     return int(args.handler(args))
 
 
+def _restart_in_utf8() -> None:
+    """In an ASCII locale, Python can open no file with a Chinese name. Its UTF-8 mode can only be set at its start."""
+    os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None and sys.getfilesystemencoding() == "ascii":
+        _restart_in_utf8()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        return _dispatch(sys.argv[1:] if argv is None else [*argv])
     except BrokenPipeError:
         # The reader has gone, as with `| head`; Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (InputError, OSError, SetupError) as error:
-        print(f"npucompat: {error}", file=sys.stderr)
+        print(_CONTROL_CHARACTER.sub(" ", f"npucompat: {error}"), file=sys.stderr)
         return 1 if isinstance(error, SetupError) else 2
     except KeyboardInterrupt:
         print("npucompat: interrupted", file=sys.stderr)

@@ -133,11 +133,13 @@ def without_gc() -> Iterator[None]:
 
 
 def emit(content: str, output: Path | None) -> None:
+    # A file's name can have bytes that are no text.
+    encoded = content.encode(errors="replace")
     if output and output.exists() and not output.is_file() and not output.is_dir():
         # /dev/stdout and its kin must be written to, not replaced.
-        output.write_bytes(content.encode())
+        output.write_bytes(encoded)
     elif output:
-        write_atomically(output.resolve(), content.encode())
+        write_atomically(output.resolve(), encoded)
     else:
-        sys.stdout.buffer.write(content.encode())
+        sys.stdout.buffer.write(encoded)
         sys.stdout.flush()

@@ -53,7 +53,7 @@ def _uv_settings() -> Iterator[dict[str, Any]]:
     for file in filter(Path.is_file, [*files, Path(os.environ.get("UV_CONFIG_FILE", ""))]):
         try:
             settings = toml.loads(file.read_text(encoding="utf-8-sig"))
-        except ValueError:
+        except (ValueError, RecursionError):
             # uv reports it.
             continue
         yield settings.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else settings

@@ -46,6 +46,8 @@ def read_run(path: Path) -> Run:
         run = _decoded(path, content)
         if any(case.id.count("/") < 3 for case in run.cases) or (run.cases and run.loaded is None):
             raise ValueError("a case has no proper id or no evidence")
+    except RecursionError:
+        raise InputError(f"{path}: not a result file, since its lists or tables are nested too deeply.") from None
     except ValueError as error:
         raise InputError(f"{path}: cut short, damaged or not a result file ({error}). Measure it again.") from None
     if not run.rules:
