@@ -6,7 +6,7 @@ import string
 import pytest
 
 from npucompat.doctor import table
-from npucompat.doctor.diagnoses import diagnose, explain
+from npucompat.doctor.diagnoses import diagnose, explain_text
 from npucompat.doctor.remedies import Fields
 from npucompat.model.records import Asked
 
@@ -98,7 +98,7 @@ FORMS = {
 @pytest.mark.parametrize(("log", "told"), LOGS, ids=[told for _, told in LOGS])
 def test_a_known_failure_has_one_cause_and_fix_in_every_form(log, told):
     for name, form in FORMS.items():
-        (error,) = explain(form(log).split("\n"), STACK)
+        (error,) = explain_text(form(log), STACK)
         assert told in str(error.diagnosis), name
 
 
@@ -110,18 +110,18 @@ def test_source_lines_and_handled_errors_are_no_signs(form, indent):
         f'Traceback (most recent call last):\n{indent}File "a.py", line 1, in f\n'
         f'{indent * 2}y = check(x.contiguous(), "NPU out of memory")\n{failed("call aclnnSilu failed", 361001)}'
     )
-    (error,) = explain(form(log).split("\n"), STACK)
+    (error,) = explain_text(form(log), STACK)
     assert error.diagnosis is None and "runtime failed" in error.codes["361001"]
 
 
 def test_a_message_from_cpp_is_one_error_though_only_its_first_line_has_a_rank():
     log = ["[rank3]:[E101 10:00:00.1 a.cpp:57] call aclnnCast failed", "EZ9999: Op Cast does not has any binary."]
-    (error,) = explain(log, STACK)
+    (error,) = explain_text("\n".join(log), STACK)
     assert error.number == 1 and "ops package" in error.diagnosis.cause
 
 
 def causes(*parts):
-    return [error.diagnosis and error.diagnosis.cause for error in explain("\n".join(parts).split("\n"), STACK)]
+    return [error.diagnosis and error.diagnosis.cause for error in explain_text("\n".join(parts), STACK)]
 
 
 def test_the_source_that_pytest_shows_is_no_sign():

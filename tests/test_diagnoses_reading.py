@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from npucompat.doctor.diagnoses import explain
+from npucompat.doctor.diagnoses import explain_text
 from npucompat.model.records import Asked
 
 STACK = Asked(id="x", torch="2.8.0", torch_npu="2.8.0", cann="8.3.RC1")
@@ -67,12 +67,12 @@ Training completed. Do not forget to share your model =)
 
 
 def causes(log):
-    return [error.diagnosis and error.diagnosis.cause for error in explain(log.split("\n"), STACK)]
+    return [error.diagnosis and error.diagnosis.cause for error in explain_text(log, STACK)]
 
 
 @pytest.mark.parametrize("log", [SERVING, TRAINING], ids=["serving", "training"])
 def test_a_healthy_log_has_no_error(log):
-    assert [error.lines for error in explain(log.split("\n"), STACK) if not error.is_warning] == []
+    assert [error.lines for error in explain_text(log, STACK) if not error.is_warning] == []
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from npucompat.doctor import codes, table
-from npucompat.doctor.diagnoses import explain
+from npucompat.doctor.diagnoses import explain_text
 from npucompat.model.records import Asked
 
 STACK = Asked(id="x", torch="2.8.0", torch_npu="2.8.0", cann="8.3.RC1")
@@ -132,6 +132,7 @@ HCCL function error: HcclGetRootInfo(&id), error code is 7 => is taken
 HCCL function error: hcclCommInitRootInfo(n), error code is 19 => the network
 hcclCommInitRootInfo(n), error code is 4 => does not say why
 self not implemented for DT_DOUBLE => take float64
+SoC version ascend910_93 verification failed. => chip (ascend910_93) lacks the kernel
 cannot be larger than 8 dimensions => more than 8 dimensions
 aclnnSilu: self must be contiguous => non-contiguous input
 aclnnFoo or aclnnFooGetWorkspaceSize not in libopapi.s => has no aclnnFoo
@@ -193,18 +194,18 @@ SURROUNDINGS = ["{}", "[Bug]: 在910B上运行报错{}，请问如何解决？",
 @pytest.mark.parametrize(("message", "told"), PAIRS, ids=[told for _, told in PAIRS])
 def test_a_sign_is_known_wherever_it_stands(message, told):
     for surrounding in SURROUNDINGS:
-        (error,) = explain([surrounding.format(message)], STACK)
+        (error,) = explain_text(surrounding.format(message), STACK)
         assert error.diagnosis and told in error.diagnosis.cause, surrounding
 
 
 def test_every_pattern_has_a_message():
-    hit = {error.sign for message, _ in PAIRS for error in explain([message], STACK)}
+    hit = {error.sign for message, _ in PAIRS for error in explain_text(message, STACK)}
     assert [sign.cause for pattern, sign in table.signs() if pattern and sign not in hit] == []
 
 
 def test_every_code_of_a_sign_gives_that_sign_and_every_number_has_a_meaning():
     for _, sign in table.signs():
         for code in sign.codes.split():
-            (error,) = explain([f"error code is {code}"], STACK)
+            (error,) = explain_text(f"error code is {code}", STACK)
             assert error.sign == sign, code
             assert not code.isdigit() or all(dict(codes.meanings(f"error {code}")).values()), code

@@ -50,16 +50,16 @@ def test_a_bundle_has_the_causes_and_logs_but_no_secret_and_replaces_no_file(tmp
     (results / "b.result.json").write_text("{")
     (results / ".work/a/1").mkdir(parents=True)
     (results / ".work/a/1/pytest.log").write_text(
-        "the runner's start: of-matrix-8 of-matrix-9 of-the-shell https://me:hunter22@corp.example/x /home/alice/a.py\n"
-        + "more\n" * 1000
-        + "the runner's end"
+        "OSError: the runner's start: of-matrix-8 of-matrix-9 of-the-shell https://me:hunter22@corp.example/x\n"
+        + "unrecognised\n" * 1000
+        + "KeyError: the runner's end in /home/alice/a.py"
     )
     options = {"cwd": tmp_path, "env": {"HF_TOKEN": "of-the-shell", "ASCEND_HOME_PATH": ""}}
     npucompat("doctor", "--bundle", "report.txt", expect=1, **options)
     text = (tmp_path / "report.txt").read_text()
     for part in ("torch_npu", "libhccl.so", "the stored cause", "damaged", "runner's start", "runner's end"):
         assert part in text
-    for secret in ("of-matrix", "of-the-shell", "hunter22", "corp.example", "alice"):
+    for secret in ("of-matrix", "of-the-shell", "hunter22", "corp.example", "alice", "unrecognised"):
         assert secret not in text
     assert "exists" in npucompat("doctor", "--bundle", "report.txt", expect=2, **options).stderr
     assert (tmp_path / "report.txt").read_text() == text

@@ -1,6 +1,7 @@
 """npucompat doctor: says what is installed, what is wrong with it, and how to fix it."""
 
 import argparse
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import NamedTuple
 
 from npucompat.cli.options import RESULTS, add_matrix, emit
 from npucompat.doctor import bundle, checkup
-from npucompat.doctor.diagnoses import LoggedError, diagnose, explain
+from npucompat.doctor.diagnoses import LoggedError, diagnose, explain, explain_text
+from npucompat.doctor.reading import numbered_lines
 from npucompat.doctor.remedies import Diagnosis
 from npucompat.doctor.table import Rank
 from npucompat.environment.stack import current_combination
@@ -16,7 +18,7 @@ from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.privacy import Redactor
 from npucompat.model.records import Asked
-from npucompat.report.terminal import printable
+from npucompat.report.terminal import printable, printable_lines
 
 _MOST_ERRORS, _WIDTH = 5, 400
 
@@ -24,8 +26,7 @@ _MOST_ERRORS, _WIDTH = 5, 400
 class _Examined(NamedTuple):
     is_ok: bool
     lines: list[str]
-    # The output that was read.
-    output: str
+    errors: list[LoggedError]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bundle", type=Path, metavar="FILE", help="also write a new text file for a bug report")
     parser.add_argument("--results", type=Path, metavar="DIR", help=f"the results for the bundle; default: {RESULTS}")
     add_matrix(parser)
+
+
+def _shortened(line: str) -> str:
+    """The cut is made between words, since half of a secret could not be masked."""
+    return line if len(line) <= _WIDTH else re.sub(r"[!-~]*$", "", line[:_WIDTH]) + "..."
 
 
 def _advice(diagnosis: Diagnosis) -> list[str]:
@@ -48,7 +54,7 @@ def _described(error: LoggedError, is_first: bool) -> Iterator[str]:
         yield f"The first error, in line {error.number}:"
     else:
         yield f"A later error, which may follow from the first, in line {error.number}:"
-    yield from (f"  | {Redactor().without_secrets(line)[:_WIDTH]}" for line in error.lines)
+    yield from (f"  | {_shortened(line)}" for line in error.lines)
     if error.sign and error.diagnosis:
         yield from _advice(error.diagnosis)
         yield f"  Source: https://github.com/{error.sign.source[0].replace('#', '/issues/')}"
@@ -62,22 +68,19 @@ def _listed(errors: list[LoggedError]) -> Iterator[str]:
     for error in errors[:_MOST_ERRORS]:
         yield from ("", *_described(error, error is errors[0]))
     if len(errors) > _MOST_ERRORS:
-        yield from ("", f"And {len(errors) - _MOST_ERRORS} more.")
+        yield from ("", f"And at least {len(errors) - _MOST_ERRORS} more.")
 
 
 def _examine_log(path: Path, stack: Asked) -> _Examined:
-    content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-    text = content.decode("utf-8-sig", errors="replace")
-    if not text.strip() or "\0" in text[:100]:
-        raise InputError(f"{path}: the log is empty, or not UTF-8 text. Errors go to standard error: add 2>&1.")
-    errors = explain(text.split("\n"), stack)
+    with sys.stdin.buffer if str(path) == "-" else path.open("rb") as stream:
+        errors = explain(numbered_lines(stream, str(path)), stack)
     is_ok = all(error.is_warning for error in errors)
-    return _Examined(is_ok, [*_listed(errors), *(("", "No error was found in this log.") if is_ok else ())], text)
+    return _Examined(is_ok, [*_listed(errors), *(("", "No error was found in this log.") if is_ok else ())], errors)
 
 
 def _examine_environment(stack: Asked) -> _Examined:
     works, output = checkup.first_steps(stack) if stack.torch else (False, "no torch")
-    errors = [] if works else explain(output.splitlines(), stack)
+    errors = [] if works else explain_text(output, stack)
     if not works:
         outcome = f"failed: {errors[0].lines[0] if errors else output.strip().rpartition(chr(10))[2]}"
     elif stack.torch_npu:
@@ -88,11 +91,11 @@ def _examine_environment(stack: Asked) -> _Examined:
     found: dict[str, Diagnosis] = {}
     for diagnosis in (*filter(None, checkup.problems(stack)), *([] if works else diagnose(output, stack))):
         found.setdefault(diagnosis.cause, diagnosis)
-    lines = [f"{'first steps':16}{Redactor().without_secrets(outcome)[:_WIDTH]}"]
+    lines = [f"{'first steps':16}{_shortened(outcome)}"]
     lines += [line for diagnosis in found.values() for line in ("", *_advice(diagnosis))]
     if not found:
         lines += ["", "No known problem was found."] if works else _listed(errors)
-    return _Examined(works and not found, lines, output)
+    return _Examined(works and not found, lines, errors)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -104,18 +107,18 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.results}: there is no such folder.")
     combinations = read_optional_matrix(args.matrix).combinations if args.bundle else ()
     stack = current_combination({}).asked
-    facts = "\n".join(f"{name:16}{value}" for name, value in checkup.facts(stack))
-    print(facts, flush=True)
+    facts = [f"{name:16}{value}" for name, value in checkup.facts(stack)]
+    print(*map(printable, facts), sep="\n", flush=True)
     examined = _examine_log(args.log, stack) if args.log else _examine_environment(stack)
-    answer = "\n".join(map(printable, examined.lines))
-    print(Redactor().without_secrets(answer), flush=True)
+    print(*(printable(Redactor().without_secrets(line)) for line in examined.lines), sep="\n", flush=True)
     if args.bundle:
         sections = [
-            ("npucompat doctor", f"{facts}\n{answer}"),
-            ("the log" if args.log else "the first steps' output", examined.output),
+            ("npucompat doctor", [*facts, *examined.lines]),
+            ("the log" if args.log else "the first steps' output", bundle.recognised_lines(examined.errors)),
             *bundle.stored(args.results or RESULTS),
         ]
-        emit(bundle.text_of(sections, [combination.env for combination in combinations]), args.bundle)
+        text = bundle.text_of(sections, [combination.env for combination in combinations])
+        emit(printable_lines(text), args.bundle)
         print(
             f"\nWrote {args.bundle}. Secrets and names are masked as far as they can be told; read it before posting."
         )

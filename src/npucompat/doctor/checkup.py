@@ -52,7 +52,7 @@ def first_steps(stack: Asked) -> tuple[bool, str]:
         )
     except subprocess.TimeoutExpired:
         return False, f"The import and a first operator did not end within {_PATIENCE} s."
-    return not code, output + (f"\n{processes.ending(code)}" if code < 0 else "")
+    return not code, output + (f"\n{processes.ending(code)}" if code else "")
 
 
 def _unmet(requirements: tuple[str, ...]) -> list[str]:

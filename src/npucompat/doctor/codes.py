@@ -10,7 +10,7 @@ import msgspec
 from npucompat.matrix import toml
 
 # The patterns are ASCII so that a Chinese character ends a word.
-_NUMBER = re.compile(r"(?<![\w/#])(?<!\d[.,:])[1-5][046][0-8]\d{3}(?![\w/]|\.\d)", re.ASCII)
+NUMBER = re.compile(r"[1-5](?<![\w/#].)(?<!\d[.,:].)[046][0-8]\d{3}(?![\w/]|\.\d)", re.ASCII)
 _NAME = re.compile(r"\b(?:E[A-Z\d]\d{4}|ERR\d{5})\b", re.ASCII)
 _CONSTANT = re.compile(r"\bACL(?:NN)?_ERR\w+", re.ASCII)
 _FAILURE = r"error|fail(?:s|ed|ure)?|crash(?:es|ed)?|exception|\bfault|报错|错误|失败|异常|崩溃"
@@ -65,7 +65,7 @@ def _is_code(number: re.Match[str]) -> bool:
 
 
 def printed(text: str) -> Iterator[re.Match[str]]:
-    yield from filter(_is_code, _NUMBER.finditer(text))
+    yield from filter(_is_code, NUMBER.finditer(text))
     yield from _NAME.finditer(text)
 
 

@@ -1,11 +1,11 @@
 """Tells which errors a log has and, where the table knows them, their causes and fixes."""
 
 import re
-from collections.abc import Iterable
+from collections import OrderedDict
 from typing import NamedTuple
 
 from npucompat.doctor import codes, table
-from npucompat.doctor.logs import Level, Message, messages
+from npucompat.doctor.logs import Level, Log, Message, is_report, messages
 from npucompat.doctor.remedies import KERNEL, Diagnosis, Fields, mismatch
 from npucompat.doctor.table import Rank, Sign
 from npucompat.model.records import Asked
@@ -14,7 +14,7 @@ from npucompat.model.records import Asked
 _NUMBERS = re.compile(r"\b0x\w+|\b\d{1,5}\b|\d{7,}|PID: ?\d+")
 _DIGITS = str.maketrans("", "", "0123456789")
 _WITH_CAUSE, _WITHOUT_CAUSE = (Rank.SPECIFIC, Rank.GENERAL), (Rank.QUOTED, Rank.STEP)
-_MOST_COMPARED, _MOST_ORDINARY = 100, 1000
+_MOST_COMPARED, _MOST_AT_EACH_END = 100, 1000
 # CANN's stock advice names failures that did not happen.
 _ADVICE = re.compile(r"(?m)(?:Solution|Possible Cause): .*?(?=TraceBack|$)")
 
@@ -29,6 +29,8 @@ class LoggedError(NamedTuple):
     codes: dict[str, str]
     # The kernels and codes by which another report of the same failure is told.
     marks: set[str]
+    # These are `lines` and CANN's report, without the program's other output among them.
+    recognised: tuple[str, ...]
 
     @property
     def is_warning(self) -> bool:
@@ -39,17 +41,22 @@ def _explained(message: Message, stack: Asked) -> LoggedError:
     text = _ADVICE.sub("", "\n".join(message.lines))
     meanings = {code: meaning for code, meaning in codes.meanings(text) if meaning}
     marks = {*KERNEL.findall(text), *(code for code in meanings if code.isdigit() or len(message.lines) == 1)}
+    report = list(filter(is_report, message.lines))
     if not (best := table.best(text, message.level is Level.WARNING)):
         reports = [line for line in message.lines if re.search(r"\bE[A-Z\d]\d{4}\b(?!: Inner Error)", line)]
         lines = dict.fromkeys([message.lines[0], *reports[:1]])
-        return LoggedError(message.number, tuple(lines), None, None, meanings, marks)
+        return LoggedError(
+            message.number, tuple(lines), None, None, meanings, marks, tuple(lines | dict.fromkeys(report))
+        )
     sign, fields = best.sign, Fields(stack, text, best.groups)
     fix = f"{sign.fix}; {sign.command}" if sign.command and fields.op() else sign.fix
     diagnosis = Diagnosis(sign.cause.format_map(fields), fix.format_map(fields))
     if sign.or_mismatch:
         diagnosis = mismatch(stack) or diagnosis
     lines = dict.fromkeys([message.lines[0], message.lines[text.count("\n", 0, best.end)]])
-    return LoggedError(message.number, tuple(lines), sign, diagnosis, meanings, marks)
+    return LoggedError(
+        message.number, tuple(lines), sign, diagnosis, meanings, marks, tuple(lines | dict.fromkeys(report))
+    )
 
 
 def _retells(error: LoggedError, other: LoggedError) -> bool:
@@ -75,22 +82,24 @@ def _order(error: LoggedError) -> tuple[bool, int]:
     return error.is_warning, error.number
 
 
-def _unrepeated(log: Iterable[str]) -> list[Message]:
+def _unrepeated(log: Log) -> list[Message]:
     """The first of each set of messages that differ only in their numbers."""
-    first: dict[tuple[Level, str], Message] = {}
-    for message in messages(log):
-        text = "\n".join(message.lines)
-        key = message.level, _NUMBERS.sub("", text) if message.level is Level.ERROR else text.translate(_DIGITS)
-        if key not in first or message.number < first[key].number:
-            first[key] = message
-    ordinary = [message for message in first.values() if message.level is Level.OTHER]
-    marked = [message for message in first.values() if message.level is not Level.OTHER]
     # A model's answers can fill a log with lines that look like trouble. A failure stands near one of its ends.
-    del ordinary[_MOST_ORDINARY:-_MOST_ORDINARY]
-    return sorted([*marked, *ordinary], key=lambda message: message.number)
+    first: dict[Level, dict[int, Message]] = {level: {} for level in Level}
+    last: dict[Level, OrderedDict[int, Message]] = {level: OrderedDict() for level in Level}
+    for message in messages(log):
+        level, text = message.level, "\n".join(message.lines)
+        key = hash(_NUMBERS.sub("", text) if level is Level.ERROR else text.translate(_DIGITS))
+        kept = first[level] if key in first[level] or len(first[level]) < _MOST_AT_EACH_END else last[level]
+        if key not in kept or message.number < kept[key].number:
+            kept[key] = message
+        if len(last[level]) > _MOST_AT_EACH_END:
+            last[level].popitem(last=False)
+    found = [message for kept in (*first.values(), *last.values()) for message in kept.values()]
+    return sorted(found, key=lambda message: message.number)
 
 
-def explain(log: Iterable[str], stack: Asked) -> list[LoggedError]:
+def explain(log: Log, stack: Asked) -> list[LoggedError]:
     """Each distinct error once, the first one first. Warnings come last."""
     distinct: dict[object, LoggedError] = {}
     vague: list[Message] = []
@@ -109,9 +118,13 @@ def explain(log: Iterable[str], stack: Asked) -> list[LoggedError]:
     return sorted((error for error in found if not _is_explained_by(error, known)), key=_order)
 
 
+def explain_text(text: str, stack: Asked) -> list[LoggedError]:
+    return explain(enumerate(text.split("\n"), 1), stack)
+
+
 def diagnose(text: str, stack: Asked) -> list[Diagnosis]:
     """What an error of these very versions means."""
-    errors = explain(text.splitlines(), stack)
+    errors = explain_text(text, stack)
     known = [error.diagnosis for error in errors if error.diagnosis]
     # A mismatch breaks the import in many ways, not all with a known sign.
     is_unexplained = all(not error.sign or error.sign.rank in _WITHOUT_CAUSE for error in errors)

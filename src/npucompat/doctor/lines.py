@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 LONGEST_LINE = 10_000
@@ -44,19 +44,14 @@ _QUOTED_BY_CANN = re.compile(r"errormsg/stack: *$")
 
 
 class Line(NamedTuple):
-    number: int
     # What wrote it, and its logger's level. Either can be empty.
     process: str
     logged_as: str
     text: str
 
 
-def without_colours(text: str) -> str:
-    return _COLOUR.sub("", text)
-
-
 def _plain(raw: str) -> str:
-    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), without_colours(raw))
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _COLOUR.sub("", raw))
     return (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_QUOTES)).rstrip()
 
 
@@ -73,20 +68,20 @@ def _unjoined(text: str) -> Iterator[str]:
             yield from _NEXT_REPORT.split(rest[raised.end() :])
 
 
-def lines(log: Iterable[str]) -> Iterator[Line]:
-    for number, raw in enumerate(log, 1):
-        process = level = ""
-        for part in _BREAK.split(_plain(raw)):
-            text, start = _MARKUP.sub("", part), 0
-            while start < len(text):
-                writers = []
-                while prefix := _PREFIX.match(text, start):
-                    writers.append(prefix["process"] or "")
-                    level, start = prefix["level"] or _LEVELS.get(prefix["letter"], level), prefix.end()
-                process = "".join(writers) or process
-                following = _NEXT_PREFIX.search(text, start + 1)
-                end = following.start() if following else len(text)
-                for piece in _unjoined(text[start : min(end, start + LONGEST_LINE)]):
-                    if piece.strip():
-                        yield Line(number, process, level, piece)
-                start, level = end, "" if following else level
+def restored(raw: str) -> Iterator[Line]:
+    """Yields the lines of the program that one line of a log holds."""
+    process = level = ""
+    for part in _BREAK.split(_plain(raw)):
+        text, start = _MARKUP.sub("", part), 0
+        while start < len(text):
+            writers = []
+            while prefix := _PREFIX.match(text, start):
+                writers.append(prefix["process"] or "")
+                level, start = prefix["level"] or _LEVELS.get(prefix["letter"], level), prefix.end()
+            process = "".join(writers) or process
+            following = _NEXT_PREFIX.search(text, start + 1)
+            end = following.start() if following else len(text)
+            for piece in _unjoined(text[start : min(end, start + LONGEST_LINE)]):
+                if piece.strip():
+                    yield Line(process, level, piece)
+            start, level = end, "" if following else level

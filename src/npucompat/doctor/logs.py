@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from npucompat.doctor import codes
-from npucompat.doctor.lines import LONGEST_LINE, lines
+from npucompat.doctor.lines import LONGEST_LINE, restored
+from npucompat.doctor.shutdown import Shutdown
+
+# A log is its lines with their numbers.
+Log = Iterable[tuple[int, str]]
 
 
 class Level(Enum):
@@ -68,9 +72,12 @@ _TROUBLE = re.compile(
     r"|please|two accel|cuda build|错|失败|异常|不"
 )
 _FRAGMENT, _LONGEST_MESSAGE = 200, 60
+# These bound the memory that a log can take.
+_MOST_CHARACTERS, _MOST_PROCESSES, _MOST_SHAPES = 30_000, 1000, 100_000
+_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
-def _is_report(text: str) -> bool:
+def is_report(text: str) -> bool:
     return bool(_REPORT.search(text) or any(codes.printed(text)))
 
 
@@ -90,8 +97,8 @@ def _level(logged_as: str, text: str) -> Level | None:
     if _EXCEPTION.search(text):
         return Level.ERROR
     if _CHATTER.search(start):
-        return Level.ERROR if "error" in text.lower() and _is_report(text) else None
-    if _is_report(text):
+        return Level.ERROR if "error" in text.lower() and is_report(text) else None
+    if is_report(text):
         return Level.ERROR
     return Level.NOTICE if logged_as == "ERROR" or _NOTICE.search(text) else Level.OTHER
 
@@ -99,7 +106,7 @@ def _level(logged_as: str, text: str) -> Level | None:
 def _starts_an_error(text: str) -> bool:
     """CANN's report belongs to the exception above it, even where it quotes another."""
     head = _EXCEPTION.search(text) or _NATIVE_ERROR.search(text)
-    return head is not None and not _is_report(text[: head.start()])
+    return head is not None and not is_report(text[: head.start()])
 
 
 def _ends_a_traceback(text: str) -> bool:
@@ -111,38 +118,74 @@ def _indent(text: str) -> int:
     return len(text) - len(text.lstrip())
 
 
-def _without_source(log: Iterable[str]) -> Iterator[tuple[int, str, Level | None, str]]:
+class _Repeats:
+    """Finds the lines that differ from an earlier one only in their digits. Most of a long log is such lines."""
+
+    def __init__(self) -> None:
+        self.shapes: set[int] = set()
+        self.last_needed = _FRAGMENT
+
+    def keep_lines_after(self, number: int) -> None:
+        """In and below an error, a line's meaning depends on the lines above it, so all of them are read."""
+        self.last_needed = number + _FRAGMENT
+
+    def left_out_of(self, log: Log) -> Log:
+        for number, raw in log:
+            shape = raw.encode(errors="replace").translate(_TO_ZEROS)
+            may_have_code = b"000000" in shape and codes.NUMBER.search(raw)
+            if number <= self.last_needed or may_have_code or hash(shape) not in self.shapes:
+                yield number, raw
+                if len(self.shapes) > _MOST_SHAPES:
+                    self.shapes.clear()
+                if number > self.last_needed:
+                    self.shapes.add(hash(shape))
+
+
+def _without_source(log: Log) -> Iterator[tuple[int, str, Level | None, str]]:
     """Each line's number, process, level and text. A traceback's frames stay, as chatter, since they end a message."""
     frames: dict[str, int] = {}
     in_pytest_failure = False
-    for number, process, logged_as, text in lines(log):
-        if rule := _PYTEST_RULE.match(text):
-            in_pytest_failure = rule[1] == "_" or rule[2] in ("FAILURES", "ERRORS")
-            yield number, process, None, text
-        elif _FRAME.match(text):
-            frames[process] = _indent(text)
-            yield number, process, None, text
-        elif in_pytest_failure:
-            if mark := _PYTEST_ERROR.match(text):
-                yield number, process, _level(logged_as, text), text[mark.end() :]
-        elif _indent(text) <= frames.get(process, LONGEST_LINE) or _ends_a_traceback(text):
-            # A pasted traceback may have lost its indentation.
-            is_source = frames.pop(process, None) == 0 and not (_starts_an_error(text) or _ends_a_traceback(text))
-            if not is_source and not _BACKTRACE.match(text):
-                yield number, process, _level(logged_as, text), text
+    repeats, shutdown = _Repeats(), Shutdown()
+    for number, raw in repeats.left_out_of(log):
+        for process, logged_as, text in restored(raw):
+            is_shutdown = shutdown.explains(number, text)
+            level = _level(logged_as, text)
+            if number == shutdown.last_sign or in_pytest_failure or level is Level.ERROR:
+                repeats.keep_lines_after(number)
+            if rule := _PYTEST_RULE.match(text):
+                repeats.keep_lines_after(number)
+                in_pytest_failure = rule[1] == "_" or rule[2] in ("FAILURES", "ERRORS")
+                yield number, process, None, text
+            elif _FRAME.match(text):
+                repeats.keep_lines_after(number)
+                if len(frames) > _MOST_PROCESSES:
+                    frames.clear()
+                frames[process] = _indent(text)
+                yield number, process, None, text
+            elif in_pytest_failure:
+                if mark := _PYTEST_ERROR.match(text):
+                    yield number, process, level, text[mark.end() :]
+            elif _indent(text) <= frames.get(process, LONGEST_LINE) or _ends_a_traceback(text):
+                # A pasted traceback may have lost its indentation.
+                is_source = frames.pop(process, None) == 0 and not (_starts_an_error(text) or _ends_a_traceback(text))
+                if not is_source and not _BACKTRACE.match(text):
+                    yield number, process, None if is_shutdown else level, text
 
 
-def messages(log: Iterable[str]) -> Iterator[Message]:
+def messages(log: Log) -> Iterator[Message]:
     """An error comes once it has ended, which can be out of order."""
     unfinished: dict[str, Message] = {}
     for number, process, level, text in _without_source(log):
         error = unfinished.get(process)
         if error and level is not Level.WARNING:
-            if level and len(error.lines) < _LONGEST_MESSAGE and not _starts_an_error(text):
+            has_room = len(error.lines) < _LONGEST_MESSAGE and sum(map(len, error.lines)) < _MOST_CHARACTERS
+            if level and has_room and not _starts_an_error(text):
                 error.lines.append(text.strip())
                 continue
             yield unfinished.pop(process)
         if level is Level.ERROR:
+            if len(unfinished) > _MOST_PROCESSES:
+                yield unfinished.pop(next(iter(unfinished)))
             unfinished[process] = Message(number, level, [text.strip()])
         elif level is Level.OTHER:
             if number <= _FRAGMENT or _TROUBLE.search(text.lower()):

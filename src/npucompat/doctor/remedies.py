@@ -97,7 +97,9 @@ class Fields:
         """The sentence that the sign picked out, or else CANN's first."""
         lines = [self.groups["said"]] if "said" in self.groups else _REPORTED.findall(self.text)
         sentences = (_HEADING.sub("", line).partition("[FUNC:")[0].strip(".! ") for line in lines)
-        return next((said[:300] for said in sentences if said and said != "Inner Error"), "the log gives no reason")
+        said = next((said for said in sentences if said and said != "Inner Error"), "the log gives no reason")
+        # Half of a secret could not be masked, so the cut is made between words.
+        return said if len(said) <= 300 else re.sub(r"[!-~]*$", "", said[:300]) + "..."
 
     def operation(self) -> str:
         return "an operation"
