@@ -74,7 +74,8 @@ _TROUBLE = re.compile(
 _FRAGMENT, _LONGEST_MESSAGE = 200, 60
 # These bound the memory that a log can take.
 _MOST_CHARACTERS, _MOST_PROCESSES, _MOST_SHAPES = 30_000, 1000, 100_000
-_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+# Request ids are hexadecimal.
+_TO_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 
 
 def is_report(text: str) -> bool:
