@@ -14,7 +14,16 @@ os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-SLOWEST_FILES = ("matrix_run", "suite_on_cpu", "hardware_path", "packaging", "reuse", "interruptions", "emulator")
+SLOWEST_FILES = (
+    "matrix_run",
+    "suite_dry",
+    "suite_on_cpu",
+    "hardware_path",
+    "packaging",
+    "reuse",
+    "interruptions",
+    "emulator",
+)
 
 
 def pytest_collection_modifyitems(items):

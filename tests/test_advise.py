@@ -117,7 +117,11 @@ def test_exit_codes_follow_check(history, options, code, headline):
     ("old", "why", "runs"),
     [
         (release(OLD, None), "The old side is not-run", 0),
-        (release(OLD, {}, skipped_calls=[NotReplayed("item", "unknown", 2)]), "was replayed: item", 0),
+        (
+            release(OLD, {}, skipped_calls=[NotReplayed("item", "unknown", 2)]),
+            "left out 2 calls of the workload: item",
+            0,
+        ),
         (release(OLD, {}, chip="Ascend310P3"), "different chips", 1),
     ],
 )

@@ -1,5 +1,6 @@
 """The catalogue is data: the same everywhere, and complete for the installed torch."""
 
+import fnmatch
 import hashlib
 import re
 import sys
@@ -16,7 +17,16 @@ from npucompat.plan.digests import case_digests, source_digest
 from npucompat.suite import catalogue, functions, values
 from npucompat.suite.cases import Variants
 
-HOW_INPUTS_ARE_MADE = ("dtypes", "functions", "layouts", "limits", "values")
+# Every other file of the source counts as code that decides a verdict, a new one too.
+DECIDES_NO_VERDICT = (
+    # These install, store, compare and tell.
+    "analysis/*", "cli/*", "doctor/*", "environment/*", "matrix/*", "report/*", "results/*", "templates/*",
+    "__*__.py", "files.py", "hashing.py", "pipeline.py", "py.typed", "sessions.py", "plan/*", "*.pyc",
+    # Each case's own digest covers the declarations, and says which cases there are.
+    "suite/operators/*", "suite/catalogue.py", "suite/smoke_cases.py",
+    # These write a workload, which has its own digest.
+    "workload/hook/*", "workload/collect.py",
+)  # fmt: skip
 
 
 def test_the_suite_is_as_large_as_promised_and_its_ids_are_unique_and_plain():
@@ -114,22 +124,19 @@ def test_the_list_in_the_docs_is_current():
 def test_the_rules_have_a_new_version_if_the_judging_has_changed():
     """After a change that leaves every verdict as it was, note the new digest under the same version."""
     source = ROOT / "src/npucompat"
-    emulating = [*source.glob("emulator/**/*.*"), source / "devices/dry.py"]
-    judging = [*source.glob("judge/*.py"), *source.glob("devices/*.py"), source / "runner/user_tests.py"]
-    judging += [
-        source / "runner/supervisor.py",
-        source / "torch_internals.py",
-        *(source / f"suite/{name}.py" for name in HOW_INPUTS_ARE_MADE),
-    ]
+    names = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
+    judging = names.difference(*(fnmatch.filter(names, pattern) for pattern in DECIDES_NO_VERDICT))
+    emulating = {*fnmatch.filter(judging, "emulator/*"), "devices/dry.py"}
+    assert {"suite/outputs.py", "workload/randomness.py", "runner/worker.py"} <= judging
 
-    def digest(paths):
-        kept = sorted(path for path in paths if path.suffix != ".pyc")
-        return digest_of(
-            [source_digest(p) if p.suffix == ".py" else re.sub(rb"(?s)/\*.*?\*/|\s", b"", p.read_bytes()) for p in kept]
-        )
+    def content(path):
+        return source_digest(path) if path.suffix == ".py" else re.sub(rb"(?s)/\*.*?\*/|\s", b"", path.read_bytes())
+
+    def digest(names):
+        return digest_of([content(source / name) for name in sorted(names)])
 
     assert toml.loads((ROOT / "tests/support/rules.toml").read_text()) == {
-        "judging": {"version": JUDGING_VERSION, "digest": digest(set(judging) - set(emulating))},
+        "judging": {"version": JUDGING_VERSION, "digest": digest(judging - emulating)},
         "emulator": {"version": EMULATOR_VERSION, "digest": digest(emulating)},
     }
 

@@ -59,12 +59,12 @@ MEANS = {
 
 
 @pytest.mark.parametrize("status", ["dispatched", "needs-device"])
-def test_a_safe_dry_answer_counts_and_names_what_neither_side_could_judge(status):
+def test_a_dry_run_is_never_called_safe_and_counts_what_neither_side_could_judge(status):
     old, new = (run_of(one, case(SIN, status), case(COS, "emulated"), evidence="dry") for one in ("2.9.0", "2.10.0"))
     found = compare(old, new, dry_suffices=True)
     text = upgrade.as_text(found, 120, 40)
-    assert text.startswith("SAFE on dry evidence: no regression in 2 cases, 1 of them without a verdict.")
-    assert "neither dry run could judge (1): sin" in text
+    assert text.startswith("Result: no regression found (dry run) in 1 judged case; 1 more had no verdict.")
+    assert "have no verdict (1): sin" in text and "SAFE" not in text
     assert json.loads(upgrade.as_json(found))["without_verdict"] == [SIN]
 
 
@@ -139,10 +139,10 @@ def test_chips_are_compared_only_if_the_combinations_ask_for_them():
     [
         (run_of("2.10.0", evidence=None, not_run="no such wheel"), "no such wheel"),
         (run_of("2.10.0", case(SIN), case(COS, "not-run", detail="out of memory")), "incomplete"),
-        (run_of("2.10.0", case(SIN)), "one side only"),
+        (run_of("2.10.0", case(SIN)), "Only one side has 1 case"),
         (run_of("2.10.0", case(SIN, "fail"), case(COS), evidence="cpu"), "different kinds"),
         (run_of("2.10.0", case(SIN), case(COS), rules="2"), "different rules"),
-        (run_of("2.10.0", case(SIN), case(COS, "fail", digest="other")), "1 cases are on one side only, or have other"),
+        (run_of("2.10.0", case(SIN), case(COS, "fail", digest="other")), "or the inputs differ: cos"),
     ],
 )
 def test_safe_must_be_earned(new, reason):
@@ -256,7 +256,7 @@ def pasted(output):
     return output.partition("add to matrix.toml:")[2]
 
 
-def test_a_workloads_operator_with_no_replayed_call_is_named_and_can_be_waived(tmp_path):
+def test_each_call_that_was_not_replayed_is_named_and_can_be_waived(tmp_path):
     x = {"tensor": {"shape": [2], "dtype": "float32"}}
     calls = [
         {"op": "torch.sin", "args": [x]},
@@ -266,7 +266,7 @@ def test_a_workloads_operator_with_no_replayed_call_is_named_and_can_be_waived(t
     (tmp_path / "w.json").write_text(json.dumps({"workload_format": 1, "calls": calls}))
     options = ["check", "current", "current", "--device", "cpu", "--workload", "w.json", "--all"]
     output = npucompat(*options, cwd=tmp_path, expect=3).stdout
-    assert "No call of these operators was replayed: npu_unheard_of." in output
+    assert "The replay left out 100001 calls of the workload: npu_unheard_of, sin." in output
     (tmp_path / "matrix.toml").write_text(pasted(output))
     npucompat(*options, cwd=tmp_path)
 
@@ -294,7 +294,7 @@ def test_results_of_another_suite_are_compared_on_the_cases_that_agree(tmp_path)
     old = [run_of("2.9.0", case(SIN), case(COS, digest="a"))]
     added = case("tan/out/float32/4x5")
     new = run_of("2.10.0", case(SIN), case(COS, "fail", digest="b"), added, suite="suite2")
-    assert "2 cases are on one side only, or have other inputs" in check(tmp_path, old=old, new=[new], expect=3)
+    assert "Only one side has 2 cases, or the inputs differ" in check(tmp_path, old=old, new=[new], expect=3)
     check(tmp_path, "--op", "sin", expect=0)
     check(tmp_path, new=[replace(new, cases=[case(SIN, "crash"), added])], expect=1)
 

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -146,6 +147,19 @@ def test_a_stopped_run_goes_on_where_it_stopped(folder, number):
     assert {one.status for one in results(folder)[0].cases} == {Status.PASS}
 
 
+@pytest.mark.parametrize("changed", ["helper.py", "data/new.csv"])
+def test_the_users_code_starts_anew_if_a_file_changed_after_the_stop(folder, changed):
+    held(folder, *SLOW).stop(signal.SIGKILL)
+    (folder / "hold").unlink()
+    (folder / "calls").unlink()
+    # Other files than Python's may be the dying run's own for a second.
+    time.sleep(0 if changed.endswith(".py") else 1.1)
+    (folder / "data").mkdir()
+    (folder / changed).touch()
+    npucompat(*SLOW, cwd=folder)
+    assert (folder / "calls").read_text().split() == ["2", "3", "4", "5", "6", "7"]
+
+
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_stopped_install_is_never_taken_for_a_whole_one(folder, tmp_path, number):
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -203,12 +217,13 @@ def test_crashes_corruption_and_floods_cost_only_their_own_cases(folder):
     assert len(done.stdout + done.stderr) < 10_000 and sum(file.stat().st_size for file in folder.rglob("*")) < 10**6
 
 
-def test_two_runs_in_one_folder_measure_once(folder):
-    first = held(folder, *SLOW)
-    second = Started(folder, *SLOW)
+def test_two_runs_in_one_folder_measure_the_catalogue_once(folder):
+    words = *SLOW, *ops("cos"), "--dtype", "int32"
+    first = held(folder, *words)
+    second = Started(folder, *words)
     assert "waiting for another run" in second.process.stderr.readline()
     (folder / "hold").unlink()
-    assert (first.finish(), second.finish()) == (0, 0) and "reused" in second.stderr
+    assert (first.finish(), second.finish()) == (0, 0) and "not measured: slow\n" in second.stderr
 
 
 def test_a_full_disk_keeps_the_stored_result_and_the_journal(folder):

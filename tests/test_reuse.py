@@ -35,23 +35,33 @@ def test_a_changed_kernel_library_is_measured_again(tmp_path, kernel_libraries):
     assert "Changed since: CANN\n" in npucompat(*words, cwd=tmp_path, env=env).stderr
 
 
-def test_a_change_in_what_a_users_test_imports_or_reads_is_measured(tmp_path):
-    (tmp_path / "matrix.toml").write_text('[suite]\ntests = "test_mine.py"\n')
-    (tmp_path / "test_mine.py").write_text(
-        "def test_it(tmp_path):\n    import helper\n    (tmp_path / 'a').write_text(helper.VALUE)\n"
-        "    assert (tmp_path / 'a').read_text() == open('expected').read()\n"
-    )
+SCALED = """
+import numpy as np
+from npucompat.suite.declare import *
 
-    def after(name, content):
-        (tmp_path / name).write_text(content)
-        told = npucompat("run", "--device", "cpu", *ops("*.py"), cwd=tmp_path).stderr
-        return results(tmp_path)[0].cases[0].status, "reused the" in told
+class Settings:
+    scale = 1
 
-    (tmp_path / "expected").write_text("1")
-    assert after("helper.py", "VALUE = '1'") == ("pass", False)
-    assert after("unrelated.py", "") == ("pass", True)
-    assert after("helper.py", "VALUE = '22'") == ("fail", False)
-    assert after("expected", "22") == ("pass", False)
+OPERATORS = [unary("mine", lambda x: np.sin(x) * Settings.scale, path="torch.sin", variants=NONE, dtypes=("float32",))]
+"""
+
+
+def test_the_users_code_runs_every_time_and_the_catalogue_does_not(tmp_path):
+    (tmp_path / "matrix.toml").write_text('[suite]\ntests = "test_mine.py"\noperators = "mine.py"\n')
+    (tmp_path / "mine.py").write_text(SCALED)
+    (tmp_path / "test_mine.py").write_text("import glob\ndef test_it(): assert not glob.glob('*.bad')\n")
+
+    def measure():
+        told = npucompat("run", "--device", "cpu", *ops("*.py", "mine", "cos"), cwd=tmp_path).stderr
+        found = cases(results(tmp_path)[0])
+        own = ("mine/functional/float32/4x5", "test_mine.py/functional/any/test_it")
+        return [found[name].status for name in own], told
+
+    assert measure()[0] == ["pass", "pass"]
+    (tmp_path / "mine.py").write_text(SCALED.replace("scale = 1", "scale = 2"))
+    (tmp_path / "new.bad").touch()
+    statuses, told = measure()
+    assert statuses == ["fail", "fail"] and "not measured: mine, test_mine.py\n" in told
 
 
 def test_a_second_install_of_the_same_code_reuses(tmp_path):
@@ -72,54 +82,25 @@ def test_a_result_is_not_reused_over_a_later_failure(tmp_path):
     assert "a later run did not finish" in npucompat(*words, cwd=tmp_path).stderr and results(tmp_path)[0].complete
 
 
-DECLARATIONS = """
-import numpy as np
-from npucompat.suite.declare import *
-
-def shifted(x):
-    return np.sin(x + 0)
-
-def mine(name, formula, *more):
-    return unary(name, formula, *more, path="torch.sin", variants=NONE, dtypes=("float32",))
-
-OPERATORS = [mine("my_a", lambda x: shifted(x)), mine("my_b", np.sin)]
-"""
-
-
 def test_only_new_and_changed_cases_are_measured(tmp_path):
-    shutil.copytree(ROOT / "src", tmp_path / "src")
-    (tmp_path / "matrix.toml").write_text('[suite]\noperators = "mine.py"\ntests = "test_mine.py"\n')
-    (tmp_path / "mine.py").write_text(DECLARATIONS)
-    (tmp_path / "test_mine.py").write_text("def test_it(): pass\n")
+    shutil.copytree(ROOT / "src/npucompat", source := tmp_path / "src/npucompat")
 
     def measured_after(file, old, new):
-        """The batches that were named, or None if nothing was measured."""
-        assert old in (tmp_path / file).read_text()
-        (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new, 1))
-        words = ["run", "--device", "cpu", *ops("my_*", "gelu", "sigmoid", "silu", "cos", "*.py")]
-        told = npucompat(*words, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "src")}).stderr
+        """Returns the batches that were named, or None if nothing was measured."""
+        assert old in (source / file).read_text()
+        (source / file).write_text((source / file).read_text().replace(old, new, 1))
+        words = ["run", "--device", "cpu", *ops("gelu", "sigmoid", "silu", "cos")]
+        told = npucompat(*words, cwd=tmp_path, env={"PYTHONPATH": str(source.parent)}).stderr
         return told.partition("or not measured: ")[2].partition("\n")[0] if "measuring" in told else None
 
-    assert measured_after("mine.py", "", "") == ""
-    first = cases(results(tmp_path)[0])
-    for file in (
-        "mine.py",
-        "test_mine.py",
-        "src/npucompat/suite/operators/formulas.py",
-        "src/npucompat/suite/derive.py",
-    ):
+    assert measured_after("suite/derive.py", "", "") == ""
+    for file in ("suite/operators/formulas.py", "suite/derive.py"):
         assert measured_after(file, "", "# A comment.\n") is None
-    assert measured_after("mine.py", "np.sin)]", 'np.sin), mine("my_c", np.sin)]') == "my_c"
-    assert measured_after("mine.py", '"my_b", np.sin', '"my_b", np.sin, call(t(9, 9))') == "my_b"
-    assert first.items() < cases(results(tmp_path)[0]).items() and not list(tmp_path.glob("*/.replaced"))
-    assert measured_after("mine.py", "x + 0", "x + 1") == "my_a"
-    assert cases(results(tmp_path)[0])["my_a/functional/float32/4x5"].status == "fail"
-    assert measured_after("test_mine.py", "pass", "assert True") == "test_mine.py"
     changed = measured_after(
-        "src/npucompat/suite/operators/formulas.py", "def sigmoid(x: Array) -> Any:\n", "def sigmoid(x):\n    x = +x\n"
+        "suite/operators/formulas.py", "def sigmoid(x: Array) -> Any:\n", "def sigmoid(x):\n    x = +x\n"
     )
     assert set(changed.split(", ")) == {"gelu", "sigmoid", "silu"}
-    assert measured_after("src/npucompat/model/records.py", "EMULATOR_VERSION = ", "EMULATOR_VERSION = 1000 + ") == ""
+    assert measured_after("model/records.py", "EMULATOR_VERSION = ", "EMULATOR_VERSION = 1000 + ") == ""
 
 
 def test_a_part_is_taken_from_the_whole_and_the_whole_from_its_parts(tmp_path):

@@ -51,9 +51,9 @@ def _diagnosed(cause: str, combination: Combination) -> str:
 
 
 def _say_what_is_left(combination: Combination, reuse: Reuse) -> None:
-    if reuse.sources and reuse.missing:
+    if reuse.count and reuse.missing:
         names = ", ".join(list(reuse.missing)[:8]) + (" and more" if len(reuse.missing) > 8 else "")
-        say(combination, f"{reuse.count} stored cases still count. New, changed or not measured: {names}")
+        say(combination, f"{reuse.count} stored cases still count. Your own, new, changed or not measured: {names}")
     elif reuse.failed_since:
         say(combination, "a later run did not finish, so the set-up is tried again")
     elif others := [run for run in reuse.stored if run.loaded and not reuse.sources]:
@@ -101,6 +101,7 @@ class Pipeline:
         self.installer.before_measuring(combination, Coming(ahead, self._will_be_reused, self._warm_up))
         folder = store.work / digest_of((reuse.wanted.reuse_key, self.plan.suite, reuse.missing))
         job = replace(self._job(combination, ready), folder=str(folder), only=reuse.missing)
+        job = replace(job, user_batches=self.plan.user_batches)
         measured = self._measure(combination, job, ready)
         if not measured.loaded and self.installer.discard_if_damaged(combination):
             return self._steps(combination, store, [])

@@ -63,27 +63,26 @@ class Advice(NamedTuple):
 
 
 def _of_operators(run: Run, ops: Collection[str]) -> Run:
-    return replace(run, cases=[case for case in run.cases if case.cell[0] in ops])
+    cases = [case for case in run.cases if case.cell[0] in ops]
+    return replace(run, cases=cases, selection=replace(run.selection, ops=tuple(ops)))
 
 
 def _lightened(found: Comparison) -> Comparison:
     """Dozens of whole runs would fill the memory."""
     findings = found.of_kind(*BLOCKING, *TO_REVIEW)
     new = _of_operators(found.new, {finding.op for finding in findings if finding.kind in BLOCKING})
-    return found._replace(old=replace(found.old, cases=[]), new=replace(new, api=Api()), findings=findings)
+    old = replace(found.old, cases=[])
+    return found._replace(old=old, new=replace(new, api=Api()), findings=findings, existing_failures=[])
 
 
 def obstacle_in(old: Run, accepted: Sequence[Remark], doubts: Sequence[Doubt] = ()) -> Comparison | None:
     """What the old run lacks, so that it would leave any release unjudged."""
     anywhere = [replace(remark, combination="") for remark in accepted]
     found = compare(old, old, anywhere, dry_suffices=True, doubts=doubts)
-    # An operator that the old torch lacks may be replayed on a newer one.
-    tried = {case.cell[0] for case in old.cases}
     found = found._replace(
         doubts=[doubt for doubt in found.doubts if doubt.facts[:1] != ("new",)],
-        findings=[
-            one for one in found.of_kind(*BLOCKING) if one.change.cause is Cause.NOT_REPLAYED and one.op not in tried
-        ],
+        # What only raises on the old side is judged as soon as it works on a newer one.
+        findings=[one for one in found.of_kind(*BLOCKING) if one.change.cause is not Cause.NEVER_RAN],
     )
     return found if found.exit_code != SAFE else None
 

@@ -9,8 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npucompat.analysis.explain.faults import SLOW_ROUTES, ColumnWide, column_wide
-from npucompat.analysis.explain.traits import NO_DTYPE, Aspect, Trait, traits_of
+from npucompat.analysis.explain.traits import Aspect, Trait, traits_of
 from npucompat.model.facts import BROKEN, SEVERITY, WORKS, Route, Status
+from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult
 

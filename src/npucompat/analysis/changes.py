@@ -41,6 +41,8 @@ class Cause(Enum):
     GONE = auto()
     ON_THE_CPU = auto()
     NO_VERDICT = auto()
+    NOT_JUDGED = auto()
+    NEVER_RAN = auto()
     NOT_REPLAYED = auto()
     NOT_COMPARED = auto()
     NOW_ACCEPTED = auto()
@@ -52,6 +54,11 @@ class Cause(Enum):
     OTHER_KERNELS = auto()
     NEW = auto()
     FIXED = auto()
+
+
+# These say that a case is open, whatever its results are.
+OPEN = (Cause.NOT_JUDGED, Cause.NEVER_RAN, Cause.NOT_REPLAYED, Cause.NOT_COMPARED)
+Pair = tuple[CaseResult, CaseResult]
 
 
 class Change(NamedTuple):

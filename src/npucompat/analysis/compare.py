@@ -1,22 +1,19 @@
 """Compares two runs on the cases that they share, and decides whether the upgrade from one to the other is safe."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from npucompat.analysis.account import is_test, lacks_verdict, open_cases
 from npucompat.analysis.api_changes import ApiChange, api_changes
-from npucompat.analysis.changes import BLOCKING, Cause, Change, Kind, changes
+from npucompat.analysis.changes import BLOCKING, Cause, Change, Kind, Pair, changes
 from npucompat.analysis.explain.faults import Fault, fault_of, worst_first
 from npucompat.matrix.model import Remark
 from npucompat.model.facts import BROKEN, WORKS, Evidence, Loss, Route, Status
 from npucompat.model.records import MIXED, CaseResult, Loaded, Run
 
 SAFE, REGRESSED, CANNOT_TELL = 0, 1, 3
-
-_UNKNOWN = (Status.DISPATCHED, Status.NEEDS_DEVICE)
-
-Pair = tuple[CaseResult, CaseResult]
 
 
 class Reason(Enum):
@@ -31,6 +28,7 @@ class Reason(Enum):
     NOTHING_WORKED = auto()
     NOT_THE_SUITE = auto()
     NEVER_MEASURED = auto()
+    LACKS_USERS_ROWS = auto()
     OTHER_DEVICE = auto()
 
 
@@ -70,11 +68,10 @@ class Comparison(NamedTuple):
     doubts: list[Doubt]
     findings: list[Finding]
     compared_cases: int
-    existing_failures: int
-    # Those of them that CANN's source refuses, on the new side.
-    existing_documented: int
-    # In a dry run, the cases whose values are unknown on both sides, so that no regression in them can be seen.
-    without_verdict: list[str]
+    # The new side's results of the cases that are broken on both sides.
+    existing_failures: list[CaseResult]
+    # The cases that lack a verdict on a side, so that no regression in them could be seen.
+    without_verdict: list[CaseResult]
     # The new side calls these and the old one never did: its CANN must have them.
     new_kernels: list[str]
     api_changes: list[ApiChange]
@@ -119,20 +116,23 @@ def changes_between(
             if hosts.unlike and on_host and change.kind is Kind.REGRESSION and after.status in BROKEN:
                 change = Change(Kind.UNJUDGED, Cause.BROKE_ON_OTHER_PROCESSOR, change.failure)
             yield change, (before, after)
-    if not len(old) == len(new) == len(pairs):
-        shared = {case.id for case, _ in pairs}
+    shared = {case.id for case, _ in pairs}
+    if not len(old) == len(new) == len(shared):
         for case in {case.id: case for case in (*old, *new) if case.id not in shared}.values():
             if case.status is not Status.NOT_RUN:
                 yield Change(Kind.UNJUDGED, Cause.NOT_COMPARED, Loss.NOT_COMPARED), (case, case)
 
 
-def _never_replayed(old: Run, new: Run) -> Iterator[tuple[Change, Pair]]:
-    skipped = dict.fromkeys((*old.skipped_calls, *new.skipped_calls))
-    replayed = {case.cell[0] for run in (old, new) if skipped for case in run.cases if case.status is not Status.ABSENT}
-    for call in (call for call in skipped if call.op not in replayed and new.selection.includes(call.op)):
-        case_id = f"{call.op.lower().replace('/', ':')}/functional/any/not-replayed"
-        case = CaseResult(case_id, Status.NOT_RUN, detail=call.reason, calls=call.calls)
-        yield Change(Kind.UNJUDGED, Cause.NOT_REPLAYED, Loss.NOT_REPLAYED), (case, case)
+def _changes_and_open_cases(old: Run, new: Run, pairs: list[Pair], hosts: Hosts) -> list[tuple[Change, Pair]]:
+    found = list(changes_between(old.cases, new.cases, pairs, hosts))
+    blocked = {case.id for change, (_, case) in found if change.kind in BLOCKING}
+    return found + [(change, pair) for change, pair in open_cases(old, new, pairs) if pair[1].id not in blocked]
+
+
+def names_of(cases: Iterable[CaseResult]) -> list[str]:
+    """Returns what the user calls these cases: the operator, or the file and the test."""
+    names = (case.id.replace("/functional/any/", "::", 1) if is_test(case) else case.cell[0] for case in cases)
+    return list(dict.fromkeys(names))
 
 
 def incomparable(old: Run, new: Run) -> Iterator[Doubt]:
@@ -150,7 +150,7 @@ def incomparable(old: Run, new: Run) -> Iterator[Doubt]:
 def _doubts(old: Run, new: Run, dry_suffices: bool) -> Iterator[Doubt]:
     for side, run in (("old", old), ("new", new)):
         if missing := [case for case in run.cases if case.status is Status.NOT_RUN]:
-            yield Doubt(Reason.INCOMPLETE, (side, len(missing), run.not_run or missing[0].detail))
+            yield Doubt(Reason.INCOMPLETE, (side, len(missing), names_of(missing), run.not_run or missing[0].detail))
         elif not run.complete:
             yield Doubt(Reason.NOT_RUN, (side, run.not_run))
     yield from incomparable(old, new)
@@ -177,7 +177,7 @@ def compare(
     found: list[tuple[Change, Pair]] = []
     if old.loaded and new.loaded and not any(incomparable(old, new)):
         pairs, hosts = paired(old.cases, new.cases), hosts_of(old.loaded, new.loaded)
-        found = [*changes_between(old.cases, new.cases, pairs, hosts), *_never_replayed(old, new)]
+        found = _changes_and_open_cases(old, new, pairs, hosts)
     used: set[Remark] = set()
     groups: dict[tuple[str, Change, Remark | None], list[Pair]] = defaultdict(list)
     for change, pair in sorted(found, key=lambda entry: (entry[1][1].documented, entry[1][1].edge, -entry[1][1].calls)):
@@ -197,9 +197,8 @@ def compare(
         doubts=[*_doubts(old, new, dry_suffices), *doubts],
         findings=sorted((Finding(op, change, own, remark) for (op, change, remark), own in groups.items()), key=_rank),
         compared_cases=len(pairs),
-        existing_failures=sum(one.status in BROKEN and other.status in BROKEN for one, other in pairs),
-        existing_documented=sum(one.status in BROKEN and other.documented for one, other in pairs),
-        without_verdict=[other.id for one, other in pairs if one.status in _UNKNOWN and other.status in _UNKNOWN],
+        existing_failures=[other for one, other in pairs if one.status in BROKEN and other.status in BROKEN],
+        without_verdict=[pair[1] for pair in pairs if lacks_verdict(pair)],
         new_kernels=sorted(kernels[1] - kernels[0]),
         api_changes=api_changes(old, new),
         unused_acceptances=[

@@ -75,8 +75,8 @@ def _joined(runs: Sequence[Run], failed: Sequence[Run], wanted: Selection) -> Ru
         return runs[0]
     sources: dict[str, tuple[CaseResult, Run]] = {}
     for run in runs:
-        if run.complete and run.suite != runs[0].suite:
-            # What a later suite no longer has is no longer a case.
+        if run.complete and (run.suite != runs[0].suite or run.case_counts):
+            # What a later suite, or a later run of the user's code, no longer has is no longer a case.
             sources = {key: found for key, found in sources.items() if not run.selection.includes(*found[0].cell[::2])}
         kept = run.cases if wanted == Selection() else (case for case in run.cases if _is_wanted(case, wanted))
         sources |= {

@@ -4,7 +4,7 @@ import argparse
 
 from npucompat.analysis.bisection import Boundary, search
 from npucompat.analysis.changes import Kind
-from npucompat.analysis.compare import CANNOT_TELL, compare
+from npucompat.analysis.compare import CANNOT_TELL, Reason, compare
 from npucompat.cli import options, setup
 from npucompat.environment.releases import published
 from npucompat.errors import InputError
@@ -60,13 +60,15 @@ def run(args: argparse.Namespace) -> int:
         return pipeline.result(from_command_line({"torch_npu": version}, matrix.defaults))
 
     good, bad = measured(args.good), measured(args.bad)
-    comparison = compare(good, bad, dry_suffices=True)
-    finding = next((one for one in comparison.findings if one.kind not in (Kind.UNJUDGED, Kind.FLAKY)), None)
+    comparison = compare(good, bad, matrix.accepted, dry_suffices=True)
+    unaccepted = compare(good, bad, dry_suffices=True).findings
+    finding = next((one for one in unaccepted if one.kind not in (Kind.UNJUDGED, Kind.FLAKY)), None)
     # Where nothing worked at first, a fix can still be traced.
-    if (doubts := words.doubts(comparison)) and not (
-        finding and finding.kind in (Kind.REGRESSION, Kind.NEW_AND_BROKEN, Kind.FIX)
-    ):
-        print(printable(f"Cannot tell: {doubts[0]}"))
+    is_traceable = finding and finding.kind in (Kind.REGRESSION, Kind.NEW_AND_BROKEN, Kind.FIX)
+    doubts = [one for one in comparison.doubts if not (is_traceable and one.reason is Reason.NOTHING_WORKED)]
+    open_questions = [printable(f"Cannot tell: {one}") for one in words.doubts(comparison._replace(doubts=doubts))]
+    if open_questions and not is_traceable:
+        print(*open_questions, sep="\n")
         return CANNOT_TELL
     if finding is None:
         evidence = bad.loaded and bad.loaded.evidence
@@ -77,4 +79,6 @@ def run(args: argparse.Namespace) -> int:
     candidates = [one for one in candidates if index.has_wheel(one, good.asked.python)]
     found = search(good, bad, finding, candidates, measured)
     _report(found, good)
-    return CANNOT_TELL if found.undecided else 0
+    if open_questions:
+        print("Other changes may be unseen.", *open_questions, sep="\n")
+    return CANNOT_TELL if found.undecided or open_questions else 0

@@ -12,6 +12,7 @@ from npucompat.environment.stack import CURRENT
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
+from npucompat.model.names import USER_OPERATORS, USER_TESTS
 from npucompat.model.records import Run, Selection
 from npucompat.plan.cache import plan_of
 from npucompat.report.check import upgrade
@@ -45,6 +46,16 @@ def _with_cases(gaps: list[tuple[str, str]], matrix: Matrix, args: argparse.Name
     ]
 
 
+def _users_rows_not_in(column: Run, selection: Selection, matrix: Matrix) -> list[str]:
+    if selection.workload or not (matrix.extras.operators or matrix.extras.tests):
+        return []
+    from npucompat.plan.batches import batches_of
+
+    batches = batches_of(Selection(dtypes=selection.dtypes), matrix.extras).values()
+    own = [batch.name for batch in batches if batch.family in (USER_OPERATORS, USER_TESTS)]
+    return [name for name in own if selection.includes(name) and name not in column.families]
+
+
 def _stored(place: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
     selection = setup.selection_from(args)
     runs = of_workload(list(read_runs([place])), selection.workload)
@@ -59,6 +70,8 @@ def _stored(place: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
         doubts.append(Doubt(Reason.NOT_THE_SUITE, (place.name,)))
     elif gaps and (named := _with_cases(gaps, matrix, args)):
         doubts.append(Doubt(Reason.NEVER_MEASURED, (place.name, ", ".join(named[:6]) + ", …" * bool(named[6:]))))
+    elif column.loaded and (lacking := _users_rows_not_in(column, selection, matrix)):
+        doubts.append(Doubt(Reason.LACKS_USERS_ROWS, (place.name, lacking)))
     if column.loaded and args.device not in ("auto", "dry", column.asked.device):
         doubts.append(Doubt(Reason.OTHER_DEVICE, (place.name, column.loaded.evidence, args.device)))
     return Stored(column, doubts)

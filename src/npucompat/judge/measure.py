@@ -126,7 +126,7 @@ class Measurer:
         _ = reference.outputs
         if device.arithmetic.saturates and not all(np.isfinite(array).all() for array in reference.inputs):
             raise _absent("this chip saturates, so it has no defined result for infinite or NaN inputs")
-        must_refuse = self._must_refuse(case, reference, function)
+        must_refuse = result.invalid = self._must_refuse(case, reference, function)
 
         self.on_device()
         if case.operator.verify:

@@ -1,5 +1,7 @@
 """What matrix.toml says, once it is read."""
 
+import functools
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import cast
@@ -52,6 +54,13 @@ class CannSource(Struct, frozen=True, kw_only=True):
     sha256: dict[str, str] = {}
 
 
+@functools.cache
+def _case_pattern(text: str) -> re.Pattern[str]:
+    """Only `*` is a wildcard, since the ids of tests hold brackets. A backslash before it makes it a plain star."""
+    parts = (part.replace("\\*", "*") for part in re.split(r"(?<!\\)\*+", text))
+    return re.compile(".*".join(map(re.escape, parts)), re.DOTALL)
+
+
 class Remark(Struct, frozen=True, kw_only=True):
     """A note or an accepted regression, with the cases that it is about. An empty field matches everything."""
 
@@ -74,7 +83,7 @@ class Remark(Struct, frozen=True, kw_only=True):
             fnmatchcase(op, self.op)
             and self.variant in ("", variant)
             and self.dtype in ("", dtype)
-            and (self.case == case_id or fnmatchcase(case_id, self.case or "*"))
+            and (not self.case or bool(_case_pattern(self.case).fullmatch(case_id)))
         )
 
 

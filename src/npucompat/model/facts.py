@@ -66,6 +66,7 @@ class Loss(Text):
     MORE_WRONG = "more-wrong"
     NOT_REPLAYED = "not-replayed"
     NOT_COMPARED = "not-compared"
+    NOT_JUDGED = "not-judged"
 
 
 # What an [[accept]] entry can name.

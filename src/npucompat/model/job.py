@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from npucompat.model.facts import Text
+from npucompat.model.names import USER_OPERATORS
 from npucompat.model.records import Api, Asked, CaseResult, Loaded, NotReplayed, Selection, now
 
 DeviceName = Literal["npu", "dry", "cpu", "cuda"]
@@ -78,6 +79,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     test_files: dict[str, str]
     not_replayed: list[NotReplayed]
 
+    @property
+    def user_batches(self) -> tuple[str, ...]:
+        """The user's operators and test files. They may read anything, so their results are never reused."""
+        return (*(name for name in self.cases if self.families[name] == USER_OPERATORS), *self.test_files)
+
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     asked: Asked
@@ -87,6 +93,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     selection: Selection = Selection()
     # The batches to measure, each with the ids of its cases, or with None for all.
     only: dict[str, list[str] | None] = {}
+    # The batches that run the user's own code.
+    user_batches: tuple[str, ...] = ()
     extras: Extras = Extras()
     settings: Settings = Settings()
     # The file whose digest is `selection.workload`.
@@ -128,8 +136,6 @@ class Measured(msgspec.Struct, kw_only=True):
     api: Api = Api()
     not_run: str = ""
     cases: list[CaseResult] = []
-    # The paths behind `Run.files_read`.
-    files_read: dict[str, list[str]] = {}
     timings: list[Timing] = []
 
 

@@ -4,6 +4,10 @@ from npucompat.errors import suggestion
 
 # The families of what the user adds.
 USER_OPERATORS, USER_TESTS = "user", "your tests"
+# The dtype in the ids of the user's tests, and the label of the case that stands for a file that cannot be imported.
+NO_DTYPE, IMPORT = "any", "import"
+# What a workload's gap is filed under if it may hide calls of any operator.
+PROGRAM = "program"
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64")
 _DTYPE_ALIASES = {
     "fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16",

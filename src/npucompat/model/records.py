@@ -1,7 +1,8 @@
 """What a result file holds. docs/result-format.md describes it for other programs."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from operator import attrgetter
 
@@ -66,6 +67,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     autocast_dtype: str = ""
     # NaN, extremes, odd layouts and the like: failing only these makes a cell partial.
     edge: bool = False
+    # The call is invalid on purpose, and must be refused. No working program makes it.
+    invalid: bool = False
     check: Check = Check.NONE
     expected: Expected | None = None
     detail: str = ""
@@ -172,6 +175,16 @@ class NotReplayed(Struct, frozen=True):
     calls: int
 
 
+def absent_calls(cases: Iterable[CaseResult]) -> list[NotReplayed]:
+    """Counts the calls of a replay that turned out to be `absent`, by operator and reason."""
+    calls: Counter[tuple[str, str]] = Counter()
+    for case in cases:
+        if case.status is Status.ABSENT:
+            reason = "the CPU has no result for it" if case.check is Check.NO_REFERENCE else case.detail
+            calls[case.cell[0], reason] += case.calls
+    return [NotReplayed(*key, count) for key, count in calls.items()]
+
+
 class Run(Struct, kw_only=True, omit_defaults=True):
     """One combination's measurement: the content of one result file."""
 
@@ -191,8 +204,10 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     reuse_key: str = ""
     # A digest of each thing that the result depends on, by its name.
     depends_on: dict[str, str] = {}
-    # For each of the user's test files, and for the user's operators: a digest of the files that they read.
+    # Only earlier releases wrote this: a digest of the files that each of the user's rows had read.
     files_read: dict[str, str] = {}
+    # How many cases each of the user's rows has, so that a result that is lost from the file is noticed.
+    case_counts: dict[str, int] = {}
     # The family of each operator of the selection, also of those in other shards.
     families: dict[str, str] = {}
     api: Api = Api()

@@ -108,7 +108,7 @@ def _described(value: Any, callers: tuple[object, ...] = ()) -> object:
 
 
 def _operator_digest(operator: Operator) -> str:
-    # A user's file may define the very function that it declares. The modules that it imports are watched as files.
+    # A user's file may define the very function that it declares.
     root, _, name = operator.path.partition(".")
     module = sys.modules.get(root) if operator.family == USER_OPERATORS else None
     own = getattr(module, name, None) if getattr(module, "__spec__", True) is None else None

@@ -93,7 +93,7 @@ def _headline(advice: Advice, setting: Setting) -> str:
     if advice.exit_code == CANNOT_TELL:
         return "CANNOT TELL" + (f" for sure, but no regression was seen in {found.release}" if found else "")
     if found and loaded:
-        return f"MOVE TO {found.release}: no regression in {compared(found.comparison)}, on {loaded.evidence} evidence"
+        return f"MOVE TO {found.release}: {words.no_regression(loaded.evidence)} in {compared(found.comparison)}"
     newer = "newer release" + f" in {setting.within}" * bool(setting.within)
     why = f"every {newer} has a regression" if advice.releases else f"there is no {newer}"
     return f"STAY ON {advice.old.asked.torch_npu}: {why}"
@@ -106,7 +106,9 @@ def _old(advice: Advice) -> Grid:
 def _open_questions(advice: Advice) -> list[str]:
     told = words.doubts(advice.obstacle) if advice.obstacle else []
     if advice.obstacle and advice.obstacle.findings:
-        told.append("To judge the rest, name each of these operators in an [[accept]] entry of matrix.toml.")
+        told.append(
+            "To judge the rest, accept these in matrix.toml. `npucompat check OLD OLD --all` prints the entries."
+        )
     if advice.unjudged:
         told.append(f"These could not be judged, and may be fine: {', '.join(one.release for one in advice.unjudged)}.")
     if advice.needs_hardware and advice.overall:

@@ -1,14 +1,14 @@
 """The English for facts that several output formats tell."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 
+from npucompat.analysis.account import has_verdict
 from npucompat.analysis.cells import DOCUMENTED, LIMITED, SHOWN_STATES
-from npucompat.analysis.changes import Cause, Change, Kind, has_larger_error
+from npucompat.analysis.changes import OPEN, Cause, Change, Kind, has_larger_error
 from npucompat.analysis.columns import Column
-from npucompat.analysis.compare import Comparison, Finding, Reason
+from npucompat.analysis.compare import Comparison, Finding, Reason, names_of
 from npucompat.analysis.explain.problems import Problem
 from npucompat.analysis.explain.topics import Topic
 from npucompat.analysis.grid import Caveat, Grid
@@ -81,7 +81,7 @@ KINDS = {
 }  # fmt: skip
 _DOUBTS = {
     Reason.NOT_RUN: "The {} side is not-run: {}",
-    Reason.INCOMPLETE: "The {} side is incomplete, with {} cases not run: {}",
+    Reason.INCOMPLETE: "The {} side is incomplete, with {} cases not run ({}): {}",
     Reason.OTHER_EVIDENCE: "The evidence is of different kinds: {} and {}.",
     Reason.OTHER_CHIP: "The sides ran on different chips, {} and {}. To compare chips, set `soc` to each.",
     Reason.OTHER_RULES: "The sides were judged by different rules ({} and {}). Measure the older one again.",
@@ -93,7 +93,21 @@ _DOUBTS = {
     Reason.NEVER_MEASURED: (
         "{} covers only a selection of what was asked. It never measured {}. Repeat its --op and --dtype to judge that."
     ),
+    Reason.LACKS_USERS_ROWS: "{} was measured without these tests and operators of your matrix.toml: {}.",
     Reason.OTHER_DEVICE: "{} has {} evidence, but --device {} was asked for.",
+}
+_OPEN_CASES = {
+    Cause.NOT_JUDGED: "One side or both have no verdict for {cases}: {names}.",
+    Cause.NEVER_RAN: "On both sides, an error ended {cases} before anything was checked: {names}.",
+    Cause.NOT_REPLAYED: "The replay left out {calls} of the workload: {names}.",
+    Cause.NOT_COMPARED: "Only one side has {cases}, or the inputs differ: {names}.",
+}
+_MOST_NAMES = 8
+_LIMITS_OF_EVIDENCE = {
+    Evidence.DRY: " (dry run)",
+    Evidence.TEST_KERNELS: " (test kernels)",
+    Evidence.CPU: " (CPU only)",
+    Evidence.CUDA: " (GPU only)",
 }
 _CAUSES = {
     Cause.BROKE: "{now}",
@@ -104,7 +118,9 @@ _CAUSES = {
     Cause.GONE: "gone",
     Cause.ON_THE_CPU: "now on the CPU",
     Cause.NO_VERDICT: "{now} (was {was})",
-    Cause.NOT_REPLAYED: "no call was replayed",
+    Cause.NOT_JUDGED: "No verdict, on one side or on both",
+    Cause.NEVER_RAN: "Stops with an error on both sides, before anything is checked",
+    Cause.NOT_REPLAYED: "Not replayed",
     Cause.NOT_COMPARED: "on one side only, or with other inputs",
     Cause.NOW_ACCEPTED: "torch no longer refuses this call",
     Cause.OTHER_REFERENCE: "torch's own float64 result differs",
@@ -202,6 +218,10 @@ def detail(finding: Finding) -> str:
             outputs = enumerate(zip_longest(old.strides, new.strides, fillvalue=()))
             place, pair = next(((place, pair) for place, pair in outputs if pair[0] != pair[1]), (0, ()))
             return f"output {place}: " * bool(place) + " → ".join(str(list(one) or "contiguous") for one in pair)
+        case Cause.NOT_JUDGED | Cause.NOT_REPLAYED if old is not new:
+            where, case = ("the old side", old) if has_verdict(new) else ("the new side", new)
+            where = "both sides" if old.status is new.status else where
+            return for_publishing(f"{case.status} on {where}: {case.detail}".removesuffix(": "))
         case Cause.ON_THE_CPU:
             return f"was {old.route}"
         case Cause.OTHER_ROUTE:
@@ -214,16 +234,28 @@ def detail(finding: Finding) -> str:
     return for_publishing(old.detail if finding.change.kind is Kind.FIX else new.detail)
 
 
+def _some_of(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
 def doubts(comparison: Comparison) -> list[str]:
-    told = [for_publishing(_DOUBTS[doubt.reason].format(*doubt.facts)) for doubt in comparison.doubts]
+    told = []
+    for reason, facts in comparison.doubts:
+        told.append(_DOUBTS[reason].format(*(_some_of(fact) if isinstance(fact, list) else fact for fact in facts)))
     open_findings = comparison.of_kind(Kind.UNJUDGED, Kind.FLAKY)
-    for why in Counter(finding.change.cause for finding in open_findings):
+    for why in dict.fromkeys(finding.change.cause for finding in open_findings):
         alike = [finding for finding in open_findings if finding.change.cause is why]
-        count, ops = sum(len(finding.pairs) for finding in alike), ", ".join(dict.fromkeys(one.op for one in alike))
-        if why is Cause.NOT_REPLAYED:
-            told.append(f"No call of these operators was replayed: {ops}.")
-        elif why is Cause.NOT_COMPARED:
-            told.append(f"{count} cases are on one side only, or have other inputs, and were not compared: {ops}.")
-        else:
-            told.append(f"{count} cases have no sure verdict, such as {alike[0].cases[0]}: {cause(alike[0])}.")
-    return told
+        cases = [case for finding in alike for _, case in finding.pairs]
+        names = _some_of(names_of(cases))
+        first = detail(alike[0]) if why in OPEN else f"{alike[0].cases[0]}: {cause(alike[0])}"
+        count = sum(case.calls for case in cases) if why is Cause.NOT_REPLAYED else len(cases)
+        text = _OPEN_CASES.get(why, "There is no sure verdict for {cases}, of {names}.")
+        text = text.format(cases=counted(count, "case"), calls=counted(count, "call"), names=names)
+        told.append(f"{text} The first: {first}" if first else text)
+    return [for_publishing(text) for text in told]
+
+
+def no_regression(evidence: Evidence) -> str:
+    """Only an NPU's evidence goes without a word on its limits."""
+    return "no regression found" + _LIMITS_OF_EVIDENCE.get(evidence, "")

@@ -1,5 +1,6 @@
 """Reading and writing result files."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import msgspec
 
 from npucompat.errors import InputError
 from npucompat.files import write_atomically
-from npucompat.model.records import FORMAT, Run
-from npucompat.results.migrations import from_first_release
+from npucompat.model.facts import Status
+from npucompat.model.records import FORMAT, CaseResult, Run
+from npucompat.results.migrations import migrate
 
 SUFFIX = ".result.json"
 MAX_BYTES = 512 * 2**20
@@ -38,6 +40,15 @@ def _refuse_if_newer(path: Path, version: int) -> None:
         raise InputError(f"{path}: result format {version} is newer than this npucompat ({FORMAT}). Upgrade it.")
 
 
+def _mark_lost_cases(run: Run) -> None:
+    ids = {case.id for case in run.cases} if run.case_counts else ()
+    found = Counter(case_id.partition("/")[0] for case_id in ids)
+    for op, count in run.case_counts.items():
+        if found[op] < count:
+            detail = f"the result file has only {found[op]} of its {count} cases"
+            run.cases.append(CaseResult(f"{op}/functional/any/lost", Status.NOT_RUN, detail=detail))
+
+
 def read_run(path: Path) -> Run:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a result file may have at most {MAX_BYTES // 2**20} MiB.")
@@ -50,8 +61,8 @@ def read_run(path: Path) -> Run:
         raise InputError(f"{path}: not a result file, since its lists or tables are nested too deeply.") from None
     except ValueError as error:
         raise InputError(f"{path}: cut short, damaged or not a result file ({error}). Measure it again.") from None
-    if not run.rules:
-        from_first_release(run)
+    migrate(run)
+    _mark_lost_cases(run)
     return run
 
 

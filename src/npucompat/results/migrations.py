@@ -26,7 +26,15 @@ def _read_detail(case: CaseResult) -> None:
         case.expected = Expected(int(match[1]))
 
 
-def from_first_release(run: Run) -> None:
+def migrate(run: Run) -> None:
+    if not run.rules:
+        _from_first_release(run)
+    if run.rules == "2.2":
+        for case in run.cases:
+            case.invalid = case.detail == "torch_npu leaves the refusal to CANN"
+
+
+def _from_first_release(run: Run) -> None:
     """It kept some facts only as sentences, and had one hash for its cases and for the rules that judged them."""
     run.rules = f"0.{run.suite}"
     for key, calls in run.not_replayed.items():

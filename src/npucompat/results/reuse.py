@@ -1,37 +1,14 @@
 """Which stored cases need no new measuring, and the run that they make with the new ones."""
 
-import contextlib
-import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from npucompat.files import cache_folder, write_atomically
-from npucompat.hashing import digest_of, files_digest
 from npucompat.model.facts import Check, Status
 from npucompat.model.job import Measured, Plan
 from npucompat.model.names import USER_OPERATORS
-from npucompat.model.records import CaseResult, NotReplayed, Run
-
-
-def _listing(digest: str) -> Path:
-    return cache_folder() / "digests" / f"{digest}.paths"
-
-
-def _note_files(paths: Sequence[str]) -> str:
-    """The paths stay on this machine; a result has only their digest."""
-    digest = digest_of((files_digest(paths), list(map(ascii, paths))))
-    write_atomically(_listing(digest), os.fsencode("\0".join(paths)))
-    return digest
-
-
-def _unchanged_files(digest: str) -> list[str] | None:
-    with contextlib.suppress(FileNotFoundError):
-        paths = list(filter(None, os.fsdecode(_listing(digest).read_bytes()).split("\0")))
-        return paths if _note_files(paths) == digest else None
-    return None
+from npucompat.model.records import CaseResult, Run, absent_calls
 
 
 class Reuse:
@@ -42,7 +19,6 @@ class Reuse:
         self.stored = sorted(stored, key=lambda run: (run.date, not run.complete))
         self.sources = [run for run in self.stored if run.loaded and not self.changed_since(run)]
         self.cases: dict[str, dict[str, CaseResult]] = defaultdict(dict)
-        self.files_read: dict[str, set[str]] = defaultdict(set)
         # The usual second run, which need not go through every case.
         self.whole = next((run for run in self.sources[-1:] if self._is_as_wanted(run)), None)
         for run in () if self.whole else self.sources:
@@ -52,36 +28,23 @@ class Reuse:
         for name, digests in () if self.whole else plan.cases.items():
             if ids := [key for key in digests if key not in self.cases[name]]:
                 self.missing[name] = ids if self.cases[name] else None
-        self.missing |= dict.fromkeys(name for name in plan.test_files if not self.cases[name])
+        self.missing |= dict.fromkeys(plan.test_files)
 
     def _is_as_wanted(self, run: Run) -> bool:
-        has_own_rows = self.plan.test_files or USER_OPERATORS in self.plan.families.values()
         same = (run.suite, run.selection) == (self.plan.suite, self.wanted.selection)
-        return same and run.complete and not (has_own_rows or self.failed_since)
+        return same and run.complete and not (self.plan.user_batches or self.failed_since)
 
     def changed_since(self, run: Run) -> list[str]:
         before, now = ({**one.depends_on, "the rules of judging": one.rules} for one in (run, self.wanted))
         return [name for name in now if before.get(name, now[name]) != now[name]]
 
     def _take(self, run: Run) -> None:
-        files = {reader: _unchanged_files(digest) for reader, digest in run.files_read.items()}
         batches: dict[str, list[CaseResult]] = defaultdict(list)
         for case in run.cases:
             batches[case.id.partition("/")[0]].append(case)
-        for name, cases in batches.items():
-            reader = USER_OPERATORS if run.families.get(name) == USER_OPERATORS else name
-            if (paths := files.get(reader, [])) is None:
-                continue
-            if paths:
-                self.files_read[reader].update(paths)
-            if name in self.plan.test_files:
-                whole = all(
-                    one.digest == self.plan.test_files[name] and one.status is not Status.NOT_RUN for one in cases
-                )
-                self.cases[name] = {case.id: case for case in cases if whole}
-                continue
+        for name in batches.keys() - self.plan.user_batches:
             digests, kept = self.plan.cases.get(name, {}), self.cases[name]
-            for case in cases:
+            for case in batches[name]:
                 if case.status is Status.NOT_RUN:
                     kept.pop(case.id, None)
                 elif digests.get(case.id) == case.digest:
@@ -111,21 +74,26 @@ class Reuse:
                 name = case.id.partition("/")[0]
                 case.digest = plan.test_files.get(name) or plan.cases[name].get(case.id, "")
                 self.cases[name][case.id] = case
-            for reader, paths in measured.files_read.items():
-                self.files_read[reader].update(paths)
         if not run.loaded:
             return run
         run.families = plan.families
-        run.files_read = {reader: _note_files(sorted(paths)) for reader, paths in sorted(self.files_read.items())}
         for name in (*plan.cases, *plan.test_files):
             found = self.cases[name]
-            cases = [found[key] for key in plan.cases.get(name) or found if key in found]
+            cases = [found.get(key) or _never_ended(key) for key in plan.cases.get(name) or found]
             if plan.families[name] == USER_OPERATORS:
                 run.not_run = _require_reference(name, cases) or run.not_run
+            if run.selection.workload or name in plan.user_batches:
+                run.case_counts = run.case_counts | {name: len(cases)}
             run.cases += cases
         if run.selection.workload:
-            run.set_not_replayed([*plan.not_replayed, *_absent_calls(run.cases)])
+            run.set_not_replayed([*plan.not_replayed, *absent_calls(run.cases)])
         return run
+
+
+def _never_ended(case_id: str) -> CaseResult:
+    return CaseResult(
+        case_id, Status.NOT_RUN, detail="this case was planned, but the measuring process did not have it"
+    )
 
 
 def _require_reference(op: str, cases: list[CaseResult]) -> str:
@@ -137,12 +105,3 @@ def _require_reference(op: str, cases: list[CaseResult]) -> str:
     for case in unreferenced:
         case.status, case.check, case.detail = Status.NOT_RUN, Check.NONE, cause
     return cause
-
-
-def _absent_calls(cases: list[CaseResult]) -> list[NotReplayed]:
-    calls: Counter[tuple[str, str]] = Counter()
-    for case in (case for case in cases if case.status is Status.ABSENT):
-        calls[case.cell[0], "the CPU has no result for it" if case.check is Check.NO_REFERENCE else case.detail] += (
-            case.calls
-        )
-    return [NotReplayed(*key, count) for key, count in calls.items()]

@@ -1,7 +1,6 @@
 """Keeps each case's result as soon as it exists, so that no death of a process loses one."""
 
 import hashlib
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +15,11 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(CaseResult).decode
 
 
+def encodable(text: str) -> str:
+    """Escapes what UTF-8 cannot hold, such as the bytes of a file name in GBK."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class Page:
     """The results of one batch, a line each. A later line replaces an earlier one with the same id."""
 
@@ -24,21 +28,33 @@ class Page:
         # Empty, or the environment fault for which the rest of the batch was left.
         self.finished = self.path.with_suffix(".done")
         self.timing = self.path.with_suffix(".timing")
+        # The ids of the tests that pytest collected, each of which must end with a result.
+        self._collected = self.path.with_suffix(".collected")
 
     def read(self) -> dict[str, CaseResult]:
         results = {}
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
             try:
                 result = _decode(line)
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, UnicodeDecodeError):
                 # The writer died within this line, so the case is measured again.
                 continue
             results[result.id] = result
         return results
 
+    def collected(self) -> list[str]:
+        return msgspec.json.decode(self._collected.read_bytes(), type=list[str]) if self._collected.exists() else []
+
+    def note_collected(self, ids: Iterable[str]) -> None:
+        write_atomically(self._collected, _encode(list(dict.fromkeys((*self.collected(), *ids)))))
+
+    def clear(self) -> None:
+        for path in (self.finished, self.path, self._collected):
+            path.unlink(missing_ok=True)
+
     def finish(self, fault: str) -> None:
         if fault:
-            write_atomically(self.finished, fault.encode())
+            write_atomically(self.finished, encodable(fault).encode())
         else:
             # Waiting for the disk would cost more than a small operator's cases.
             self.finished.write_bytes(b"")
@@ -49,6 +65,7 @@ class Page:
     def append(self, results: Iterable[CaseResult]) -> None:
         with self.path.open("ab") as stream:
             for result in results:
+                result.detail = encodable(result.detail)
                 stream.write(b"\n" + _encode(result))
                 stream.flush()
 
@@ -57,13 +74,18 @@ class Journal:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.began = self.folder / "began"
+        # It is touched for as long as the job runs, so it tells when the job was interrupted.
+        self.heartbeat = self.folder / "heartbeat"
         self.log = self.folder / "pytest.log"
         self.probe_file = self.folder / "probed.json"
         self.failure_file = self.folder / "failure.txt"
-        self.files_read = self.folder / "files-read"
 
     def page(self, batch: str) -> Page:
         return Page(self.folder, batch)
+
+    def retry_page(self, batch: str) -> Page:
+        """Holds the second results of the cases that may be flaky."""
+        return Page(self.folder, f"{batch}/again")
 
     def finished_batches(self) -> int:
         return sum(name.endswith(".done") for name in os.listdir(self.folder))  # noqa: PTH208
@@ -71,21 +93,11 @@ class Journal:
     def timings(self) -> list[Timing]:
         return [msgspec.json.decode(path.read_bytes(), type=Timing) for path in self.folder.glob("*.timing")]
 
-    def user_files(self) -> dict[str, list[str]]:
-        """What each of the user's test files, and the user's operators, have read or looked for."""
-        found: dict[str, set[str]] = {}
-        for line in self.files_read.read_text().splitlines() if self.files_read.exists() else ():
-            reader, path = json.loads(line)
-            found.setdefault(reader, set()).update([path] if Path(path).is_file() or not Path(path).exists() else [])
-        return {reader: sorted(paths) for reader, paths in found.items()}
-
     def begin(self) -> None:
-        """A resumed job proves its set-up again, and starts anew if a file of the user's has changed."""
-        read = [Path(path) for paths in self.user_files().values() for path in paths]
-        outdated = any(path.exists() and path.stat().st_mtime_ns > self.began.stat().st_mtime_ns for path in read)
-        pages = [*self.folder.glob("*.done"), *self.folder.glob("*.jsonl"), self.files_read] if outdated else []
-        for path in (*pages, self.failure_file, self.probe_file):
+        """A resumed job proves its set-up again."""
+        for path in (self.failure_file, self.probe_file):
             path.unlink(missing_ok=True)
+        self.heartbeat.touch()
         self.began.touch()
 
     def note_probe(self, probed: Measured) -> None:

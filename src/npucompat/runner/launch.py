@@ -17,6 +17,7 @@ from npucompat.model.facts import Status
 from npucompat.model.job import SMOKE_TEST, Job, Measured
 from npucompat.model.records import CaseResult, now
 from npucompat.runner.journal import Journal
+from npucompat.runner.resuming import forget_outdated_results
 
 _IMPORT_TIMEOUT = 600
 _SECONDS_BETWEEN_LINES = 15
@@ -44,6 +45,7 @@ def _watch(process: subprocess.Popen[bytes], job: Job, journal: Journal, batches
                 return
             except subprocess.TimeoutExpired:
                 finished = journal.finished_batches()
+            journal.heartbeat.touch()
             progress.update(task, completed=finished)
             if not console.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 print(f"{job.asked.id}: {finished} of {batches} operators", file=sys.stderr, flush=True)
@@ -75,26 +77,27 @@ def _run_pytest(job: Job, journal: Journal) -> None:
 
 
 def _results(job: Job, name: str, journal: Journal, cause: str) -> list[CaseResult]:
-    page = journal.page(name)
+    """Returns a result for every case that was planned or collected. One that did not end is `not-run`."""
+    page, only = journal.page(name), job.only[name]
     results = page.read()
+    due = [CaseResult(case_id, Status.NOT_RUN) for case_id in page.collected()]
+    detail = "pytest collected this test, but it never ended"
     if page.fault() or not page.finished.exists():
         from npucompat.plan.batches import batches_of_job
 
-        cause = page.fault() or cause
-        detail, only = textwrap.shorten(cause.partition("\n")[0], 200, break_on_hyphens=False), job.only[name]
-        cases = batches_of_job(job)[name].cases()
-        missing = [
-            CaseResult(one.id, Status.NOT_RUN, edge=one.edge, calls=one.calls)
-            for one in cases
-            if not only or one.id in only
-        ]
-        for result in missing or [CaseResult(f"{name}/functional/any/rest", Status.NOT_RUN)]:
-            results.setdefault(result.id, replace(result, detail=detail))
+        detail = textwrap.shorten((page.fault() or cause).partition("\n")[0], 200, break_on_hyphens=False)
+        for case in batches_of_job(job)[name].cases():
+            if not only or case.id in only:
+                due.append(CaseResult(case.id, Status.NOT_RUN, edge=case.edge, calls=case.calls))
+        due = due or [CaseResult(f"{name}/functional/any/rest", Status.NOT_RUN)]
+    for placeholder in due:
+        results.setdefault(placeholder.id, replace(placeholder, detail=detail))
     return list(results.values())
 
 
 def measure(job: Job) -> Measured:
     journal = Journal(job.folder)
+    forget_outdated_results(job, journal)
     journal.begin()
     try:
         _run_pytest(job, journal)
@@ -104,7 +107,7 @@ def measure(job: Job) -> Measured:
     measured = journal.probed() or Measured()
     judged = [SMOKE_TEST] if job.smoke_test else job.only
     measured.not_run = cause or next(filter(None, (journal.page(name).fault() for name in judged)), "")
-    measured.date, measured.files_read, measured.timings = now(), journal.user_files(), journal.timings()
+    measured.date, measured.timings = now(), journal.timings()
     if measured.loaded:
         measured.cases = [result for name in judged for result in _results(job, name, journal, cause)]
     return measured

@@ -16,7 +16,6 @@ from npucompat.model.job import Job
 from npucompat.plan.batches import batches_of_job
 from npucompat.processes import die_with
 from npucompat.runner.journal import Journal
-from npucompat.runner.user_files import FileWatcher
 
 if TYPE_CHECKING:
     from npucompat.runner.supervisor import Supervisor
@@ -42,7 +41,6 @@ class JobFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         self.job = msgspec.json.decode(self.path.read_bytes(), type=Job)
         self.journal = Journal(self.job.folder)
-        self.watcher = FileWatcher(self.job)
         self.batches = batches_of_job(self.job)
         # A job with nothing to measure still proves its set-up.
         return (BatchItem.from_parent(self, name=name) for name in self.job.only or ["probe"])
@@ -66,9 +64,7 @@ class JobFile(pytest.File):
         probe.import_stack(self.job)
         gc.freeze()
         gc.enable()
-        supervisor = Supervisor(
-            self.job, self.batches, self.watcher, self._claim_card() if self.job.device == "npu" else 0
-        )
+        supervisor = Supervisor(self.job, self.batches, self._claim_card() if self.job.device == "npu" else 0)
         self.config.add_cleanup(supervisor.sandbox.discard)
         supervisor.prove_setup()
         return supervisor

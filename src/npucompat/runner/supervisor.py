@@ -15,7 +15,6 @@ from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
 from npucompat.runner.journal import Journal
 from npucompat.runner.sandbox import Death, Sandbox
-from npucompat.runner.user_files import FileWatcher
 from npucompat.runner.worker import Errand, Request, Worker
 from npucompat.suite import functions
 
@@ -40,10 +39,10 @@ def may_be_flaky(result: CaseResult, device: str, is_test_file: bool) -> bool:
 
 
 class Supervisor:
-    def __init__(self, job: Job, batches: dict[str, Batch], watcher: FileWatcher, card: int) -> None:
+    def __init__(self, job: Job, batches: dict[str, Batch], card: int) -> None:
         self.job, self.batches = job, batches
         self.journal = Journal(job.folder)
-        self.sandbox = Sandbox(functools.partial(Worker, job, batches, watcher, card))
+        self.sandbox = Sandbox(functools.partial(Worker, job, batches, card))
         # Added to each case's time limit, since in a new process any case may be the one that starts the compiler.
         self.grace = 0.0
         self.time_spent = 0.0
@@ -111,7 +110,7 @@ class Supervisor:
         doubted = frozenset(key for key, result in first.items() if may_be_flaky(result, self.job.device, is_test_file))
         killed = {key for key, result in first.items() if result.detail == _KILLED}
         if doubted or killed:
-            again = self.journal.page(request.batch + "/again")
+            again = self.journal.retry_page(request.batch)
             self.sandbox.discard()
             self._complete(Request(request.batch, again, doubted | killed))
             second = again.read()

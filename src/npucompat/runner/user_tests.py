@@ -17,10 +17,11 @@ from msgspec.structs import replace
 from npucompat.devices.base import Device
 from npucompat.devices.messages import first_lines
 from npucompat.model.facts import Check, Evidence, Status
+from npucompat.model.names import IMPORT
 from npucompat.model.privacy import Redactor, distinct
 from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
-from npucompat.runner.journal import Page
+from npucompat.runner.journal import Page, encodable
 from npucompat.runner.sandbox import Progress
 
 _NO_REFUSAL = "torch_npu leaves the refusal that this test expects to CANN"
@@ -29,7 +30,7 @@ _NOT_RAISED = re.compile(r"DID NOT RAISE|\w+ not raised")
 
 
 def _case_id(batch: Batch, test: str) -> str:
-    return f"{batch.name}/functional/any/{test}"
+    return encodable(f"{batch.name}/functional/any/{test}")
 
 
 def _is_imported_helper(item: pytest.Item) -> bool:
@@ -49,6 +50,7 @@ class _Recorder:
         self.done = page.read()
         self.problems: list[BaseException] = []
         self.skipped = ""
+        self.was_called = False
         self.ids: dict[pytest.Item, str] = {}
         # pytest raises a shared fixture's error again in each test that uses it.
         self.earlier_verdicts: dict[int, tuple[BaseException, Status, str]] = {}
@@ -64,23 +66,25 @@ class _Recorder:
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         items[:] = [item for item in items if not _is_imported_helper(item)]
-        if self.problems or not items:
+        if self.problems or self.skipped or not items:
             status, detail = (
                 self._verdict() if self.problems else (Status.ABSENT, self.skipped or "the file has no tests")
             )
             status = Status.ERROR if status is Status.FAIL else status
-            self.page.append([CaseResult(_case_id(self.batch, "import"), status, detail=detail)])
+            self.page.append([CaseResult(_case_id(self.batch, IMPORT), status, detail=detail)])
         # A user's name may well be a word of a test's name, and ids must be the same for everyone.
         redact = Redactor(with_user=False)
         parts = (item.nodeid.partition("::")[2].partition("[") for item in items)
         names = distinct(name + bracket + redact(parameters) for name, bracket, parameters in parts)
         self.ids = {item: _case_id(self.batch, name) for item, name in zip(items, names, strict=True)}
+        self.page.note_collected(self.ids.values())
         wanted = set(self.ids.values() if self.only is None else self.only) - self.done.keys()
         items[:] = [item for item in items if self.ids[item] in wanted]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> Generator[None, Any, Any]:
         report = yield
+        self.was_called = self.was_called or call.when == "call"
         if hasattr(report, "wasxfail") or report.skipped:
             reason = report.longrepr[-1] if isinstance(report.longrepr, tuple) else "expected to fail"
             self.skipped = str(reason)
@@ -96,6 +100,8 @@ class _Recorder:
             return self.earlier_verdicts[id(problem)][1:]
         if self.device.needs_values():
             verdict = Status.NEEDS_DEVICE, self.device.why_no_values()
+        elif problem is None and not self.was_called:
+            verdict = Status.NOT_RUN, "pytest did not call this test"
         elif problem is None:
             # It may use what a kernel computed for another test, so it is never `pass` in a dry run.
             verdict = Status.EMULATED if self.device.evidence is Evidence.DRY else Status.PASS, ""
@@ -121,7 +127,7 @@ class _Recorder:
         for item, following in zip(session.items, [*session.items[1:], None], strict=False):
             self.progress.begin(self.ids[item])
             self.progress.reach_device()
-            self.problems, self.skipped = [], ""
+            self.problems, self.skipped, self.was_called = [], "", False
             self.device.begin_case(stops_without_values=True)
             for seed in (random.seed, np.random.seed, torch.manual_seed):
                 seed(0)
@@ -141,8 +147,10 @@ class _Recorder:
 
 def run_test_file(batch: Batch, page: Page, only: frozenset[str] | None, device: Device, progress: Progress) -> bool:
     """Whether the file was run to its end."""
-    importing = _case_id(batch, "import")
-    if importing in page.read():
+    importing = _case_id(batch, IMPORT)
+    done = page.read()
+    # An import that kills the process would do so again.
+    if importing in done and (done[importing].status not in (Status.ERROR, Status.ABSENT) or not page.collected()):
         return True
     progress.begin(importing)
     progress.reach_device()
@@ -155,6 +163,6 @@ def run_test_file(batch: Batch, page: Page, only: frozenset[str] | None, device:
     recorder = _Recorder(batch, page, only, device, progress)
     device.begin_case(stops_without_values=True)
     code = pytest.main([batch.test_file, *options, "--rootdir", str(Path(batch.test_file).parent)], plugins=[recorder])
-    if not page.read():
+    if not (page.read() or page.collected()):
         page.append([CaseResult(importing, Status.ERROR, detail=f"pytest ended with {code!r} before any test ran")])
     return not (device.damaged or recorder.stopped)

@@ -18,7 +18,6 @@ from npucompat.plan.batches import Batch
 from npucompat.runner import probe
 from npucompat.runner.journal import Journal, Page
 from npucompat.runner.sandbox import Progress
-from npucompat.runner.user_files import FileWatcher
 from npucompat.runner.user_tests import run_test_file
 
 # With Python's 700, the collector walks an operator's cases and references again and again.
@@ -48,10 +47,8 @@ class Answer(NamedTuple):
 
 
 class Worker:
-    def __init__(
-        self, job: Job, batches: dict[str, Batch], watcher: FileWatcher, card: int, progress: Progress
-    ) -> None:
-        self.job, self.batches, self.watcher, self.progress = job, batches, watcher, progress
+    def __init__(self, job: Job, batches: dict[str, Batch], card: int, progress: Progress) -> None:
+        self.job, self.batches, self.progress = job, batches, progress
         self.failure = self.environment_fault = ""
         try:
             self.device = probe.open_device(job, card)
@@ -96,7 +93,6 @@ class Worker:
         batch = self.batches[request.batch]
         try:
             if batch.test_file:
-                self.watcher.begin_test_file(batch.name, batch.test_file)
                 finished = run_test_file(batch, request.page, request.only, self.device, self.progress)
                 # Test files change global settings.
                 return Answer(finished, damaged=True)

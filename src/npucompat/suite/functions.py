@@ -1,5 +1,6 @@
 """Finds the function that an operator's variant calls in the installed torch."""
 
+import contextlib
 import functools
 import importlib.util
 import sys
@@ -51,6 +52,10 @@ def at_path(path: str) -> Callable[..., Any] | None:
         importlib.import_module(root)
     found: Any = sys.modules.get(root)
     for name in names:
+        # A package of the user's need not import its own modules.
+        if root not in ("torch", "torch_npu") and hasattr(found, "__path__") and not hasattr(found, name):
+            with contextlib.suppress(ModuleNotFoundError):
+                importlib.import_module(f"{found.__name__}.{name}")
         found = getattr(found, name, None)
     return found if callable(found) else None
 

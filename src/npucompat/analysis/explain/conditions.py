@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from npucompat.analysis.explain.traits import NO_DTYPE, Aspect, Trait, traits_of
+from npucompat.analysis.explain.traits import Aspect, Trait, traits_of
+from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult
 
 _MOST_TRAITS, _MOST_CLAUSES, _MOST_DTYPES = 3, 3, 4

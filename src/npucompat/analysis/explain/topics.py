@@ -8,8 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from npucompat.analysis.cells import Cell
-from npucompat.analysis.changes import Cause, Change, Kind
-from npucompat.analysis.compare import Comparison, Finding, Hosts, Pair, changes_between, paired
+from npucompat.analysis.changes import OPEN, Cause, Change, Kind, Pair
+from npucompat.analysis.compare import Comparison, Finding, Hosts, changes_between, paired
 from npucompat.analysis.explain.conditions import Clause, Condition, Extent, without_dtypes
 from npucompat.analysis.explain.faults import Fault, fault_of, worst_first
 from npucompat.analysis.explain.problems import Explainer
@@ -42,7 +42,7 @@ def topic_of(change: Change, pair: Pair) -> Topic:
         went, came = set(old.kernels) - set(new.kernels), set(new.kernels) - set(old.kernels)
         return Topic(change, kernels=(tuple(sorted(went)), tuple(sorted(came))))
     case = old if change.cause is Cause.FIXED else new
-    if case.status not in BROKEN or change.cause is Cause.NOT_COMPARED:
+    if case.status not in BROKEN or change.cause in OPEN:
         return Topic(change, edge=change.cause is Cause.OTHER_ROUTE and new.edge)
     # A fault is one cause, whatever its cases did before, and whether they are `unsupported` or `error`.
     cause = Cause.BROKE if change.cause is Cause.BROKE_OTHERWISE else change.cause
@@ -129,7 +129,7 @@ class Entries:
 
     def _share(self, finding: Finding) -> Share:
         cases, cause = [case for _, case in finding.pairs], finding.change.cause
-        if cause in (Cause.NOT_COMPARED, Cause.NOT_REPLAYED):
+        if cause in OPEN:
             return Share(finding, (), None)
         if finding.op not in self._explainers:
             self._explainers[finding.op] = Explainer(self._cases_of[finding.op])

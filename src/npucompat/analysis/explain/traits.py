@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-# The dtype of users' tests and of placeholders, whose labels are no calls.
-NO_DTYPE = "any"
 TENSOR = re.compile(r"(0d|\d+(?:x\d+)*)(?:\.([a-z]+\d+|bool)(?<!format\d)(?<!format\d\d))?(?:\.format(-?\d+))?")
 _LABEL = re.compile(r"(?:vendor:)?(.*?)(?:@([a-z-]+))?(?:(?<!\de)\+([0-9a-f]+))?((?:/[\w-]+)*)", re.DOTALL)
 # einsum's, without its ">".

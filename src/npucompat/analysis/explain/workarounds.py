@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from npucompat.analysis.explain.conditions import Condition
-from npucompat.analysis.explain.traits import NO_DTYPE, Aspect, label_of
+from npucompat.analysis.explain.traits import Aspect, label_of
 from npucompat.model.facts import WORKS, Route, Text
+from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult
 
 _OTHER_DTYPES = {"float": ("float32",), "bfloa": ("float32",), "compl": ()}

@@ -5,10 +5,11 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from npucompat.analysis.changes import Cause, Kind
+from npucompat.analysis.changes import Kind
 from npucompat.analysis.explain.faults import ColumnWide, column_wide
 from npucompat.analysis.explain.topics import Entry, Share, was_broken
-from npucompat.analysis.explain.traits import NO_DTYPE
+from npucompat.model.facts import Status
+from npucompat.model.names import NO_DTYPE
 from npucompat.report import phrases, words
 from npucompat.report.repro.calls import call_text
 
@@ -49,7 +50,7 @@ def example(entry: Entry) -> tuple[str, str, str]:
     """Its first case's call, what happened, and a workaround."""
     finding, _, way = entry.shares[0]
     remedy = f"Workaround ({way.case.status}): {phrases.remedy(way.remedy, way.subject).en}" if way else ""
-    shown = finding.change.cause is not Cause.NOT_REPLAYED
+    shown = finding.pairs[0][1].status is not Status.NOT_RUN
     return call_text(finding.pairs[0][1]) if shown else "", "" if finding.accepted_by else words.detail(finding), remedy
 
 

@@ -3,16 +3,20 @@
 import glob
 import json
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
 
 from npucompat.analysis.api_changes import ApiChange
 from npucompat.analysis.changes import BLOCKING, Kind
-from npucompat.analysis.compare import CANNOT_TELL, REGRESSED, Comparison, Reason
+from npucompat.analysis.compare import CANNOT_TELL, REGRESSED, Comparison, Finding, Reason, names_of
+from npucompat.analysis.explain.faults import fault_of, worst_first
 from npucompat.analysis.explain.topics import Entries, Entry
 from npucompat.analysis.grid import Grid
 from npucompat.errors import suggestion
+from npucompat.model.facts import Evidence
+from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import for_publishing
 from npucompat.report import markdown, phrases, words
 from npucompat.report.check.entries import ALL, NAMED, SHORTER, Detail, affected, example, listed, section, title_of
@@ -33,8 +37,9 @@ def _side_lines(sides: Grid) -> Iterator[str]:
 
 
 def compared(found: Comparison) -> str:
-    unknown = f", {len(found.without_verdict)} of them without a verdict" if found.without_verdict else ""
-    return words.counted(found.compared_cases, "case") + unknown
+    count = sum(not case.invalid for case in found.without_verdict)
+    judged = words.counted(found.compared_cases - len(found.without_verdict), "judged case")
+    return f"{judged}; {count} more had no verdict" if count else judged
 
 
 def _headline(found: Comparison) -> str:
@@ -48,7 +53,9 @@ def _headline(found: Comparison) -> str:
         words.KINDS[kind].lower() for kind in (Kind.BEHAVIOUR, Kind.STRIDES) if found.of_kind(kind)
     )
     review = unread and f" Review the {unread}."
-    return f"SAFE on {found.new.loaded.evidence} evidence: no regression in {compared(found)}.{review}"
+    evidence = found.new.loaded.evidence
+    verdict = f"{words.no_regression(evidence)} in {compared(found)}.{review}"
+    return f"SAFE on an NPU: {verdict}" if evidence is Evidence.NPU else f"Result: {verdict}"
 
 
 def _api_change(change: ApiChange) -> str:
@@ -62,8 +69,9 @@ def _api_change(change: ApiChange) -> str:
 def _lists(found: Comparison) -> dict[str, list[str]]:
     known = found.new.families
     return {
-        "Operators with calls that neither dry run could judge": list(
-            dict.fromkeys(case_id.partition("/")[0] for case_id in found.without_verdict)
+        "Operators with calls that have no verdict": names_of(one for one in found.without_verdict if not one.invalid),
+        "Operators that leave it to CANN to refuse an invalid call": names_of(
+            case for case in found.without_verdict if case.invalid
         ),
         "Kernels newly needed from CANN": found.new_kernels,
         "torch_npu API": list(map(_api_change, found.api_changes)),
@@ -74,20 +82,40 @@ def _lists(found: Comparison) -> dict[str, list[str]]:
     }
 
 
-def _accept_entries(found: Comparison) -> list[str]:
-    """For matrix.toml. Each covers its finding, and no other failure of the same cases."""
+def _accepted_cases(finding: Finding) -> list[dict[str, str]]:
+    """Each of the user's tests and recorded calls gets an entry of its own, which can cover no other."""
+    if finding.calls or finding.distinct(2) == [NO_DTYPE]:
+        return [{"case": case_id.replace("*", "\\*")} for case_id in finding.cases]
+    named = {"variant": finding.distinct(1), "dtype": finding.distinct(2)}
+    return [{"op": glob.escape(finding.op)} | {key: values[0] for key, values in named.items() if len(values) == 1}]
+
+
+def accept_entries(found: Comparison) -> list[str]:
+    """Returns entries for matrix.toml. Each covers its finding, and no other failure of the same cases."""
     entries = []
     for finding in found.of_kind(*BLOCKING):
-        named = {} if finding.distinct(2) == ["any"] else {"variant": finding.distinct(1), "dtype": finding.distinct(2)}
-        keys = {"op": glob.escape(finding.op)} | {key: values[0] for key, values in named.items() if len(values) == 1}
-        keys |= {"failure": finding.change.failure, "reason": "Say why this does not affect you."}
-        entries.append("[[accept]]" + "".join(f"\n{key} = {json.dumps(keys[key], ensure_ascii=False)}" for key in keys))
+        for keys in _accepted_cases(finding):
+            keys |= {"failure": finding.change.failure, "reason": "Say why this does not affect you."}
+            lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
+            entries.append("\n".join(("[[accept]]", *lines)))
     return list(dict.fromkeys(entries))
 
 
 def _existing(found: Comparison) -> str:
-    documented = f", {found.existing_documented} of them documented" if found.existing_documented else ""
-    return f"Existing failures: {found.existing_failures}{documented}."
+    documented = sum(case.documented for case in found.existing_failures)
+    share = f", {documented} of them documented" if documented else ""
+    return f"Existing failures: {len(found.existing_failures)}{share}."
+
+
+def _existing_in_full(found: Comparison) -> Iterator[str]:
+    """Lists each of the user's tests, and each operator with a count and its first case."""
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for case in sorted(found.existing_failures, key=lambda case: worst_first(fault_of(case), [case])):
+        groups[phrases.fault(fault_of(case)).en][names_of([case])[0]].append(case.id)
+    for title, rows in groups.items():
+        yield f"  {title}"
+        for name, ids in rows.items():
+            yield f"    {name}: {len(ids)} cases, such as {ids[0]}" if ids[1:] else f"    {ids[0]}"
 
 
 def _body(found: Comparison, kinds: dict[Kind, list[Entry]], detail: Detail, room: int | None) -> Iterator[str]:
@@ -108,7 +136,9 @@ def _body(found: Comparison, kinds: dict[Kind, list[Entry]], detail: Detail, roo
         yield from textwrap.wrap(f"Also: {', '.join(named)}.", room, max_lines=2, placeholder=" …")
     if found.compared_cases:
         yield _existing(found) + " --all lists everything." * bool(room)
-    if accept := _accept_entries(found)[: detail.accept_entries]:
+    if not room:
+        yield from _existing_in_full(found)
+    if accept := accept_entries(found)[: detail.accept_entries]:
         yield f"To accept {'these' if accept[1:] else 'the first'}, add to matrix.toml:"
         yield from (line for entry in accept for line in entry.split("\n"))
 
@@ -135,7 +165,7 @@ def as_text(found: Comparison, width: int, height: int | None) -> str:
         if not height or len(lines) < height:
             break
     # What is there to be copied is never cut.
-    whole = ("      npucompat repro", "op = ")
+    whole = ("      npucompat repro", "op = ", "case = ")
     return "".join(
         (line if not height or len(line) <= width or line.startswith(whole) else line[: width - 1] + "…") + "\n"
         for line in map(printable, lines)
@@ -169,7 +199,7 @@ def as_markdown(found: Comparison) -> str:
         shown = [f"- {text(item[:200])}" for item in items[:_MARKDOWN_ROWS]]
         more = [f"- and {len(items) - len(shown)} more"] if len(items) > len(shown) else []
         lines += _details(f"{title} ({len(items)})", shown + more) if items else []
-    if accept := "\n\n".join(_accept_entries(found)[:_MARKDOWN_ROWS]):
+    if accept := "\n\n".join(accept_entries(found)[:_MARKDOWN_ROWS]):
         lines += _details(
             "To accept these, add to matrix.toml", [f"    {printable(one)}" for one in accept.split("\n")]
         )
@@ -179,7 +209,7 @@ def as_markdown(found: Comparison) -> str:
 
 def as_json(found: Comparison) -> str:
     sides = _sides(found)
-    _, new_kernels, api_changes, unused = _lists(found).values()
+    *_, new_kernels, api_changes, unused = _lists(found).values()
     document = {
         "check_format": 1,
         "verdict": _headline(found),
@@ -188,7 +218,7 @@ def as_json(found: Comparison) -> str:
             for name, side in zip(("old", "new"), sides.columns, strict=True)
         },
         "caveats": words.caveats(sides),
-        "accept_entries": _accept_entries(found),
+        "accept_entries": accept_entries(found),
         "exit_code": found.exit_code,
         "doubts": words.doubts(found),
         "findings": [
@@ -205,8 +235,9 @@ def as_json(found: Comparison) -> str:
             for entry in entries
         ],
         "compared_cases": found.compared_cases,
-        "standing_failures": found.existing_failures,
-        "without_verdict": found.without_verdict,
+        "standing_failures": len(found.existing_failures),
+        "existing_failures": [case.id for case in found.existing_failures],
+        "without_verdict": [case.id for case in found.without_verdict],
         "new_kernels": new_kernels,
         "api_changes": api_changes,
         "unused_acceptances": unused,

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from npucompat.analysis.explain.traits import NO_DTYPE, TENSOR, Label, label_of
+from npucompat.analysis.explain.traits import TENSOR, Label, label_of
 from npucompat.model.facts import Variant
-from npucompat.model.names import DTYPES
+from npucompat.model.names import DTYPES, NO_DTYPE
 from npucompat.model.records import CaseResult
 from npucompat.suite import catalogue
 from npucompat.suite.cases import Case, Constant, Dtype, Operator, Placeholder, Sample, Scalar, Tensor, label

@@ -1,0 +1,26 @@
+"""The whole suite as a dry run, on one release of the shipped matrix."""
+
+import re
+
+import pytest
+from support.commands import ROOT, npucompat, results
+
+from npucompat.model.facts import RIGHT, Status
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dry")
+    (folder / "matrix.toml").write_text('[[combination]]\ntorch_npu = "2.9.0.post2"\n')
+    npucompat("matrix", "--device", "dry", "--workers", "2", cwd=folder)
+    return results(folder)[0]
+
+
+def test_the_share_of_judged_cases_is_the_readmes(whole):
+    claimed = float(re.search(r"\[([\d.]+)%\]\(docs/dry-run.md", (ROOT / "README.md").read_text())[1])
+    judged = sum(case.status in RIGHT or case.status is Status.FAIL or case.documented for case in whole.cases)
+    assert whole.complete and round(100 * judged / len(whole.cases), 1) >= claimed
+
+
+def test_nothing_passes_on_an_emulated_kernel(whole):
+    assert [case.id for case in whole.cases if case.status is Status.PASS and case.kernels] == []
