@@ -311,7 +311,15 @@ def test_text_and_lists_of_data_are_not_recorded(private):
 
 
 def test_list_indices_shapes_and_options_still_replay(private):
-    kept = ('{"list":[2,0,1]}', '{"list":[6,4]}', '{"list":[0,2]}', '"mean"', '"reflect"', "...kj->...ik", "[2,5,null]")
+    kept = (
+        '{"list":[2,0,1]}',
+        '{"list":[6,4]}',
+        '{"list":[0,2]}',
+        '"mean"',
+        '"reflect"',
+        "...kj->...ik",
+        "[-3,null,null]",
+    )
     assert [text for text in kept if text not in private.read_text()] == []
     npucompat("run", "--device", "cpu", "--workload", private, cwd=private.parent)
     (column,) = results(private.parent)
@@ -353,4 +361,4 @@ def test_every_option_that_the_suite_uses_can_be_recorded():
         for leaf in leaves((case.sample.args, case.sample.kwargs))
         if type(leaf) is str
     ]
-    assert len(calls) > 50 and workload_of(calls, Counter()).not_recorded == {}
+    assert len(calls) > 50 and workload_of([calls], Counter()).not_recorded == {}

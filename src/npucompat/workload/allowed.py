@@ -4,6 +4,8 @@ import re
 
 from npucompat.suite import catalogue
 
+UNKNOWN = "not a tensor operator that the suite knows"
+_HOME = re.compile(r"^(?:torch_npu|torch(?:\.Tensor|\.nn\.(?:functional|init)|\._C\._nn|\.ops)?)\.")
 _PATH = re.compile(
     r"(?:torch|torch_npu|torch\.Tensor|torch\.nn\.(?:functional|init)|torch\._C\._nn)"
     r"\.((?:linalg\.|fft\.|special\.)?\w+)"
@@ -45,3 +47,10 @@ def operator_of(path: str) -> tuple[str, bool] | None:
         if known in _UNCATALOGUED or known in catalogue.operators():
             return known, inplace
     return None
+
+
+def name_of(path: str) -> str:
+    """Returns the name under which a function is shown and accepted, whether it can be replayed or not."""
+    if found := operator_of(path):
+        return found[0]
+    return path if path in ("torch.compile", "torch.jit") else _HOME.sub("", path)[:60]

@@ -1,57 +1,22 @@
-"""Makes a workload of calls, without their private values, and reads what the recorder's processes left."""
+"""Makes a workload of calls, and reads the notes that the recorder's processes left."""
 
 import contextlib
-import functools
 import json
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from npucompat.suite import catalogue
-from npucompat.suite.cases import leaves
-from npucompat.workload.allowed import operator_of
+from npucompat.workload import privacy
+from npucompat.workload.allowed import name_of
 from npucompat.workload.format import FORMAT, Call, WorkloadFile, tensors_in
+from npucompat.workload.hook.npucompat_notes import FAILED, INTACT, PROGRAM, RUNNING
 
-# The words that choose an operator's behaviour, then devices and attention layouts. Other text may be a path or a name.
-_OPTION = re.compile(
-    r"none|mean|elementwise_mean|batchmean|sum|prod|max|amax|amin|add|multiply|trunc|floor|tanh|same|valid"
-    r"|constant|reflect|replicate|circular|zeros|border|reflection|nearest(-exact)?|(bi|tri)?linear|bicubic|lanczos|area"
-    r"|lower|higher|midpoint|left|right|ij|xy|forward|backward|ortho|fro|nuc|-?inf|reduced|complete|r|[LUlu]"
-    r"|gesvd[ja]?|gels[dsy]?|half|interleave|(cpu|cuda|npu)(:\d+)?|[BDHNST_]*"
-    r"|fan_in|fan_out|sigmoid|(leaky_)?relu|selu|conv(_transpose)?[123]d"
-)
-_EQUATION = re.compile(r"[A-Za-z,.> -]*")
-
-
-def _plain_values(value: Any, listed: bool = False) -> Iterator[tuple[Any, bool]]:
-    """Each with whether it stands in a list."""
-    if isinstance(value, dict):
-        yield from _plain_values(value.get("list"))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _plain_values(item, True)
-    else:
-        yield value, listed
-
-
-@functools.cache
-def _declared_options() -> frozenset[str]:
-    samples = (sample for operator in catalogue.operators().values() for sample in operator.samples)
-    return frozenset(leaf for sample in samples for leaf in leaves((sample.args, sample.kwargs)) if type(leaf) is str)
-
-
-def _private_part(call: Call) -> str:
-    text = _EQUATION if call.op.endswith(".einsum") else _OPTION
-    for argument in (*call.args, *call.kwargs.values()):
-        for value, listed in _plain_values(argument):
-            if isinstance(value, str) and not text.fullmatch(value) and value not in _declared_options():
-                return "free text, which is not kept"
-            # Only of a known operator can it be said that its lists are sizes, dims and scalars.
-            if listed and isinstance(value, (int, float)) and not operator_of(call.op):
-                return "a list that may be data, which is not kept"
-    return ""
+_INCOMPLETE = f"{PROGRAM}: some calls could not be noted, as happens on a full disk"
+_ENDINGS = {
+    RUNNING: f"{PROGRAM}: one of its processes was killed, or had not ended",
+    FAILED: f"{PROGRAM}: one of its processes failed",
+}
 
 
 def _joined(calls: Iterable[Call]) -> list[Call]:
@@ -70,41 +35,65 @@ def _joined(calls: Iterable[Call]) -> list[Call]:
     return [call for _, call in sorted(found.items(), key=lambda entry: (-entry[1].count, entry[0]))]
 
 
-def workload_of(calls: Iterable[Call], problems: Counter[str]) -> WorkloadFile:
+def workload_of(lines: Iterable[list[Call]], problems: Counter[str]) -> WorkloadFile:
+    """Takes the calls of each source line, and returns them without the program's data."""
     kept, not_recorded = [], problems.copy()
-    for call in calls:
-        if private := _private_part(call):
-            not_recorded[f"{call.op.rpartition('.')[2]}: {private}"] += call.count + call.backward
-        else:
-            kept.append(call)
+    for line in lines:
+        calls = []
+        for call in line:
+            if reason := privacy.why_not_kept(call):
+                not_recorded[f"{name_of(call.op)}: {reason}"] += call.count + call.backward
+            else:
+                calls.append(call)
+        privacy.hide_numbers(calls)
+        calls = _joined(calls)
+        privacy.hide_small_tensors(calls)
+        kept += calls
     return WorkloadFile(FORMAT, _joined(kept), dict(sorted(not_recorded.items())))
 
 
-def _entries(folder: Path) -> Iterator[dict[str, Any]]:
-    for file in sorted(folder.glob("*.calls")):
-        counted = file.with_suffix(".counts")
-        counts = memoryview(bytearray(counted.read_bytes() if counted.exists() else b"")).cast("q")
-        for line in file.read_text().splitlines():
-            # A process may have died within a line.
-            with contextlib.suppress(ValueError):
-                entry = json.loads(line)
-                place = 2 * entry["number"]
-                yield entry | {"count": counts[place], "backward": counts[place + 1]}
-                # Later lines of this call only widen its ranges.
-                counts[place] = counts[place + 1] = 0
+def _entries(counts_file: Path, problems: Counter[str]) -> Iterator[dict[str, Any]]:
+    """Reads the calls of one process, and adds to `problems` what its notes lack."""
+    content, calls_file = counts_file.read_bytes(), counts_file.with_suffix(".calls")
+    state, *counts = memoryview(content[: len(content) // 8 * 8] or bytes(8)).cast("q")
+    if state in _ENDINGS:
+        problems[_ENDINGS[state]] += 1
+    sites: dict[int, str] = {}
+    for line in calls_file.read_bytes().splitlines() if calls_file.exists() else ():
+        # A process may have died within a line. The count of that call is then left over.
+        with contextlib.suppress(ValueError, IndexError):
+            entry = json.loads(line)
+            at = 2 * entry["number"]
+            site = sites.setdefault(at, entry.get("site", ""))
+            yield entry | {"count": counts[at], "backward": counts[at + 1], "site": site}
+            # Later lines of this call only widen its ranges.
+            counts[at] = counts[at + 1] = 0
+    if any(counts) or not counts:
+        problems[_INCOMPLETE] = 1
 
 
-def collect(folder: Path) -> WorkloadFile:
-    entries = list(_entries(folder))
+def collect(folder: Path, failure: str) -> WorkloadFile:
+    """Makes a workload of a folder of notes. `failure` tells why the program did not reach its end, if it did not."""
     problems: Counter[str] = Counter()
+    entries = [entry for file in sorted(folder.glob("*.counts")) for entry in _entries(file, problems)]
+    if not (folder / INTACT).exists():
+        problems[_INCOMPLETE] = 1
+    if failure:
+        problems[f"{PROGRAM}: {failure}"] = 1
+        for ending in _ENDINGS.values():
+            del problems[ending]
     # A program that has a device prepares its data on the CPU, and that is not the device's work.
-    has_device = any(not entry.get("on_cpu", True) for entry in entries)
-    calls = []
+    has_device = any(not entry["on_cpu"] for entry in entries if "problem" not in entry)
+    lines = defaultdict(list)
     for entry in entries:
+        if has_device and entry.get("on_cpu"):
+            continue
         if "problem" in entry:
-            problems[entry["problem"]] += entry["count"]
-        elif not (has_device and entry["on_cpu"]):
-            for tensor in tensors_in([entry["args"], entry["kwargs"]]) if entry["cast"] else ():
-                tensor["dtype"] = entry["cast"] if "float" in tensor["dtype"] else tensor["dtype"]
-            calls.append(Call(entry["op"], entry["args"], entry["kwargs"], entry["count"], entry["backward"]))
-    return workload_of(calls, problems)
+            problems[f"{name_of(entry['op'])}: {entry['problem']}"] += entry["count"]
+            continue
+        for tensor in tensors_in([entry["args"], entry["kwargs"]]):
+            if entry["cast"] and "float" in tensor["dtype"]:
+                tensor["dtype"] = entry["cast"]
+        call = Call(entry["op"], entry["args"], entry["kwargs"], entry["count"], entry["backward"])
+        lines[entry["site"]].append(call)
+    return workload_of(lines.values(), problems)

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,7 @@ from npucompat.workload.msprobe import from_dump
 
 MAX_BYTES = 512 * 2**20
 MAX_CALLS = 200_000
+MAX_DEPTH = 32
 
 
 class Workload(NamedTuple):
@@ -23,8 +24,23 @@ class Workload(NamedTuple):
     digest: str
 
 
+def _document(path: Path) -> Any:
+    too_deep = InputError(f"{path}: nested too deeply. A workload may have {MAX_DEPTH} levels of lists and objects.")
+    try:
+        document = json.loads(path.read_bytes())
+    except RecursionError:
+        raise too_deep from None
+    level = [document]
+    for _ in range(MAX_DEPTH):
+        holders = (one.values() if type(one) is dict else one for one in level if type(one) in (dict, list))
+        level = [item for holder in holders for item in holder]
+    if level:
+        raise too_deep
+    return document
+
+
 def _parsed(path: Path) -> WorkloadFile:
-    document = json.loads(path.read_bytes())
+    document = _document(path)
     if isinstance(document, dict) and isinstance(document.get("data"), dict):
         return from_dump(document["data"])
     if not isinstance(document, dict) or "workload_format" not in document:
@@ -60,5 +76,5 @@ def load_workload(path: Path) -> Workload:
                         f"{where}: a tensor needs a stride for each size, and a finite range from low to high."
                     )
         return Workload(content, hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:16])
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, ArithmeticError, LookupError) as error:
         raise InputError(f"{path}: cut short, damaged or not a workload ({error}).") from None

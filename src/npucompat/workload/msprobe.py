@@ -4,8 +4,11 @@ import math
 from collections import Counter
 from typing import Any
 
+from npucompat.workload.allowed import UNKNOWN, name_of
 from npucompat.workload.collect import workload_of
 from npucompat.workload.format import Call, WorkloadFile
+from npucompat.workload.hook.npucompat_harmless import HARMLESS
+from npucompat.workload.hook.npucompat_notes import PROGRAM
 from npucompat.workload.hook.npucompat_ranges import of_floats, of_integers
 
 _HOMES = {"Functional": "torch.nn.functional", "Torch": "torch", "Tensor": "torch.Tensor", "NPU": "torch_npu"}
@@ -72,8 +75,8 @@ def _index(index: Any, rank: int) -> Any:
         return index
     if not all(isinstance(part, int) for part in index):
         return list(map(_index_part, index))
-    # The dump shows x[1, 2] and x[[1, 2]] alike. What may be either is rounded as a range is.
-    return _index_part(index) if len(index) > rank else [of_integers(part, part)[1] for part in index]
+    # The dump shows x[1, 2] and x[[1, 2]] alike. What may be either is taken for x[1, 2].
+    return _index_part(index) if len(index) > rank else index
 
 
 def from_dump(data: dict[str, Any]) -> WorkloadFile:
@@ -81,17 +84,21 @@ def from_dump(data: dict[str, Any]) -> WorkloadFile:
     problems: Counter[str] = Counter()
     for key, entry in data.items():
         stem, _, direction = key.rpartition(".")
-        if direction != "forward" or "Module" in key:
-            continue
         kind, _, name = stem.rpartition(".")[0].partition(".")
+        # A module's own calls have entries too, and a backward is counted with its call.
+        if key.startswith("Module.") or name in HARMLESS or (direction == "backward" and f"{stem}.forward" in data):
+            continue
+        path = f"{_HOMES.get(kind, kind.lower())}.{name}" if name else PROGRAM
         try:
+            if direction != "forward":
+                raise LookupError("an entry of the dump that is not a forward call")
             if kind not in _HOMES:
-                raise LookupError(f"{kind} calls are no tensor operators")
+                raise LookupError("a collective is not replayed" if kind == "Distributed" else UNKNOWN)
             args = _argument(entry.get("input_args") or [])
             kwargs = {word: _argument(value) for word, value in (entry.get("input_kwargs") or {}).items()}
             if name in ("__getitem__", "__setitem__"):
                 args[1] = _index(args[1], len(args[0]["tensor"]["shape"]))
-            calls.append(Call(f"{_HOMES[kind]}.{name}", args, kwargs, 1, int(f"{stem}.backward" in data)))
+            calls.append(Call(path, args, kwargs, 1, int(f"{stem}.backward" in data)))
         except LookupError as error:
-            problems[f"{name}: {error}"] += 1
-    return workload_of(calls, problems)
+            problems[f"{name_of(path)}: {error}"] += 1
+    return workload_of([calls], problems)

@@ -31,9 +31,10 @@ from npucompat.suite.cases import (
 from npucompat.suite.dtypes import ALL, FORMATS, Array, rounded
 from npucompat.suite.layouts import with_strides
 from npucompat.suite.minifloats import FLOAT8
-from npucompat.workload.allowed import operator_of
+from npucompat.workload.allowed import UNKNOWN, name_of, operator_of
 from npucompat.workload.definite import MOST_ELEMENTS, RANKING, Unreplayable, made_definite, setting
 from npucompat.workload.format import Call, RecordedTensor
+from npucompat.workload.hook.npucompat_notes import PROGRAM
 from npucompat.workload.loading import load_workload
 from npucompat.workload.randomness import DROPOUTS, JUDGES
 
@@ -123,7 +124,7 @@ def _operator(name: str, path: str, inplace: bool) -> Operator:
 
 def _cases(call: Call, skipped: Counter[tuple[str, str]]) -> list[Case]:
     if not (found := operator_of(call.op.strip())):
-        raise Unreplayable("not a tensor operator that the suite knows")
+        raise Unreplayable(UNKNOWN)
     name, inplace = found
     kwargs = {
         word: _argument(value) for word, value in call.kwargs.items() if word not in ("pin_memory", "requires_grad")
@@ -161,6 +162,8 @@ def _cases(call: Call, skipped: Counter[tuple[str, str]]) -> list[Case]:
     counts = {Variant.INPLACE if inplace else Variant.OUT if out is not None else Variant.FUNCTIONAL: call.count}
     if call.backward and any(tensor.grad and tensor.dtype in FORMATS for tensor in sample.tensors()):
         counts[Variant.BACKWARD] = call.backward
+    elif call.backward:
+        skipped[name, "its backward ran, but no real input has a gradient"] += call.backward
     operator = _operator(name, call.op.strip(), inplace)
     seed, given = f"{name}/{dtype}/{text}", out if type(out) is Tensor else None
     cases = [
@@ -204,24 +207,21 @@ def _judge_gradient(
     return judge(gradients[0], dtype, rounded(flowing, dtype), *args, **kwargs)
 
 
-def _grid_name(path: str) -> str:
-    return found[0] if (found := operator_of(path)) else path.rpartition(".")[2][:60]
-
-
 @functools.cache
 def replay_of(path: Path, dtypes: tuple[str, ...] = ()) -> Replay:
     content = load_workload(path).content
     skipped: Counter[tuple[str, str]] = Counter()
     for key, count in content.not_recorded.items():
-        name, _, why = key.partition(": ")
-        skipped[_grid_name(f"torch.{name}"), why] += count
+        name, why = key.split(": ", 1) if ": " in key else (PROGRAM, key)
+        known = operator_of(f"torch.{name}")
+        skipped[known[0] if known else name, why] += count
     by_id: dict[str, Case] = {}
     for call in content.calls:
         try:
             for case in _cases(call, skipped):
                 by_id[case.id] = replace(case, calls=case.calls + by_id[case.id].calls) if case.id in by_id else case
         except Unreplayable as reason:
-            skipped[_grid_name(call.op.strip()), str(reason)] += call.count + call.backward
+            skipped[name_of(call.op.strip()), str(reason)] += call.count + call.backward
     cases: dict[str, list[Case]] = {}
     for case in sorted(by_id.values(), key=lambda case: -case.calls):
         if not dtypes or case.dtype in dtypes:

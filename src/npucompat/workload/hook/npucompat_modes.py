@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 is_compiling = getattr(torch.compiler, "is_compiling", bool)
+_this_thread = threading.local()
 
 
 class Onlooker(torch.overrides.TorchFunctionMode):
@@ -24,6 +25,16 @@ class Onlooker(torch.overrides.TorchFunctionMode):
 
         threading.Thread._bootstrap_inner = begin_watched  # type: ignore[attr-defined]
         cls().__enter__()  # type: ignore[no-untyped-call]
+        if threading.current_thread() is not threading.main_thread():
+            vars(_this_thread)[cls.__name__] = _ThreadEnding()
+
+
+class _ThreadEnding:
+    """A thread that ends with a mode still on can abort the process while Python shuts down."""
+
+    def __del__(self) -> None:
+        while torch._C._len_torch_function_stack():
+            torch._C._pop_torch_function_stack()
 
 
 @functools.cache

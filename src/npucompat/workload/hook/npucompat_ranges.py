@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import math
+import decimal
 
 
-def _two_digits(value: float, upwards: bool) -> float:
-    if not value:
-        return 0.0
-    step = 10.0 ** max(math.floor(math.log10(abs(value))) - 1, -300)
-    return float(f"{(math.ceil if upwards else math.floor)(min(value / step, 99.5)) * step:.2g}")
+def _rounded(value: float, digits: int, direction: str) -> float:
+    return float(decimal.Context(prec=digits, rounding=direction).create_decimal(repr(value)))
 
 
-def of_floats(low: float, high: float) -> list[float]:
-    return [_two_digits(max(low, -1e300), False), _two_digits(min(high, 1e300), True)]
+def of_floats(low: float, high: float, digits: int = 2) -> list[float]:
+    """Rounds outwards."""
+    low, high = (min(max(end, -1e300), 1e300) for end in (low, high))
+    return [_rounded(low, digits, decimal.ROUND_FLOOR), _rounded(high, digits, decimal.ROUND_CEILING)]
+
+
+def first_digit(number: float) -> float:
+    """Rounds towards zero, so that the number still fits its dtype."""
+    return type(number)(decimal.Context(prec=1, rounding=decimal.ROUND_DOWN).create_decimal(repr(number)))
 
 
 def of_integers(low: int, high: int) -> list[float]:

@@ -1,37 +1,25 @@
-"""Notes the operator calls of one process. It runs in the program's environment, so it needs only torch.
-
-A call is written when it is first seen, and counted in a mapped file. A process can therefore end in any way,
-as torchrun's and DataLoader's workers do, and lose nothing.
-"""
+"""Notes the operator calls of one process. It runs in the program's environment, so it needs only torch."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import math
-import mmap
-import os
-import threading
-import uuid
-from pathlib import Path
+import sys
+import zlib
 from typing import Any
 
 import npucompat_blanks  # type: ignore[import-not-found]
+import npucompat_notes  # type: ignore[import-not-found]
 import npucompat_ranges  # type: ignore[import-not-found]
+import npucompat_unseen  # type: ignore[import-not-found]
 import torch
+from npucompat_harmless import HARMLESS  # type: ignore[import-not-found]
 from npucompat_modes import Onlooker, is_compiling  # type: ignore[import-not-found]
+from torch.utils._pytree import tree_flatten
 
-_MOST_CALLS = 100_000
-_LONGEST_LIST = 64
-# These hand over contents, move between devices, leave values undefined, steer autograd, or only ask a question.
-_NOT_OPERATORS = frozenset(
-    "__get__ __set__ __deepcopy__ __reduce_ex__ __iter__ __new__ tensor as_tensor asarray new_tensor new from_numpy "  # noqa: SIM905
-    "frombuffer cpu cuda npu pin_memory share_memory_ empty empty_like empty_strided new_empty requires_grad_ detach_ "
-    "grad set_ resize_ _make_subclass as_subclass size dim numel stride item tolist is_contiguous is_floating_point "
-    "is_complex data_ptr element_size untyped_storage storage_offset nelement ndimension backward numpy __len__ "
-    "__bool__ __hash__ __int__ __float__ __index__ __format__ __repr__ empty_permuted new_empty_strided".split()
-)
+_LONG_LIST, _LONGEST_LIST = 64, 4096
+_MACHINERY = ("/torch/", "/torch_npu/", "/npucompat/")
 _HOMES = (
     "torch.Tensor", "torch.nn.functional", "torch", "torch.linalg", "torch.fft", "torch.special", "torch._C._nn",
     "torch.nn.init",
@@ -52,7 +40,10 @@ class _Unrecordable(Exception):
 def _names(function: Any) -> tuple[str, str]:
     """Its own name, and its dotted path if it is an operator."""
     name = getattr(function, "__name__", "").partition(".")[0]
-    return name, "" if name in _NOT_OPERATORS else _path(function, name)
+    # A collective is counted when it reaches its process group.
+    if name in HARMLESS or getattr(function, "__module__", "") == "torch.distributed.distributed_c10d":
+        return name, ""
+    return name, _path(function, name)
 
 
 def _path(function: Any, name: str) -> str:
@@ -63,6 +54,8 @@ def _path(function: Any, name: str) -> str:
                 return f"{home}.{own}"
     if name.startswith(("npu_", "_npu_")):
         return f"torch_npu.{name}"
+    if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        return f"torch.ops.{str(function).partition('.')[0]}.{name}"
     # Operators such as ** and //, and functions with a switch such as max_pool2d, arrive wrapped.
     return torch.overrides.resolve_name(function) or f"torch.nn.functional.{name}"
 
@@ -73,11 +66,16 @@ def _signature(value: Any, tensors: list[torch.Tensor]) -> Any:
     if kind in _PLAIN:
         return kind, value if value == value else "nan"
     if isinstance(value, torch.Tensor):
+        tensors.append(value)
         if value.layout is not torch.strided or value.is_nested or value.is_quantized:
             raise _Unrecordable("a sparse, nested or quantized tensor")
-        tensors.append(value)
+        if kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise _Unrecordable("a subclass of Tensor that chooses its own kernels")
         return value.shape, value.stride(), value.dtype, value.requires_grad, value.is_cpu
     if isinstance(value, (tuple, list)):
+        # An optimiser passes a new factor for each parameter at each step.
+        if len(value) > _LONG_LIST and type(value[0]) is float:
+            return float, len(value)
         if len(value) > _LONGEST_LIST and not isinstance(value[0], torch.Tensor):
             raise _Unrecordable("a long list of numbers")
         return kind is list, *[_signature(item, tensors) for item in value]
@@ -109,8 +107,14 @@ def _index(index: Any) -> Any:
     return _index_part(index)
 
 
+def _can_be_read(tensor: torch.Tensor) -> bool:
+    """A copy to the CPU would break the capture of a graph."""
+    is_capturing = getattr(getattr(torch, tensor.device.type, None), "is_current_stream_capturing", bool)
+    return not (tensor.is_meta or npucompat_blanks.is_blank(tensor) or is_capturing())
+
+
 def _range(tensor: torch.Tensor, unread: list[Any]) -> list[float]:
-    if any(tensor is one for one in unread) or npucompat_blanks.is_blank(tensor):
+    if any(tensor is one for one in unread) or not _can_be_read(tensor):
         # Valid for nearly every operator, and as an index.
         return [0.0, 1.0] if tensor.is_floating_point() else [0, 0]
     if not tensor.numel() or tensor.is_complex():
@@ -119,6 +123,8 @@ def _range(tensor: torch.Tensor, unread: list[Any]) -> list[float]:
     values = tensor.detach().cpu()
     if not tensor.is_floating_point():
         return list(npucompat_ranges.of_integers(int(values.long().min()), int(values.long().max())))
+    if values.element_size() == 1:
+        values = values.float()
     ends = [float(end) for end in (values.min(), values.max())]
     if not all(map(math.isfinite, ends)):
         finite = values.nan_to_num(0.0, 0.0, 0.0)
@@ -167,34 +173,64 @@ def _operator_names() -> frozenset[str]:
     return frozenset(torch._C._dispatch_get_all_op_names())
 
 
-class _Notebook:
-    def __init__(self) -> None:
-        stem = Path(os.environ["NPUCOMPAT_RECORD_TO"], uuid.uuid4().hex)
-        self.lines = stem.with_suffix(".calls").open("a", buffering=1)
-        with stem.with_suffix(".counts").open("w+b") as file:
-            file.truncate(16 * (_MOST_CALLS + 1))
-            # For each call: how often it was made, and how often its backward ran.
-            self.counts = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-        self.numbers: dict[Any, int] = {}
-        self.lock = threading.RLock()
-
-    def number_of(self, key: Any) -> int:
-        if len(self.numbers) >= _MOST_CALLS and key not in self.numbers:
-            return _MOST_CALLS
-        return self.numbers.setdefault(key, len(self.numbers))
-
-    def write(self, number: int, **call: Any) -> None:
-        if number == _MOST_CALLS:
-            call = {"problem": f"more than {_MOST_CALLS} different calls"}
-        self.lines.write(json.dumps({"number": number, **call}) + "\n")
-
-    def count_backward(self, number: int, gradients: Any) -> None:
-        self.counts[2 * number + 1] += 1
+def _site() -> str:
+    """Names the source lines that made the call, up to the first one outside torch."""
+    frame: Any = sys._getframe()
+    lines = []
+    while frame:
+        lines.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+        if not any(part in frame.f_code.co_filename for part in _MACHINERY):
+            break
+        frame = frame.f_back
+    return f"{zlib.crc32(ascii(lines).encode()):x}"
 
 
-@functools.cache
-def _notebook() -> _Notebook:
-    return _Notebook()
+class _Call:
+    """One call of the program. It is described before it runs, since it may overwrite its inputs."""
+
+    __slots__ = ("autocast", "description", "key", "notes", "path", "problem", "tensors")
+
+    def __init__(self, notes: Any, name: str, path: str, args: Any, kwargs: dict[str, Any]) -> None:
+        self.notes, self.path, self.problem = notes, path, ""
+        self.tensors: list[torch.Tensor] = []
+        self.description: dict[str, Any] | None = None
+        self.autocast = torch._C._is_any_autocast_enabled()
+        try:
+            noted = (args[0], _index(args[1]), *args[2:]) if path in _INDEXING else args
+            arguments = (noted, tuple(kwargs.values()))
+            self.key = (path, self.autocast, tuple(kwargs), _signature(arguments, self.tensors))
+            if notes.wants_description(self.key):
+                unread = npucompat_blanks.unread(name, args, kwargs)
+                positional, named = _described(arguments, self.is_on_cpu(), unread)
+                self.description = {"op": path, "args": positional, "kwargs": dict(zip(kwargs, named)), "site": _site()}  # noqa: B905
+        except Exception as error:
+            npucompat_notes.reraise_if_the_programs(error)
+            self.problem = str(error) if isinstance(error, _Unrecordable) else "an argument that cannot be read"
+            self.tensors = [one for one in tree_flatten((args, kwargs))[0] if isinstance(one, torch.Tensor)]
+
+    def is_on_cpu(self) -> bool:
+        return all(tensor.is_cpu for tensor in self.tensors)
+
+    def count(self, result: Any) -> None:
+        output = result[0] if isinstance(result, (tuple, list)) and result else result
+        if not isinstance(output, torch.Tensor):
+            # A call that neither takes nor gives a tensor runs no kernel. Neither does `x.type()`, which gives a name.
+            if not self.tensors or isinstance(output, str):
+                return
+            output = self.tensors[0]
+        if output.is_meta:
+            return
+        if self.problem:
+            npucompat_notes.count_unrecorded(self.path, self.problem, self.is_on_cpu() and output.is_cpu)
+            return
+        if self.description:
+            cast = _autocast_dtype(self.path, output) if self.autocast else None
+            self.description.update(cast=cast and str(cast)[6:], on_cpu=self.is_on_cpu() and output.is_cpu)
+        number = self.notes.count(self.key, self.description)
+        # torch refuses to name the node of a view that was made without gradients and written to since.
+        with contextlib.suppress(RuntimeError):
+            if torch.is_grad_enabled() and output.grad_fn is not None:
+                output.grad_fn.register_prehook(functools.partial(self.notes.count_backward, number))
 
 
 class _Recorder(Onlooker):  # type: ignore[misc]
@@ -202,64 +238,42 @@ class _Recorder(Onlooker):  # type: ignore[misc]
         kwargs = kwargs or {}
         if is_compiling():
             return function(*args, **kwargs)
-        name, path = _names(function)
-        result = self._noted(function, name, path, args, kwargs) if path else function(*args, **kwargs)
-        npucompat_blanks.note(name, args, kwargs, result)
+        name, call = "", None
+        try:
+            name, path = _names(function)
+            if path and (notes := npucompat_notes.current()):
+                call = _Call(notes, name, path, args, kwargs)
+        except Exception as error:
+            npucompat_notes.report_loss(error)
+        try:
+            result = function(*args, **kwargs)
+        except RuntimeError:
+            # The program may catch this, and take another path than it would on another release.
+            if call and call.tensors and not any(tensor.is_meta for tensor in call.tensors):
+                npucompat_notes.count_unrecorded(call.path, "it raised an error", call.is_on_cpu())
+            raise
+        try:
+            if call:
+                call.count(result)
+            npucompat_blanks.note(name, args, kwargs, result)
+        except Exception as error:
+            npucompat_notes.report_loss(error)
         return result
 
-    @staticmethod
-    def _noted(function: Any, name: str, path: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        tensors: list[torch.Tensor] = []
-        problem, autocast = "", torch._C._is_any_autocast_enabled()
-        try:
-            noted = (args[0], _index(args[1]), *args[2:]) if path in _INDEXING else args
-            key = (path, autocast, tuple(kwargs), _signature((noted, tuple(kwargs.values())), tensors))
-        except (_Unrecordable, TypeError, ValueError, RuntimeError) as error:
-            problem = str(error) if isinstance(error, _Unrecordable) else "an argument that is an array"
-            key = (path, False, (), problem)
-        book = _notebook()
-        number = book.numbers.get(key)
-        count = 0 if number is None else book.counts[2 * number]
-        # Ranges cost a pass over the data, so they are taken at calls 1, 2, 4, 8 and so on, before any write in place.
-        due = not count & (count + 1) and not any(tensor.is_meta for tensor in tensors)
-        on_cpu = all(tensor.is_cpu for tensor in tensors)
-        described = None
-        if due and not problem:
-            try:
-                unread = npucompat_blanks.unread(name, args, kwargs)
-                described = _described((noted, tuple(kwargs.values())), on_cpu, unread)
-            except (RuntimeError, TypeError):
-                problem = "a tensor whose range cannot be read"
-        result = function(*args, **kwargs)
-        output = result[0] if isinstance(result, (tuple, list)) and result else result
-        if output is None and tensors and (path.endswith("_") or path.startswith("torch_npu.")):
-            output = tensors[0]
-        if not isinstance(output, torch.Tensor) or output.is_meta:
-            return result
-        with book.lock:
-            number = book.number_of(key)
-            if problem and due:
-                book.write(number, problem=f"{path.rpartition('.')[2]}: {problem}")
-            elif described:
-                cast = _autocast_dtype(path, output) if autocast else None
-                book.write(
-                    number,
-                    op=path,
-                    args=described[0],
-                    kwargs={name: described[1][place] for place, name in enumerate(kwargs)},
-                    cast=cast and str(cast)[6:],
-                    on_cpu=on_cpu and output.is_cpu,
-                )
-            book.counts[2 * number] += 1
-        # torch refuses to name the node of a view that was made without gradients and written to since.
-        with contextlib.suppress(RuntimeError):
-            if torch.is_grad_enabled() and output.grad_fn is not None:
-                output.grad_fn.register_prehook(functools.partial(book.count_backward, number))
-        return result
+
+class _Engine(torch._C._ImperativeEngine):
+    """torch switches a mode off inside `backward`, which would hide the calls of hooks and of custom functions."""
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("create_graph", args[3:4] == (True,)):
+            npucompat_notes.count_unrecorded("double_backward", "the gradient of a gradient is not replayed")
+        is_on = any(isinstance(mode, _Recorder) for mode in torch.overrides._get_current_function_mode_stack())  # type: ignore[no-untyped-call]
+        with contextlib.nullcontext() if is_on else _Recorder():
+            return super().run_backward(*args, **kwargs)
 
 
 def start() -> None:
-    # A daemon that the program started may outlive the recording.
-    if os.path.isdir(os.environ.get("NPUCOMPAT_RECORD_TO", "")):  # noqa: PTH112
-        os.register_at_fork(after_in_child=_notebook.cache_clear)
-        _Recorder.start()
+    npucompat_notes.note_endings()
+    _Recorder.start()
+    torch.autograd.Variable._execution_engine = _Engine()
+    npucompat_unseen.start()

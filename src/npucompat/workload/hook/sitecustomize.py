@@ -24,7 +24,10 @@ class _AfterTorch:
                 # In this order, the recorder does not see the observer's own calls.
                 if "NPUCOMPAT_INCIDENTS_TO" in os.environ:
                     importlib.import_module("npucompat.runner.observer").Observer.start()
-                importlib.import_module("npucompat_recorder").start()
+                # A daemon that the program started may outlive the recording.
+                if os.path.isdir(os.environ.get("NPUCOMPAT_RECORD_TO", "")):  # noqa: PTH112
+                    run_guarded = importlib.import_module("npucompat_imports").run_guarded
+                    run_guarded(lambda: importlib.import_module("npucompat_recorder").start())
 
             spec.loader.exec_module = load_and_watch  # type: ignore[method-assign]
         return spec
