@@ -7,7 +7,7 @@ import numpy as np
 
 from npucompat.devices.base import Arithmetic
 from npucompat.judge.bounds import RELATIVE_FLOOR, Deviation, Rule, judge
-from npucompat.judge.reference import Reference
+from npucompat.judge.reference import Reference, differentiated
 from npucompat.model.facts import Variant
 from npucompat.model.job import Tolerance
 from npucompat.suite.cases import Accuracy, Case
@@ -63,7 +63,7 @@ def judge_outputs(
         if operator.slack and not (backward and callable(operator.slack)):
             found.append(lambda: reference.apply(operator.slack) if callable(operator.slack) else operator.slack)
         if backward and (of_gradients := operator.gradient_slack):
-            found.append(lambda: reference.apply(of_gradients)[place])
+            found.append(lambda: dict(enumerate(reference.apply(of_gradients))).get(differentiated(case)[place], 0.0))
         if operator.elementwise and backward:
             # Derivatives such as 1 - y * y cancel against a constant, and cotangents are of size 1.
             found.append(lambda: 1.0)

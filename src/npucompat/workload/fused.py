@@ -43,6 +43,9 @@ def _domain(name: str, tensor: Tensor, given: dict[str, Any]) -> Domain:
             return _listed(np.diff(key.shape[0] * np.arange(count + 1) // count))
         case "sorted_indices" | "expanded_src_to_dst_row", _:
             return Domain("permutation", 0, count)
+        case "block_table" | "block_tables", _:
+            # A negative id only pads a row.
+            return replace(tensor.domain, low=max(tensor.domain.low, 0), high=max(high, 1))
         case "slot_mapping" | "index", _:
             return Domain("permutation", 0, max(high, tensor.shape[-1]))
         case "scale", _ if tensor.dtype == "int64":

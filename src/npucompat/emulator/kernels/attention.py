@@ -13,6 +13,7 @@ from torch import Tensor
 
 from npucompat.emulator.declare import Call, Kernel
 from npucompat.emulator.interface import kernel_signatures
+from npucompat.emulator.kernels.validation import check_length, in_range, spans_of
 
 Given = dict[str, Any]
 
@@ -57,7 +58,8 @@ def _hidden(given: Given, mask: Tensor | None, rows: int, columns: int) -> Any:
         given.get("preTokens", rows),
         given.get("nextTokens", columns),
     )
-    if mask is None and mode == _DEFAULT:
+    # The manual of the kernels for training says that they ignore the mode if there is no mask.
+    if mask is None and (mode == _DEFAULT or "keepProb" in given):
         return None
     if mask is None or mode > _PREFIX:
         raise NotImplementedError(f"sparse mode {mode}" + " with no mask" * (mask is None))
@@ -102,10 +104,17 @@ def _as_saved(scores: Tensor) -> Tensor:
     return scores.float().double()
 
 
+def _drops(given: Given) -> bool:
+    """torch_npu makes no mask for a `keepProb` that is 1 in the kernel's float32."""
+    return given["keepProb"] != 1 and (given["dropMask"] is not None or given["keepProb"] < 1 - 2.0**-25)
+
+
 def _kept(given: Given, shares: Tensor) -> Any:
     """Dropout's factor, from a mask with one bit for each score."""
-    if given["keepProb"] == 1:
+    if not _drops(given):
         return 1.0
+    if given["dropMask"] is None:
+        raise NotImplementedError("a dropout mask that the kernel makes itself")
     bits = given["dropMask"].reshape(-1, 1) >> torch.arange(8, dtype=torch.uint8) & 1
     return bits.flatten()[: shares.numel()].reshape(shares.shape).double() / given["keepProb"]
 
@@ -116,14 +125,19 @@ def _sequences(given: Given) -> Iterator[tuple[slice, slice]]:
     shifted = given["pseShift"] is not None
     if shifted and given.get("pseType", 1) > 1:
         raise NotImplementedError("positions that the kernel makes itself")
-    if packed and (shifted or given["keepProb"] != 1 or given.get("softmaxOutLayout") or given.get("softmaxInLayout")):
+    if packed and (shifted or _drops(given) or given.get("softmaxOutLayout") or given.get("softmaxInLayout")):
         raise NotImplementedError("packed sequences with a shift, dropout, or another layout of the statistics")
     if not packed:
         yield slice(None), slice(None)
         return
     ends = zip([0, *given["actualSeqQLen"]], [0, *given["actualSeqKvLen"]], strict=True)
     for (first_row, first_column), (rows, columns) in itertools.pairwise(ends):
-        if rows > first_row:
+        check_length(rows, len(given["query"]), "the queries' end")
+        # The lists may be padded with zeros.
+        if rows not in (0, first_row):
+            check_length(first_row, rows, "the queries' start")
+            check_length(columns, len(given["key"]), "the keys' end")
+            check_length(first_column, columns, "the keys' start")
             yield slice(first_row, rows), slice(first_column, columns)
 
 
@@ -159,13 +173,28 @@ def _training_backward(given: Given) -> Any:
     return [_in_layout(one, layout) for one in (by_query, by_key, by_value)]
 
 
-def _cache(given: Given, name: str, heads: int) -> list[Tensor]:
-    """The keys, values or rotary keys of each sequence, as NSD with any padding."""
+def _of_item(values: Any, item: int, name: str) -> Any:
+    """One value serves the whole batch."""
+    if 1 < len(values) <= item:
+        raise ValueError(f"{name} has {len(values)} items, which is fewer than the batch has")
+    return values[item if len(values) > 1 else 0]
+
+
+def _used_blocks(table: Tensor, lengths: list[int] | None, blocks: int, size: int) -> Tensor:
+    """A row may have anything after its sequence's last block. Block 0 takes the place of that."""
+    if lengths:
+        own = torch.tensor([_of_item(lengths, item, "the list of lengths") for item in range(len(table))])
+        table = table.masked_fill(torch.arange(table.shape[1], dtype=torch.int64) * size >= own[:, None], 0)
+    return in_range(table, blocks, "block id")
+
+
+def _cache(given: Given, name: str, heads: int, lengths: list[int] | None) -> list[Tensor]:
+    """The keys, values or rotary keys of each sequence, as NSD."""
     x, table, layout = given[name], given.get("blockTable"), given["inputLayout"].partition("_")[0]
     x = torch.cat(x) if isinstance(x, list) else x
     if table is not None:
         x = _as_bnsd(x, "BSH", heads) if x.dim() == 3 else x.movedim(2, 3).flatten(3) if x.dim() == 5 else x
-        x = x[table.long().clamp(0, len(x) - 1)].movedim(1, 2).flatten(2, 3)
+        x = x[_used_blocks(table, lengths, len(x), x.shape[2])].movedim(1, 2).flatten(2, 3)
     else:
         x = _as_bnsd(x, layout, heads)
     if (scale := given.get(f"{name}AntiquantScale")) is not None:
@@ -173,7 +202,27 @@ def _cache(given: Given, name: str, heads: int) -> list[Tensor]:
             raise NotImplementedError("a cache that is not int8 with a scale for each channel")
         x = x * (scale.reshape(heads, 1, -1) if scale.numel() > 1 else scale.reshape(()))
     x = x.repeat_interleave(given["numHeads"] // heads, 1)
-    return list(x[0].tensor_split(given["actualSeqLengthsKv"], 1)) if "T" in layout and table is None else list(x)
+    if "T" in layout and table is None:
+        return [x[0][:, span] for span in spans_of(lengths or (), x.shape[2], "the list of the keys' lengths")]
+    if not lengths:
+        return list(x)
+    sequences = []
+    for item, padded in enumerate(x):
+        check_length(length := _of_item(lengths, item, "the list of lengths"), padded.shape[1], "the keys' length")
+        sequences.append(padded[:, :length])
+    return sequences
+
+
+def _queries(query: Tensor, lengths: list[int] | None, packed: bool) -> Iterator[tuple[int, slice, slice]]:
+    """Where each sequence lies in the query."""
+    if packed:
+        for span in spans_of(lengths or (), query.shape[2], "the list of the queries' lengths"):
+            yield 0, slice(None), span
+        return
+    for item in range(len(query)):
+        length = _of_item(lengths, item, "the list of lengths") if lengths else query.shape[2]
+        check_length(length, query.shape[2], "the queries' length")
+        yield item, slice(None), slice(length)
 
 
 def _inference(given: Given) -> tuple[Tensor, Tensor | None]:
@@ -182,10 +231,7 @@ def _inference(given: Given) -> tuple[Tensor, Tensor | None]:
     if not given["query"].is_floating_point():
         raise NotImplementedError("a quantised query")
     query, key_heads = _as_bnsd(given["query"], layout, heads), given["numKeyValueHeads"] or heads
-    keys, values = _cache(given, "key", key_heads), _cache(given, "value", key_heads)
-    if (rope := given.get("queryRope")) is not None:
-        query = torch.cat((query, _as_bnsd(rope, layout, heads)), -1)
-        keys = [torch.cat(pair, -1) for pair in zip(keys, _cache(given, "keyRope", key_heads), strict=True)]
+    rope = given.get("queryRope")
     lengths, packed = (given.get("actualSeqLengths"), given.get("actualSeqLengthsKv")), "T" in layout
     if (
         query.shape[2] == 1
@@ -197,25 +243,26 @@ def _inference(given: Given) -> tuple[Tensor, Tensor | None]:
         lengths = None, lengths[1] if "preTokens" in given else lengths[0]
         if given.get("sparseMode", _DEFAULT) > _WHOLE_MASK and mask is not None:
             raise NotImplementedError("a sparse mode with one query")
-        given = given | {"sparseMode": _DEFAULT, "preTokens": 1, "nextTokens": keys[0].shape[1]}
+        given = given | {"sparseMode": _DEFAULT, "preTokens": 1, "nextTokens": 2**31 - 1}
         mask = None if mask is None else mask.reshape(len(mask), 1, -1)
+    keys, values = (_cache(given, name, key_heads, lengths[1]) for name in ("key", "value"))
+    if rope is not None:
+        query = torch.cat((query, _as_bnsd(rope, layout, heads)), -1)
+        keys = [torch.cat(pair, -1) for pair in zip(keys, _cache(given, "keyRope", key_heads, lengths[1]), strict=True)]
     result = query.new_zeros(*query.shape[:-1], values[0].shape[-1])
     logarithms = query.new_full((*query.shape[:-1], 1), math.inf)
-    ends = [0, *(lengths[0] or ())]
-    for item in range(len(ends) - 1 if packed else len(query)):
-        rows, columns = (slice(one[item % len(one)] if one else None) for one in lengths)
-        place = (0, slice(None), slice(*ends[item : item + 2])) if packed else (item, slice(None), rows)
+    for item, place in enumerate(_queries(query, lengths[0], packed)):
         own = {
-            name: one[item % len(one)] if one is not None and one.dim() > 2 else one
+            name: _of_item(one, item, name) if one is not None and one.dim() > 2 else one
             for name, one in (("attenMask", mask), ("pseShift", given["pseShift"]))
         }
-        scores = _scores(given | own | {"pseType": 0}, query[place], keys[item][:, columns])
+        scores = _scores(given | own | {"pseType": 0}, query[place], keys[item])
         if scores.numel():
             # A sink is one more score for each head, whose value is zero.
             sink = given.get("learnableSink")
             sinks = [] if sink is None else [sink[:, None, None].expand(-1, scores.shape[1], 1)]
             peak, total = _peak_and_sum(torch.cat((scores, *sinks), -1))
-            result[place] = _shares(scores, peak, total) @ values[item][:, columns]
+            result[place] = _shares(scores, peak, total) @ values[item]
             logarithms[place] = (peak + total.log()).masked_fill(total == 0, math.inf)
     wanted = _in_layout(logarithms, "TND" if packed else "BNSD") if given.get("softmaxLseFlag") else None
     return _in_layout(result, given["inputLayout"].rpartition("_")[2]), wanted

@@ -1,5 +1,6 @@
 """The kernels that write and read the cache of keys and values."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,11 +9,13 @@ from torch import Tensor
 from npucompat.emulator.declare import Kernel
 from npucompat.emulator.kernels.fused import INTERLEAVE_HALF, rms_norm, rotary
 from npucompat.emulator.kernels.quantisation import only_without
+from npucompat.emulator.kernels.validation import check_length, in_range
 
 
 def _stored(cache: Tensor, slots: Tensor, tokens: Tensor, page: int, column: int) -> Tensor:
-    """Each page has `page` tokens, in columns of this width. A negative slot is skipped."""
-    slots, tokens = slots.flatten().long(), tokens.reshape(slots.numel(), -1)
+    """Each page has `page` tokens, in columns of this width. The slot -1 stands for padding, and is skipped."""
+    tokens = tokens.reshape(slots.numel(), -1)
+    slots = in_range(slots.flatten(), cache.numel() // tokens.shape[1], "slot", low=-1)
     slots, tokens, width = slots[slots >= 0, None], tokens[slots >= 0], tokens.shape[1]
     across, column = torch.arange(width, dtype=torch.int64), column or width
     places = slots // page * page * width + across // column * page * column + slots % page * column + across % column
@@ -36,11 +39,16 @@ def _gather(
     offsets, layout, cumulative = rest
     only_without(cacheMode=layout != "Norm")
     lengths = lengths.diff() if cumulative else lengths
-    firsts = [0] * len(lengths) if offsets is None else (offsets // keys.shape[1]).tolist()
-    for cache, target in ((keys, key), (values, value)):
-        own = zip(table.long(), firsts, lengths.tolist(), strict=True)
-        found = torch.cat([cache[pages[first:]].flatten(0, 1)[:length] for pages, first, length in own])[: len(target)]
-        target[: len(found)] = found
+    size = keys.shape[1]
+    firsts = [0] * len(lengths) if offsets is None else (offsets // size).tolist()
+    start = 0
+    for row, first, length in zip(table, firsts, lengths.tolist(), strict=True):
+        check_length(first, len(row), "the first block")
+        check_length(length, min((len(row) - first) * size, len(key) - start), "the sequence's length")
+        blocks = in_range(row[first : first + math.ceil(length / size)], len(keys), "block id")
+        for cache, target in ((keys, key), (values, value)):
+            target[start : start + length] = cache[blocks].flatten(0, 1)[:length]
+        start += length
     return key, value
 
 
@@ -52,6 +60,7 @@ def _norm_rope_cache(
     latent, key = kv[..., : len(gamma)], kv[..., len(gamma) :]
     key, latent = rotary(key, cos, sin, INTERLEAVE_HALF), rms_norm(latent, gamma, eps)[0]
     if layout == "Norm":
+        slots = in_range(slots, keys.shape[2], "slot", low=-1)
         slots = torch.where(slots < 0, slots, slots + keys.shape[2] * torch.arange(len(kv), dtype=torch.int64)[:, None])
     results: list[Any] = [key, latent] if with_outputs and layout != "Norm" else [None, None]
     for cache, tokens, scale in ((keys, key, key_scale), (latents, latent, latent_scale)):

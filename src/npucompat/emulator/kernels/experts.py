@@ -8,6 +8,7 @@ from torch import Tensor
 
 from npucompat.emulator.declare import Call, Kernel, gradient
 from npucompat.emulator.kernels.quantisation import by_peak, cast, only_without
+from npucompat.emulator.kernels.validation import in_range
 
 
 def _inverse(order: Tensor) -> Tensor:
@@ -42,7 +43,8 @@ def _permute(tokens: Tensor, experts: Tensor, count: int, padded: bool) -> Any:
 def _unpermute(rows: Tensor, places: Tensor, shares: Any, padded: bool = False, *_: Any) -> Tensor:
     only_without(paddedMode=padded)
     # A row that was dropped counts as zeros.
-    chosen = torch.nn.functional.pad(rows, (0, 0, 0, max(len(places) - len(rows), 0))).index_select(0, places)
+    padded_rows = torch.nn.functional.pad(rows, (0, 0, 0, max(len(places) - len(rows), 0)))
+    chosen = padded_rows[in_range(places, len(padded_rows), "row")]
     return chosen if shares is None else torch.einsum("tk,tkh->th", shares, chosen.reshape(*shares.shape, -1))
 
 
@@ -57,7 +59,7 @@ def _unpermute_backward(rows: Tensor, flowing: Tensor, places: Tensor, shares: A
 
 def _routing(x: Tensor, rows: Tensor, experts: Tensor, active: int) -> Any:
     ranked, order = experts.flatten().sort(stable=True)
-    sources = rows.flatten().long()[order]
+    sources = in_range(rows.flatten(), rows.numel(), "row")[order]
     return x[sources % len(x)][: min(active, len(x)) * experts.shape[1]], _inverse(sources), ranked
 
 
@@ -106,8 +108,11 @@ def _finalize(
     shares = rows.new_ones(len(places), 1) if shares is None else shares
     # Modes 0 and 1 list the places choice by choice, and modes 2 and 3 token by token.
     places = places.reshape(shares.shape) if mode > 1 else places.reshape(shares.T.shape).T
+    rows = rows.flatten(0, -2)
+    # In modes 1 and 3, the place -1 stands for a token that was dropped.
+    places = in_range(places, len(rows), "row", low=-1 if mode in (1, 3) else 0)
     only_without(dropped=bool((places < 0).any()))
-    chosen = rows.flatten(0, -2)[places.long()] + (0 if bias is None else bias[experts.long()])
+    chosen = rows[places] + (0 if bias is None else bias[in_range(experts, len(bias), "expert")])
     return torch.einsum("tk,tkh->th", shares, chosen) + sum(one for one in (skip1, skip2) if one is not None)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from npucompat.emulator.declare import Call, Kernel
+from npucompat.emulator.kernels.validation import axis_of
 
 
 def _steps(start: Any, end: Any, step: Any, call: Call) -> Any:
@@ -21,7 +22,9 @@ def _linspace(start: Any, end: Any, steps: int) -> torch.Tensor:
 
 
 def _along(values: torch.Tensor, axis: int, x: torch.Tensor) -> torch.Tensor:
-    return values.reshape(()) if values.numel() == 1 else values.reshape(-1, *[1] * (x.dim() - 1 - axis % x.dim()))
+    return (
+        values.reshape(()) if values.numel() == 1 else values.reshape(-1, *[1] * (x.dim() - 1 - axis_of(axis, x.dim())))
+    )
 
 
 def _quantize(x: Any, scales: Any, zeros: Any, dtype: torch.dtype, axis: int) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from npucompat.emulator.declare import Call, Formula, Kernel, gradient
 from npucompat.emulator.kernels.normalisation import group_norm, last_dims, layer_norm, layer_norm_gradients
+from npucompat.emulator.kernels.validation import in_range
 
 # What the masked softmax puts in place of a hidden score.
 _MASKED = -10000.0
@@ -104,7 +105,7 @@ def _rotary_pair(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, layout: i
 
 def _rotary_from_cache(positions: Tensor, query: Tensor, key: Tensor, cache: Tensor, *settings: Any) -> Any:
     sections, head, halves, *interleaved = settings
-    angles = torch.stack(cache[positions].chunk(2, -1))
+    angles = torch.stack(cache[in_range(positions, len(cache), "position")].chunk(2, -1))
     if positions.dim() > 1 and any(interleaved):
         angles, all_rows = angles[:, 0].clone(), angles
         for row in (1, 2):
@@ -133,7 +134,8 @@ def _clipped_swiglu(
 
 def _top_k_top_p(logits: Tensor, p: Tensor | None, k: Tensor | None) -> Tensor:
     if k is not None:
-        least = logits.sort(descending=True).values.take_along_dim(k.long()[:, None] - 1, 1)
+        k = in_range(k, logits.shape[1] + 1, "k", low=1)
+        least = logits.sort(descending=True).values.take_along_dim(k[:, None] - 1, 1)
         logits = torch.where(logits < least, -math.inf, logits)
     if p is None:
         return logits

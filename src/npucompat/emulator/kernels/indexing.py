@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from npucompat.emulator.declare import Call, Kernel, aten
+from npucompat.emulator.kernels.validation import in_range, spans_of
 
 _SUM, _MEAN = 0, 1
 
@@ -20,6 +21,10 @@ def _picks(indices: list[Tensor]) -> list[Tensor | None]:
     return [(index if index.dtype is torch.bool else index.long()) if index.numel() else None for index in indices]
 
 
+def _along(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return in_range(index, (x.shape or (1,))[dim], "index")
+
+
 def _index_put(x: Tensor, indices: list[Tensor], values: Tensor, accumulate: bool, unsafe: bool) -> Tensor | None:
     if not any(index.numel() for index in indices):
         return None
@@ -28,7 +33,7 @@ def _index_put(x: Tensor, indices: list[Tensor], values: Tensor, accumulate: boo
 
 
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: int, include_self: bool = True) -> Tensor:
-    index, source = index.long(), source.to(x.dtype)
+    index, source = _along(x, dim, index), source.to(x.dtype)
     if not reduce:
         return x.scatter_(dim, index, source)
     how = ("sum", "prod", "amax", "amin", "mean")[reduce - 1]
@@ -41,7 +46,8 @@ def _scatter_value(x: Tensor, dim: int, index: Tensor, value: Any, reduce: int, 
 
 
 def _scatter_nd(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    places = indices.long().reshape(-1, indices.shape[-1]).unbind(1)
+    columns = indices.reshape(-1, indices.shape[-1]).unbind(1)
+    places = tuple(in_range(column, x.shape[dim], "index") for dim, column in enumerate(columns))
     return x.index_put_(places, updates.reshape(-1, *x.shape[len(places) :]))
 
 
@@ -50,18 +56,19 @@ def _scatter_update(x: Tensor, starts: Tensor, updates: Tensor, axis: int) -> Te
     starts, updates = starts.long(), updates.movedim(axis, 1)
     items = starts[:, :1] if starts.dim() == 2 else torch.arange(len(updates), dtype=torch.long)[:, None]
     starts = starts[:, 1:] if starts.dim() == 2 else starts.reshape(-1, 1)
-    x.movedim(axis, 1)[items, starts + torch.arange(updates.shape[1], dtype=torch.long)] = updates
+    places = in_range(starts + torch.arange(updates.shape[1], dtype=torch.long), x.shape[axis], "index")
+    x.movedim(axis, 1)[in_range(items, len(x), "index"), places] = updates
     return x
 
 
 def _gather_rows(x: Tensor, dim: int, index: Tensor, batch_dims: int, mode: int) -> Tensor:
     if batch_dims:
         raise NotImplementedError("batch dimensions")
-    return x.index_select(dim, index.long().flatten())
+    return x.index_select(dim, _along(x, dim, index).flatten())
 
 
 def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any, mode: int = 0) -> Tensor:
-    return x.index_add_(dim, index.long(), (source if alpha == 1 else source * alpha).to(x.dtype))
+    return x.index_add_(dim, _along(x, dim, index), (source if alpha == 1 else source * alpha).to(x.dtype))
 
 
 def _index_fill(x: Tensor, dim: int, index: Tensor | list[int], value: Any) -> Tensor:
@@ -69,12 +76,13 @@ def _index_fill(x: Tensor, dim: int, index: Tensor | list[int], value: Any) -> T
 
 
 def _one_hot(x: Tensor, classes: int, on: Tensor, off: Tensor, axis: int) -> Tensor:
+    """The manual defines a class that is out of range: its row is all `off`."""
     hits = x[..., None] == torch.arange(classes, dtype=torch.long)
     return torch.where(hits, on.reshape(()), off.reshape(())).movedim(-1, axis)
 
 
 def _embedding_backward(grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool) -> Tensor:
-    indices, grad = indices.long().flatten(), grad.reshape(indices.numel(), grad.shape[-1])
+    indices, grad = in_range(indices, rows, "index").flatten(), grad.reshape(indices.numel(), grad.shape[-1])
     sums = grad.new_zeros(rows, grad.shape[1]).index_add_(0, indices, grad)
     if 0 <= padding < rows:
         sums[padding] = 0
@@ -82,7 +90,7 @@ def _embedding_backward(grad: Tensor, indices: Tensor, rows: int, padding: int, 
 
 
 def _embedding_renorm(weight: Tensor, indices: Tensor, limit: float, p: float) -> Tensor:
-    rows = weight[indices.long()]
+    rows = weight[_along(weight, 0, indices)]
     norms = torch.linalg.vector_norm(rows, p, -1, keepdim=True)
     return weight.index_put_((indices.long(),), torch.where(norms > limit, rows * (limit / (norms + 1e-7)), rows))
 
@@ -91,7 +99,8 @@ def _embedding_bag(
     weight: Tensor, indices: Tensor, offsets: Tensor, by_frequency: bool, mode: int, sparse: bool,
     factors: Tensor | None, has_last_offset: bool, padding: int, call: Call,
 ) -> tuple[Tensor | None, ...]:  # fmt: skip
-    indices, count, width = indices.long().flatten(), len(offsets) - has_last_offset, weight.shape[1]
+    indices, count, width = _along(weight, 0, indices).flatten(), len(offsets) - has_last_offset, weight.shape[1]
+    spans_of(offsets.tolist(), len(indices), "the list of offsets")
     places = torch.arange(len(indices), dtype=torch.long)
     bags = torch.searchsorted(offsets.long(), places, right=True) - 1
     used = (indices != padding) & (bags < count)
@@ -119,8 +128,8 @@ KERNELS = [
     Kernel(
         "Index", lambda x, indices, call: aten.index(x, _picks(indices)) if all(call.out.shape) else None, exact=True
     ),
-    Kernel("IndexSelect", lambda x, dim, index: x.index_select(dim, index.long().flatten()), exact=True),
-    Kernel("Gather", lambda x, dim, index: x.gather(dim, index.long()), exact=True),
+    Kernel("IndexSelect", lambda x, dim, index: x.index_select(dim, _along(x, dim, index).flatten()), exact=True),
+    Kernel("Gather", lambda x, dim, index: x.gather(dim, _along(x, dim, index)), exact=True),
     Kernel("GatherV3", _gather_rows, exact=True),
     Kernel("Take", lambda x, index: x.take(index.long()), exact=True),
     Kernel("MaskedSelect", lambda x, mask: x.masked_select(mask.bool()), exact=True, resizes=True),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from npucompat.emulator.declare import Legacy
+from npucompat.emulator.kernels.validation import axis_of
 
 
 def _adam(x: Tensor, m: Tensor, v: Tensor, *others: Tensor, use_nesterov: bool = False) -> list[Tensor]:
@@ -17,7 +18,7 @@ def _adam(x: Tensor, m: Tensor, v: Tensor, *others: Tensor, use_nesterov: bool =
 
 def _fill_ranges(x: Tensor, starts: Tensor, ends: Tensor, values: Tensor, *, axis: int) -> Any:
     """Each row of `starts` has a place for each item of the batch."""
-    places = torch.arange(x.shape[axis], dtype=torch.int64).reshape([-1] + [1] * (x.dim() - 1 - axis % x.dim()))
+    places = torch.arange(x.shape[axis], dtype=torch.int64).reshape([-1] + [1] * (x.dim() - 1 - axis_of(axis, x.dim())))
     by_item = [-1] + [1] * (x.dim() - 1)
     for start, end, value in zip(starts, ends, values, strict=True):
         x = torch.where((places >= start.reshape(by_item)) & (places < end.reshape(by_item)), value, x)

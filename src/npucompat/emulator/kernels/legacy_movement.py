@@ -9,6 +9,7 @@ from torch import Tensor
 
 from npucompat.emulator.declare import Call, Formula, Legacy, aten, generator, gradient
 from npucompat.emulator.kernels.shapes import within_reach
+from npucompat.emulator.kernels.validation import axis_of, in_range
 
 
 def _ints(x: Tensor) -> list[int]:
@@ -69,7 +70,8 @@ def _pad_gradient(dy: Tensor, paddings: Tensor, *, mode: str) -> Any:
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    return x.reshape(x.shape or 1)[(slice(None),) * (axis % max(x.dim(), 1)) + (indices.long(),)]
+    x, axis = x.reshape(x.shape or 1), axis_of(axis, x.dim())
+    return x[(slice(None),) * axis + (in_range(indices, x.shape[axis], "index"),)]
 
 
 def _subscripts(indexed: Tensor, indices: tuple[Tensor, ...]) -> list[Tensor | None]:
@@ -153,14 +155,15 @@ _MOVING: dict[str, Formula] = {
     "Pad": _pad,
     "PadV3": _pad,
     "MirrorPad": lambda x, paddings, *, mode: _pad(x, paddings, mode={"REFLECT": "reflect"}[mode]),
-    "Gather": lambda x, indices: _gather(x, indices, 0),
+    # It serves `take`, which counts a negative index from the end.
+    "Gather": lambda x, indices: x.reshape(x.shape or 1)[indices.long()],
     "GatherV2": lambda x, indices, axis: _gather(x, indices, int(axis)),
     "GatherV2D": lambda x, indices, *, axis: _gather(x, indices, axis),
     "GatherElements": lambda x, indices, *, dim: x.gather(dim, indices.long()),
     "Index": lambda x, indexed, strides, *indices: aten.index(x, _subscripts(indexed, indices)),
     "MaskedFill": lambda x, mask, value: torch.where(mask.bool(), value, x),
     "MaskedScatter": lambda x, mask, source: x.masked_scatter(mask.bool(), source),
-    "ScatterUpdate": lambda x, indices, updates: x.index_put((indices.long(),), updates),
+    "ScatterUpdate": lambda x, indices, updates: x.index_put((in_range(indices, len(x), "index"),), updates),
     "ScatterNdUpdate": _scatter_nd(accumulate=False),
     "ArgMaxGrad": lambda x, at, updates, *, dimension: x.scatter(
         dimension, at.long().unsqueeze(dimension), updates.unsqueeze(dimension)
@@ -185,7 +188,7 @@ KERNELS = [
     Legacy(
         "EmbeddingDenseGrad",
         lambda dy, indices, *, num_weights, padding_idx, scale_grad_by_freq: aten.embedding_dense_backward(
-            dy, indices.long(), num_weights, padding_idx, scale_grad_by_freq
+            dy, in_range(indices, num_weights, "index"), num_weights, padding_idx, scale_grad_by_freq
         ),
     ),
     Legacy("Range", lambda start, end, step, call: start + step * _steps(call)),

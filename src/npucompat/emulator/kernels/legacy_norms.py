@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npucompat.emulator.declare import Legacy, aten
+from npucompat.emulator.kernels.validation import axis_of
 
 
 def _channels(x: Tensor, *vectors: Tensor) -> list[Tensor]:
@@ -61,7 +62,7 @@ def _gather_stats(
 
 
 def _layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, first: int, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    axes = list(range(first % x.dim(), x.dim()))
+    axes = list(range(axis_of(first, x.dim()), x.dim()))
     mean = x.mean(axes, keepdim=True)
     variance = ((x - mean) ** 2).mean(axes, keepdim=True)
     return (x - mean) * (variance + epsilon).rsqrt() * gamma + beta, mean, variance

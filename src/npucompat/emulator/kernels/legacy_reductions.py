@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from npucompat.emulator.declare import Formula, Legacy
+from npucompat.emulator.kernels.validation import axis_of
 
 
 def _axes(x: Tensor, axes: Tensor | list[int]) -> list[int]:
     """None at all stands for every axis."""
     listed = axes if isinstance(axes, list) else axes.reshape(-1).tolist()
-    return sorted({axis % max(x.dim(), 1) for axis in listed}) or list(range(x.dim()))
+    return sorted({axis_of(axis, x.dim()) for axis in listed}) or list(range(x.dim()))
 
 
 def _reducing(reduce: Formula) -> Formula:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npucompat.emulator.declare import Call, Formula, Kernel, aten, gradient
+from npucompat.emulator.kernels.validation import in_range
 
 _NONE, _MEAN, _SUM, _BATCH_MEAN = range(4)
 
@@ -99,8 +100,7 @@ def _ctc_paths(log_probs: Tensor, targets: Tensor, lengths: list[int], target_le
         labels = targets[
             torch.arange(targets.shape[1], dtype=torch.long) < torch.tensor(target_lengths, dtype=torch.long)[:, None]
         ]
-    if ((labels < 0) | (labels >= log_probs.shape[-1])).any():
-        raise NotImplementedError("a label out of range")
+    in_range(labels, log_probs.shape[-1], "label")
     return aten._ctc_loss(log_probs, targets.long(), lengths, target_lengths, blank)
 
 

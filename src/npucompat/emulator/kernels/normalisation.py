@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from npucompat.emulator.declare import Kernel
+from npucompat.emulator.kernels.validation import axis_of
 
 # On the other chips, batch normalisation's `saveInvstd` holds the variance.
 _SAVES_RSTD = os.environ.get("NPUCOMPAT_EMULATOR_SOC", "").startswith("Ascend950")
@@ -149,7 +150,9 @@ def _element_backward(flowing: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, we
 
 
 def _renorm(x: Tensor, p: float, dim: int, most: float) -> Tensor:
-    norms = torch.linalg.vector_norm(x, p, [one for one in range(x.dim()) if one != dim % x.dim()], keepdim=True)
+    norms = torch.linalg.vector_norm(
+        x, p, [one for one in range(x.dim()) if one != axis_of(dim, x.dim())], keepdim=True
+    )
     return torch.where(norms > most, x * (most / norms), x)
 
 

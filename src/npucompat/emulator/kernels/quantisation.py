@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from npucompat.emulator.declare import Call, Kernel
 from npucompat.emulator.kernels.fused import rms_norm
+from npucompat.emulator.kernels.validation import axis_of, spans_of
 
 # The largest number, the bits of the mantissa, and the smallest normal exponent.
 _FLOATS = {"float8_e4m3fn": (448.0, 3, -6), "float8_e5m2": (57344.0, 2, -14), "float4_e2m1": (6.0, 1, 0)}
@@ -73,6 +74,7 @@ def _dynamic(
     only_without(largest=largest, perchannel=mode == "perchannel")
     rows = x.flatten(0, -2)
     if ends is not None:
+        spans_of(ends.tolist(), len(rows), "the group list")
         smooth = smooth.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)), 0)
     rows, dims = rows if smooth is None else rows * smooth, (0, 1) if mode == "pertensor" else 1
     if len(call.outputs) < 3 or call.outputs[2] is None or (symmetric and len(call.inputs) > 4):
@@ -96,7 +98,7 @@ def _blocks(
 
 def _microscaled(x: Tensor, axis: int, mode: str, size: int, algorithm: int, out: Any) -> tuple[Tensor, Tensor]:
     only_without(scaleAlg=algorithm > 1, infinity=not x.isfinite().all())
-    axis, largest = axis % x.dim(), _FLOATS[out.dtype][0]
+    axis, largest = axis_of(axis, x.dim()), _FLOATS[out.dtype][0]
     rows = x.movedim(axis, -1)
     length, pairs = rows.shape[-1], -(-rows.shape[-1] // (2 * size))
     blocks = pad(rows, (0, 2 * size * pairs - length)).reshape(*rows.shape[:-1], pairs, 2, size)
@@ -123,15 +125,15 @@ def _mx_by_group(
     x: Tensor, ends: Tensor, mode: str, _: int, size: int, algorithm: int = 0, largest: float = 0, *, call: Call
 ) -> Any:
     only_without(dstTypeMax=largest)
-    scales, start = call.outputs[1].read(), 0
-    for group, end in enumerate(ends.tolist()):
-        x[start:end], own = _microscaled(x[start:end], 0, mode, size, algorithm, call.out)
-        scales[start // (2 * size) + group :][: len(own)], start = own, end
+    scales = call.outputs[1].read()
+    for group, rows in enumerate(spans_of(ends.tolist(), len(x), "the group list")):
+        x[rows], own = _microscaled(x[rows], 0, mode, size, algorithm, call.out)
+        scales[rows.start // (2 * size) + group :][: len(own)] = own
     return x, scales
 
 
 def _along(x: Tensor, axis: int, one: Tensor | None) -> Any:
-    shape = [-1 if dim == axis % x.dim() else 1 for dim in range(x.dim())]
+    shape = [-1 if dim == axis_of(axis, x.dim()) else 1 for dim in range(x.dim())]
     return 0 if one is None else one.reshape(shape)
 
 

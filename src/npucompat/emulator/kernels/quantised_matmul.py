@@ -7,6 +7,7 @@ from torch import Tensor
 
 from npucompat.emulator.declare import Call, Kernel
 from npucompat.emulator.kernels.quantisation import cast, only_without, unpacked_scale
+from npucompat.emulator.kernels.validation import check_length, spans_of
 
 _BY_DEPTH = 2
 
@@ -79,13 +80,12 @@ def _weight_quantised(x: Tensor, weight: Tensor, factor: Tensor, shift: Any, *re
     return _finished(product, bias, scale, None, None, call.out)
 
 
-def _group_rows(listed: Any, kind: int) -> list[tuple[int, slice]]:
+def _group_rows(listed: Any, kind: int, rows: int) -> list[tuple[int, slice]]:
     """Each group's weight, and its rows."""
     listed = torch.as_tensor(listed, dtype=torch.int64)
     counts = listed[:, 1] if kind == 2 else listed if kind else listed.diff(prepend=listed.new_zeros(1))
     groups = listed[:, 0].tolist() if kind == 2 else range(len(listed))
-    ends = zip(groups, counts.tolist(), counts.cumsum(0).tolist(), strict=True)
-    return [(group, slice(end - count, end)) for group, count, end in ends]
+    return list(zip(groups, spans_of(counts.cumsum(0).tolist(), rows, "the group list"), strict=True))
 
 
 def _grouped(
@@ -108,15 +108,16 @@ def _grouped(
             )
             if is_mx
             else xs[0][:, rows] @ weights[0][rows]
-            for group, rows in _group_rows(listed, kind)
+            for group, rows in _group_rows(listed, kind, xs[0].shape[1])
         ]
         return [torch.stack(parts)], None, None
     split = len(xs) == 1 and listed is not None and len(listed) > 0
-    groups = _group_rows(listed, kind) if split else [(group, slice(None)) for group in range(len(xs))]
+    groups = _group_rows(listed, kind, len(xs[0])) if split else [(group, slice(None)) for group in range(len(xs))]
     parts = []
     weight: Any
     scale: Any
     for group, rows in groups:
+        check_length(group, (len(weights[0]) if weights[0].dim() == 3 else len(weights)) - 1, "group")
         weight, bias, scale, factor, shift = (
             None if not one else one[0][group] if weights[0].dim() == 3 else one[group]
             for one in (weights, biases, scales, factors, shifts)

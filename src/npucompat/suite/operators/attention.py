@@ -6,7 +6,7 @@ import numpy as np
 
 from npucompat.suite import programs
 from npucompat.suite.declare import BACKWARD, Array, Operator, Sample, Tensor, between, call, literal, t
-from npucompat.suite.operators.formulas import erfc, softmax
+from npucompat.suite.operators.formulas import attention_slack, erfc, softmax
 
 _QUERY, _KEY = t(2, 2, 5, 16), t(2, 2, 7, 16)
 # Four heads for the key's two, and one step of decoding with them.
@@ -43,6 +43,10 @@ def _attention(
     if attn_mask is not None:
         scores = np.where(attn_mask, scores, -np.inf) if attn_mask.dtype == bool else scores + attn_mask
     return softmax(scores, -1) @ v / (1 - dropout_p)
+
+
+def _cancelling(query: Array, key: Array, value: Array, *_: Any, scale: Any = None, **__: Any) -> list[float]:
+    return attention_slack(query, key, value, query.shape[-1] ** -0.5 if scale is None else scale, value.shape[-1])
 
 
 def _self_attention(
@@ -125,6 +129,7 @@ OPERATORS = [
         ],
         _attention,
         variants=BACKWARD,
+        gradient_slack=_cancelling,
         # A large mean only makes large scores again, and so large that their gradient is rounding noise alone.
         edges=("tiny", "large", "zeros", "nan"),
         cube="matmul",

@@ -50,3 +50,14 @@ def log_softmax(x: Array, dim: Any) -> Any:
 def size_of_operands(*arguments: Any, **keywords: Any) -> Any:
     """A `slack` for sums and differences that are rounded on the way."""
     return sum(np.abs(argument) for argument in arguments if isinstance(argument, np.ndarray))
+
+
+def attention_slack(query: Array, key: Array, value: Array, scale: float, head_size: int) -> list[float]:
+    """The size of the terms that cancel in the gradients of the query and the key.
+
+    The gradient of a score is a difference. A fused kernel takes one of its terms from the saved result, which is
+    rounded.
+    """
+    of_query, of_key, of_value = (float(np.sqrt(np.mean(one**2))) for one in (query, key, value))
+    term = abs(scale) * of_value * math.sqrt(head_size)
+    return [term * of_key, term * of_query]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from npucompat.suite.declare import BACKWARD, Domain, Sample, call, literal, only, t
+from npucompat.suite.operators.formulas import attention_slack
 from npucompat.suite.operators.fused_shared import (
     DTYPES,
     counting,
@@ -125,13 +125,9 @@ def _training(
 
 
 def _cancelling(*args: Any, **options: Any) -> list[float]:
-    """The gradient of a score is a difference, and takes one of its terms from the saved result."""
     given = dict(zip(_POSITIONAL, args, strict=False)) | options
-    query, key, value = (float(np.sqrt(np.mean(given[name] ** 2))) for name in ("query", "key", "value"))
     size = given["query"].shape[-1] // (given["head_num"] if "H" in given["input_layout"] else 1)
-    term = given.get("scale", 1.0) * value * math.sqrt(size)
-    # The value's gradient has no such term, nor has that of the shift.
-    return [term * key, term * query, 0, 0]
+    return attention_slack(given["query"], given["key"], given["value"], given.get("scale", 1.0), size)
 
 
 def _training_gradients(
