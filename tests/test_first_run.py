@@ -131,6 +131,8 @@ def test_a_wrong_shape_cannot_be_flaky(check, again):
         ("E70003: In op[Add], the dtype of input[x] should be one of [float], but actually is [int8].", "unsupported"),
         ("EZ3003: No supported Ops kernel and engine are found for [Add1], optype [Add].", "unsupported"),
         ("Config_Error(EZ1013): In the dynamic shape scenario, the JSON file cannot be found.", "unsupported"),
+        ("Execution_Error(EZ1009): Reason: 1.SoC version ascend310p verification failed. This SoC is", "unsupported"),
+        ("Execution_Error(EZ1009): Failed to execute operator Add. Reason: Tiling failed.", "error"),
         ("lstm_cell input_gates must be float or half", "unsupported"),
         ("Invalid_Argument_Tensor_Shape(EZ0009): Parameter x of Add has incorrect shape [3].", "error"),
         ("Invalid_Argument(EZ0024): Parameter dim of Sum has incorrect value 9.", "error"),

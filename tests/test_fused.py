@@ -83,6 +83,15 @@ def test_an_atb_operator_that_goes_is_reported_but_not_a_schema_that_cannot_be_r
     assert changes("torch_npu._npu_", "torch_npu.atb.", "atb::") == []
 
 
+def test_a_function_that_is_still_there_is_not_removed(on_a_950):
+    lazy, moved, gone = "torch_npu.erase_stream", "torch_npu.npu.torch", "torch_npu.gone"
+    assert lazy in on_a_950.api.functions
+    old = replace(on_a_950, api=Api(dict.fromkeys((lazy, moved, gone), "(...)")))
+    assert [change.name for change in api_changes(old, on_a_950)] == [gone]
+    # An earlier npucompat did not see the names that are loaded on first use.
+    assert [change.name for change in api_changes(old, replace(old, api=Api({moved: "(...)"})))] == [gone]
+
+
 def test_a_call_for_another_chip_is_absent():
     device = Cpu()
     device.evidence, device.chip = Evidence.DRY, "Ascend910B3"

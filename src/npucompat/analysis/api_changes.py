@@ -7,6 +7,8 @@ from npucompat.model.records import Run
 
 _UNKNOWN_SIGNATURE = "(...)"
 _ATB_FUNCTIONS = ("torch_npu.atb.", "torch_npu._npu_")
+# Newer releases load these on first use. A result that has no `other_names` missed them for that reason.
+_LAZY = ("torch_npu.HiFloat8Tensor", "torch_npu.erase_stream", "torch_npu.matmul_checksum")
 
 
 class ApiChange(NamedTuple):
@@ -39,6 +41,7 @@ def api_changes(old: Run, new: Run) -> list[ApiChange]:
     before, after = old.api.functions | old.api.schemas, new.api.functions | new.api.schemas
     # Not every schema of ATB can be read, and an earlier npucompat did not list its functions either.
     unknown = ("atb::", *(() if any(name.startswith(_ATB_FUNCTIONS) for name in after) else _ATB_FUNCTIONS))
+    present = {*after, *(new.api.other_names or _LAZY)}
     return [
         *(
             ApiChange(name, was.get(name), now.get(name), True)
@@ -48,7 +51,7 @@ def api_changes(old: Run, new: Run) -> list[ApiChange]:
         *(
             ApiChange(name, text, None)
             for name, text in before.items()
-            if not (name in after or name.startswith(unknown))
+            if not (name in present or name.startswith(unknown))
         ),
         *(
             ApiChange(name, text, after[name])

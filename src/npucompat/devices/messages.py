@@ -10,6 +10,8 @@ from npucompat.model.privacy import Redactor
 _REFUSED_BY_CANN = re.compile(
     r"dtype support list|\(documented in CANN |not in libopapi\.so|ha(?:s|ve) incorrect (?:dtype|format)"
     r"|\b(?:561003|EZ00(?:0[67]|1[789]|2[01]|35)|EZ0501|EZ10(?:06|13)|EZ300[23]|E7000[234])\b"
+    # Its code, EZ1009, also has other causes.
+    r"|SoC version\s+\S+\s+verification failed"
 )
 _UNSUPPORTED = re.compile(
     r"not implemented for|ERR\d\d007|must be float or half|Could not run '|CPU fallback is disabled"

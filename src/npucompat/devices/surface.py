@@ -1,7 +1,9 @@
 """Lists torch_npu's public functions and operator schemas, so that two versions can be compared."""
 
+import contextlib
 import inspect
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,20 +45,31 @@ def _signature(member: Any) -> str:
     return _ADDRESS.sub("", str(bare))
 
 
+def _public_members(module: Any) -> Iterator[tuple[str, Any]]:
+    """Some are loaded on first use, and are not in the module's dictionary before that."""
+    for name in sorted({*dir(module), *getattr(module, "__all__", ())}):
+        if not name.startswith("_"):
+            with contextlib.suppress(AttributeError, ImportError):
+                yield name, getattr(module, name)
+
+
 def describe_surface() -> Api:
-    functions = {}
+    functions, others = {}, []
     for path in _MODULES:
         module: Any = torch_npu
         for name in path.split(".")[1:]:
             module = getattr(module, name, None)
-        for name, member in vars(module).items() if module else ():
+        for name, member in _public_members(module) if module else ():
             origin = str(getattr(member, "__module__", ""))
-            if name[0] != "_" and callable(member) and (origin.startswith("torch_npu") or "npu" in name):
+            if callable(member) and (origin.startswith("torch_npu") or "npu" in name):
                 functions[f"{path}.{name}"] = _signature(member)
+            else:
+                others.append(f"{path}.{name}")
     schemas = {
         ".".join(filter(None, (schema.name, schema.overload_name))): str(schema)
         for schema in torch_internals.all_schemas()
         if schema.name.startswith("npu::")
     }
     atb = _atb()
-    return Api(dict(sorted((atb.functions | functions).items())), dict(sorted((atb.schemas | schemas).items())))
+    functions, schemas = (dict(sorted(one.items())) for one in (atb.functions | functions, atb.schemas | schemas))
+    return Api(functions, schemas, tuple(others))

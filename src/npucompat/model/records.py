@@ -149,6 +149,8 @@ class Api(Struct, frozen=True, omit_defaults=True):
 
     functions: dict[str, str] = {}
     schemas: dict[str, str] = {}
+    # The other public names. A function that has become one of them, as by moving into torch, was not removed.
+    other_names: tuple[str, ...] = ()
 
 
 class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
