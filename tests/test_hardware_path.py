@@ -96,7 +96,7 @@ def test_settings_are_applied_and_recorded(columns):
     assert [columns["old"].loaded.settings.get(name) for name in wanted] == ["false", "false", None]
     assert [columns["new"].loaded.settings[name] for name in wanted] == ["true", "true", "1"]
     blocked = "log1p/functional/float32/vendor:10x128.format29"
-    assert cases(columns["new"])[blocked].formats == (29,) != cases(columns["old"])[blocked].formats
+    assert cases(columns["new"])[blocked].formats == (29,) == cases(columns["old"])[blocked].formats
 
 
 def test_correct_kernels_pass(columns):

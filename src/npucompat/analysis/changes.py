@@ -155,7 +155,9 @@ def changes(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     elif new.status is Status.DISPATCHED and (old.status in RIGHT or old.check is Check.VALUES):
         yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.status, old.status)
     elif old.status is Status.ABSENT:
-        yield Change(Kind.FIX, Cause.NEW)
+        # Otherwise the old side had the call, and only lacked a verdict.
+        if old.check is not Check.NO_REFERENCE:
+            yield Change(Kind.FIX, Cause.NEW)
     elif old.status in BROKEN:
         # Without rules the emulator accepts every call, though the new CANN may still refuse this one.
         if not (old.documented and new.unruled):

@@ -1,15 +1,16 @@
 """What the suite needs from a device."""
 
+import contextlib
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 
 from npucompat import torch_internals
 from npucompat.devices import messages
-from npucompat.emulator.formats import PLAIN as PLAIN_FORMATS
 from npucompat.model.facts import Evidence, Route, Status
+from npucompat.model.formats import is_private
 
 # In bytes. All but the largest cases fit.
 _WORKING_ROOM = 2**26
@@ -107,6 +108,10 @@ class Device:
         """Whether this case asked for values that were not computed."""
         return False
 
+    @contextlib.contextmanager
+    def allowing_private_formats(self) -> Iterator[None]:
+        yield
+
     def to_format(self, tensor: torch.Tensor, npu_format: int) -> torch.Tensor:
         return tensor
 
@@ -116,4 +121,4 @@ class Device:
     def is_blocked(self, tensor: torch.Tensor) -> bool:
         if not self.has_formats or tensor.is_cpu or torch_internals.has_no_memory(tensor):
             return False
-        return self.format_of(tensor) not in PLAIN_FORMATS
+        return is_private(self.format_of(tensor))

@@ -1,9 +1,10 @@
 """torch_npu on a device that computes."""
 
+import contextlib
 import ctypes
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -53,6 +54,7 @@ class Npu(Device):
         self.jit_overridden = avoids_jit and wanted.jit_compile is None and not torch_npu.npu.is_jit_compile_false()
         self._apply(replace(wanted, jit_compile=False) if self.jit_overridden else wanted)
         self.switches = self._read_switches()
+        self.forbids_private_formats = wanted.allow_internal_format is False
         narrow = {unit: "hf32" for unit in ("matmul", "conv") if self.switches[f"{unit}_hf32"]}
         if is_first_generation(self.chip):
             narrow = {"matmul": "float16", "conv": "float16"}
@@ -109,6 +111,18 @@ class Npu(Device):
             route, kernels = routes.route_of(torch_internals.stop_watching())
         # A call that was refused before it got anywhere took no route.
         return Observation(raised, None if raised and route is Route.HOST else route, kernels)
+
+    @contextlib.contextmanager
+    def allowing_private_formats(self) -> Iterator[None]:
+        """Newer releases have the switch off by default. A 950 keeps it off whatever is asked."""
+        if self.forbids_private_formats or self.switches["allow_internal_format"]:
+            yield
+            return
+        torch_npu.npu.config.allow_internal_format = True
+        try:
+            yield
+        finally:
+            torch_npu.npu.config.allow_internal_format = False
 
     def to_format(self, tensor: torch.Tensor, npu_format: int) -> torch.Tensor:
         return tensor if npu_format == -1 else torch_npu.npu_format_cast(tensor, npu_format)

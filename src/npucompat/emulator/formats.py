@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
+from npucompat.model.formats import PLAIN as PLAIN
 from npucompat.suite.dtypes import Array
 
 Shape = tuple[int, ...]
 
 ND, NC1HWC0, FRACTAL_Z, NDHWC, FRACTAL_NZ, NDC1HWC0, FRACTAL_Z_3D = 2, 3, 4, 27, 29, 32, 33
-# UNDEFINED, NCHW, NHWC, ND, NCDHW, NC and NCL keep elements in torch's order.
-PLAIN = frozenset({-1, 0, 1, 2, 30, 35, 47})
 _ROWS = 16
 # The tensor's axes, and their order in storage. An axis in lower case is the place within a block of that axis.
 _LAYOUTS = {

@@ -11,6 +11,7 @@ from npucompat.devices.base import Device
 from npucompat.judge.reference import Reference, differentiated, gradients
 from npucompat.judge.tensors import Placed, arguments, dtype_name, outputs_of
 from npucompat.model.facts import Check, Status, Variant
+from npucompat.model.formats import why_format_lost
 from npucompat.model.records import Expected
 from npucompat.suite.cases import Case, Mode, leaves
 from npucompat.suite.derive import WIDER
@@ -48,16 +49,18 @@ class Attempt:
     def __init__(self, case: Case, reference: Reference, device: Device) -> None:
         self.case, self.reference, self.device = case, reference, device
         self.formats: list[int] = []
-        geometries = input_geometries(case, reference.specs)
+        # Cases that differ only in their formats may share one reference.
+        specs = case.sample.tensors()
+        geometries = input_geometries(case, specs)
         self.inputs = [
             self._place(stored, dtype, layout, spec.npu_format, spec.host)
             for stored, dtype, layout, spec in zip(
-                reference.stored, reference.input_dtypes, geometries, reference.specs, strict=True
+                reference.stored, reference.input_dtypes, geometries, specs, strict=True
             )
         ]
         tensors = [placed.tensor for placed in self.inputs]
         self.args, self.kwargs = arguments(as_called(case), tensors, case.dtype, device.torch_device)
-        self.updated = [placed for placed, spec in zip(self.inputs, reference.specs, strict=True) if spec.updated]
+        self.updated = [placed for placed, spec in zip(self.inputs, specs, strict=True) if spec.updated]
         # The tensors that the call must write its results to.
         self.targets: list[Placed] = []
         if case.variant is Variant.INPLACE:
@@ -87,8 +90,13 @@ class Attempt:
         if npu_format is not None and self.device.has_formats:
             placed.tensor = placed.buffer = self.device.to_format(placed.tensor, npu_format)
             placed.blocked = self.device.is_blocked(placed.tensor)
-            self.formats.append(self.device.format_of(placed.tensor))
+            self.note_format(placed.tensor, npu_format)
         return placed
+
+    def note_format(self, tensor: torch.Tensor, wanted: int) -> None:
+        self.formats.append(self.device.format_of(tensor))
+        if lost := why_format_lost(wanted, self.formats[-1]):
+            raise Verdict(Status.ABSENT, lost, Check.NO_REFERENCE)
 
     def _out(self, place: int) -> Placed:
         expected = self.reference.outputs[place]
@@ -103,6 +111,8 @@ class Attempt:
     def call(self, function: Callable[..., Any]) -> None:
         self.result = function(*self.args, **self.kwargs)
         operator = self.case.operator
+        if self.device.has_formats and (wanted := self.case.cast_format) is not None:
+            self.note_format(self.result, wanted)
         if self.targets:
             self.outputs = [placed.tensor for placed in self.targets]
         else:

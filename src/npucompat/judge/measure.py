@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from npucompat.devices.base import Device
 from npucompat.devices.messages import first_lines, lacks_a_parameter, lacks_out
 from npucompat.devices.plain import Cpu
-from npucompat.emulator.formats import PLAIN as PLAIN_FORMATS
 from npucompat.judge import checks
 from npucompat.judge.attempt import Attempt, Verdict, result_strides
 from npucompat.judge.reference import NoReference, Reference
@@ -112,8 +111,7 @@ class Measurer:
             raise _absent("the CPU has no such operator", Check.NONE)
         if case.sample.chips and case.sample.chips != package_family(device.chip):
             raise _absent(f"the vendor documents this call only for {case.sample.chips} chips", Check.NONE)
-        formats = () if device.has_formats else {spec.npu_format for spec in case.sample.tensors()} - {None}
-        if not PLAIN_FORMATS.issuperset(formats):
+        if case.has_private_format and not device.has_formats:
             raise _absent("NPU formats exist only on an NPU", Check.NONE)
         return function
 
@@ -134,12 +132,12 @@ class Measurer:
         device.begin_case()
         try:
             attempt = Attempt(case, reference, device)
-            result.formats = tuple(attempt.formats)
         except RuntimeError as error:
             if device.needs_values():
                 raise Verdict(Status.NEEDS_DEVICE, f"while placing the inputs: {device.why_no_values()}") from None
             raise Verdict(device.classify(error), f"while placing the inputs: {first_lines(error)}") from None
         raised, result.route, result.kernels = device.observe(lambda: attempt.call(function))
+        result.formats = tuple(attempt.formats)
         if device.needs_values():
             raise Verdict(Status.NEEDS_DEVICE, f"torch_npu reads a kernel's output, and {device.why_no_values()}")
         if isinstance(raised, Verdict):
@@ -208,7 +206,8 @@ class Measurer:
     def measure(self, case: Case) -> CaseResult:
         result = CaseResult(case.id, Status.NOT_RUN, edge=case.edge, calls=case.calls)
         try:
-            self._measure(case, result)
+            with self.device.allowing_private_formats() if case.has_private_format else contextlib.nullcontext():
+                self._measure(case, result)
         except NoReference as error:
             result.status, result.detail, result.check = (
                 Status.ABSENT,

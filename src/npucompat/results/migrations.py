@@ -4,7 +4,9 @@ import re
 
 from msgspec.structs import replace
 
+from npucompat.model.chips import package_family
 from npucompat.model.facts import Check, Status
+from npucompat.model.formats import why_format_lost
 from npucompat.model.privacy import distinct, for_publishing
 from npucompat.model.records import CaseResult, Expected, NotReplayed, Run
 
@@ -29,6 +31,7 @@ def _read_detail(case: CaseResult) -> None:
 def migrate(run: Run) -> None:
     if not run.rules:
         _from_first_release(run)
+    _void_lost_formats(run)
     if run.rules == "2.2":
         for case in run.cases:
             case.invalid = case.detail == "torch_npu leaves the refusal to CANN"
@@ -50,3 +53,24 @@ def _from_first_release(run: Run) -> None:
     for case in run.cases:
         if case.detail:
             _read_detail(case)
+
+
+def _lost_format(case: CaseResult, casts_are_plain: bool) -> str:
+    if case.formats:
+        wanted = map(int, re.findall(r"\.format(-?\d+)", case.id))
+        return next(filter(None, map(why_format_lost, wanted, case.formats)), "")
+    if casts_are_plain and case.id.startswith("npu_format_cast/") and re.search(r"[,=]29\b", case.id):
+        return why_format_lost(29, 2)
+    return ""
+
+
+def _void_lost_formats(run: Run) -> None:
+    """Up to judging version 2, a case had a verdict even if it ran in a plain format in place of its private one."""
+    if not run.loaded or run.rules.partition(".")[0] not in ("0", "1", "2"):
+        return
+    is_off = run.loaded.settings.get("allow_internal_format") == "false"
+    casts_are_plain = is_off and package_family(run.loaded.chip) != "950"
+    for place, case in enumerate(run.cases):
+        if case.status not in (Status.ABSENT, Status.NOT_RUN) and (lost := _lost_format(case, casts_are_plain)):
+            kept = {name: getattr(case, name) for name in ("formats", "edge", "calls", "digest")}
+            run.cases[place] = CaseResult(case.id, Status.ABSENT, check=Check.NO_REFERENCE, detail=lost, **kept)

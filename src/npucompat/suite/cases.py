@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from npucompat.model.facts import Text, Variant
+from npucompat.model.formats import is_private
 from npucompat.model.names import USER_OPERATORS
 from npucompat.suite.dtypes import FLOATS
 
@@ -127,7 +128,8 @@ class Operator(Struct, frozen=True):
     complex_edges: tuple[str, ...] | None = None
     # The size of terms that cancel inside the operator, as a number or a function of the arguments.
     slack: float | Callable[..., Any] = 0.0
-    # The same for its gradients, where a right kernel computes them from a result that was rounded.
+    # The same for its gradients, where a right kernel computes them from a result that was rounded. It gives a size for
+    # each of the first tensors.
     gradient_slack: Callable[..., Any] | None = None
     # Where several answers are right: turns (outputs, *arguments) into arrays that are the same for all of them.
     canonical: Callable[..., Any] | None = None
@@ -205,6 +207,19 @@ class Case(Struct, frozen=True):
     out: Tensor | None = None
     edge: bool = False
     calls: int = 0
+
+    @property
+    def cast_format(self) -> int | None:
+        """The format that the call itself asks for."""
+        if self.operator.name != "npu_format_cast":
+            return None
+        wanted = self.sample.args[1] if self.sample.args[1:] else self.sample.kwargs.get("acl_format")
+        return wanted if isinstance(wanted, int) else None
+
+    @property
+    def has_private_format(self) -> bool:
+        tensors = [*self.sample.tensors(), self.out] if self.out else self.sample.tensors()
+        return any(map(is_private, [self.cast_format, *(tensor.npu_format for tensor in tensors)]))
 
 
 def t(*shape: int | str | EllipsisType, of: Domain | None = None, **options: Any) -> Tensor:
