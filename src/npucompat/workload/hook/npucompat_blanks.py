@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 _MAKE = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
 _COPY = frozenset(
@@ -18,12 +18,13 @@ _OVERWRITE = frozenset(
 _MAKE_VIEWS = (int, slice, type(None), type(...))
 _NOTED = _MAKE | _COPY | _OVERWRITE
 # For each storage that is not wholly written: the bytes of each view that is.
-_blanks: weakref.WeakKeyDictionary[Any, dict[Any, int]] = weakref.WeakKeyDictionary()
+# Python's own weak references to a storage crash torch 2.1.
+_blanks: dict[StorageWeakRef, dict[Any, int]] = {}
 
 
 def _storage(tensor: Any) -> Any:
     plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
-    return tensor.untyped_storage() if plain and not tensor.is_nested else None
+    return StorageWeakRef(tensor.untyped_storage()) if plain and not tensor.is_nested else None  # type: ignore[no-untyped-call]
 
 
 def _place(tensor: torch.Tensor) -> Any:
@@ -52,6 +53,9 @@ def note(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
     if name in _MAKE or (name in _COPY and args and is_blank(args[0])):
         if (storage := _storage(result)) is not None:
             _blanks.setdefault(storage, {})
+        if len(_blanks) % 256 == 255:
+            for freed in [storage for storage in list(_blanks) if storage.expired()]:  # type: ignore[no-untyped-call]
+                _blanks.pop(freed, None)
     elif name not in _COPY:
         for target in filter(is_blank, unread(name, args, kwargs) if name in _OVERWRITE else _listed(kwargs["out"])):
             if name != "__setitem__":
@@ -61,10 +65,10 @@ def note(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
 
 
 def _written(view: torch.Tensor) -> None:
-    storage = view.untyped_storage()
+    storage = _storage(view)
     views = _blanks.get(storage, {})
     views[_place(view)] = view.numel() * view.element_size()
     # The sum costs more with each view, and a buffer may be filled row by row.
     count = len(views)
-    if (count < 64 or not count % 64) and sum(views.values()) >= storage.nbytes():
+    if (count < 64 or not count % 64) and sum(views.values()) >= view.untyped_storage().nbytes():
         _blanks.pop(storage, None)

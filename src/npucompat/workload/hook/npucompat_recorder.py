@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 import sys
+import warnings
 import zlib
 from typing import Any
 
@@ -57,7 +58,10 @@ def _path(function: Any, name: str) -> str:
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return f"torch.ops.{str(function).partition('.')[0]}.{name}"
     # Operators such as ** and //, and functions with a switch such as max_pool2d, arrive wrapped.
-    return torch.overrides.resolve_name(function) or f"torch.nn.functional.{name}"
+    with warnings.catch_warnings():
+        # torch 2.1 warns of its own deprecated names here.
+        warnings.simplefilter("ignore")
+        return torch.overrides.resolve_name(function) or f"torch.nn.functional.{name}"
 
 
 def _signature(value: Any, tensors: list[torch.Tensor]) -> Any:
