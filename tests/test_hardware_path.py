@@ -170,6 +170,13 @@ def test_each_fault_below_torch_npu_gets_its_status_and_costs_one_case(tmp_path,
     assert not any(case.flaky for case in column.cases)
 
 
+def test_a_program_on_an_npu_gets_the_combinations_switches(tmp_path, on_test_kernels):
+    (tmp_path / "matrix.toml").write_text("[defaults]\nmatmul_hf32 = true\n")
+    program = "import torch, torch_npu; print(torch.npu.matmul.allow_hf32, torch.npu.is_initialized())"
+    words = ("exec", "current", "--device", "npu", "--", "python", "-c", program)
+    assert npucompat(*words, cwd=tmp_path, env=on_test_kernels).stdout == "True False\n"
+
+
 def test_libraries_from_another_cann_make_the_column_not_run(tmp_path, on_test_kernels, kernel_libraries):
     intruder = {"LD_LIBRARY_PATH": f"{kernel_libraries}:{on_test_kernels['LD_LIBRARY_PATH']}"}
     for _ in range(2):

@@ -50,6 +50,12 @@ def test_a_fault_of_its_own_is_found(column):
     assert (case.status, case.check) == (Status.FAIL, Check.VALUES)
 
 
+def test_it_finds_canns_version_and_so_takes_the_foreach_optimisers(tmp_path):
+    (tmp_path / "matrix.toml").write_text(MATRIX)
+    program = "import torch, torch_npu, sys; print(sys.modules['torch.optim.optimizer']._get_foreach_kernels_supported_devices())"  # noqa: E501
+    assert "'npu'" in npucompat("exec", "2.1.0.post8", "--", "python", "-c", program, cwd=tmp_path).stdout
+
+
 def test_a_release_that_does_not_load_is_not_blamed_on_the_users_set_up():
     of_cann, of_torch = (
         f"ImportError: /x/torch_npu/lib/libtorch_npu.so: undefined symbol: {symbol}"

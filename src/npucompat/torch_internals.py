@@ -28,6 +28,10 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def is_custom_operator(function: object) -> bool:
+    return isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)) and "aten." not in str(function)
+
+
 def all_schemas() -> list[Any]:
     return torch._C._jit_get_all_schemas()
 
@@ -62,6 +66,12 @@ def stop_watching() -> tuple[str, ...]:
 def npu_synchronize() -> None:
     """Without the public function's switch of devices, which costs more than a small case."""
     sys.modules["torch_npu"]._C._npu_synchronize()
+
+
+def compiles_just_in_time() -> bool:
+    """The public function answers with the chip's default where that is off, even after JIT was turned on."""
+    torch_npu = sys.modules["torch_npu"]
+    return bool(torch_npu._C._npu_getOption("jitCompile") == b"enable" or not torch_npu.npu.is_jit_compile_false())
 
 
 def allows_internal_format() -> bool:

@@ -11,7 +11,10 @@ from npucompat.errors import InputError
 from npucompat.matrix.combinations import requirement
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.pipeline import Options, Pipeline, say
-from npucompat.report.program import summary
+from npucompat.report.program import ran_differently, summary
+
+# `check` gives the same code where it cannot tell.
+_CANNOT_TELL = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,5 +39,7 @@ def run(args: argparse.Namespace) -> int:
     combination = pipeline.resolve(replace(combination, packages=(*combination.packages, *args.packages)))
     code, incidents = pipeline.run_command(combination, args.program)
     print(file=sys.stderr)
-    say(combination, f"exit code {code} ({combination.device})\n{summary(incidents, combination.device == 'dry')}")
-    return code
+    say(
+        combination, f"exit code {code} ({combination.device})\n{summary(incidents, code, combination.device == 'dry')}"
+    )
+    return _CANNOT_TELL if not code and ran_differently(incidents) else code

@@ -35,6 +35,8 @@ class Dry(Npu):
             self.trace.guarded = 0
 
     def classify(self, error: BaseException) -> Status:
+        if self.trace.stopped:
+            return Status.NEEDS_DEVICE
         status = super().classify(error)
         # The emulator has no environment to break: an absurd allocation is torch_npu's doing.
         return Status.ERROR if status is Status.NOT_RUN else status
@@ -52,12 +54,12 @@ class Dry(Npu):
         return not all(map(self.rules.covers, kernels)) if self.rules else bool(kernels)
 
     def best_status(self) -> Status:
-        if self.trace.not_emulated:
+        if self.why_no_values():
             return Status.DISPATCHED
         return Status.EMULATED if self.trace.computed or self.trace.refusal else Status.PASS
 
     def why_no_values(self) -> str:
-        return self.trace.not_emulated
+        return self.trace.not_emulated or str((self.trace.stopped or b"").decode())
 
     def needs_values(self) -> bool:
-        return bool(self.trace.output_wanted or (self.trace.not_emulated and not self.trace.lenient))
+        return bool(self.trace.output_wanted or self.trace.stopped or self.trace.given_up)

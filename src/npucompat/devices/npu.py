@@ -12,7 +12,7 @@ import torch_npu
 from msgspec.structs import replace
 
 from npucompat import torch_internals
-from npucompat.devices import messages, routes
+from npucompat.devices import messages, routes, switches
 from npucompat.devices.base import Arithmetic, Device, Observation
 from npucompat.errors import SetupError
 from npucompat.model.chips import is_first_generation
@@ -51,39 +51,19 @@ class Npu(Device):
         self.chip = torch_npu.npu.get_device_name(card)
         self.queued = os.environ.get("TASK_QUEUE_ENABLE") != "0"
         # With JIT on, the 910 and the 310P would compile anew for each shape and dtype of the suite.
-        self.jit_overridden = avoids_jit and wanted.jit_compile is None and not torch_npu.npu.is_jit_compile_false()
-        self._apply(replace(wanted, jit_compile=False) if self.jit_overridden else wanted)
-        self.switches = self._read_switches()
+        self.jit_overridden = avoids_jit and wanted.jit_compile is None and torch_internals.compiles_just_in_time()
+        switches.apply(replace(wanted, jit_compile=False) if self.jit_overridden else wanted)
+        self.switches = switches.read()
         self.forbids_private_formats = wanted.allow_internal_format is False
         narrow = {unit: "hf32" for unit in ("matmul", "conv") if self.switches[f"{unit}_hf32"]}
         if is_first_generation(self.chip):
             narrow = {"matmul": "float16", "conv": "float16"}
         self.arithmetic = Arithmetic(saturates=not self.switches["inf_nan"], cube=narrow)
 
-    @staticmethod
-    def _apply(wanted: Settings) -> None:
-        if wanted.jit_compile is not None:
-            torch_npu.npu.set_compile_mode(jit_compile=wanted.jit_compile)
-        if wanted.allow_internal_format is not None:
-            torch_npu.npu.config.allow_internal_format = wanted.allow_internal_format
-        if wanted.matmul_hf32 is not None:
-            torch_npu.npu.matmul.allow_hf32 = wanted.matmul_hf32
-        if wanted.conv_hf32 is not None:
-            torch_npu.npu.conv.allow_hf32 = wanted.conv_hf32
-
-    def _read_switches(self) -> dict[str, bool]:
-        return {
-            "jit_compile": not torch_npu.npu.is_jit_compile_false(),
-            "allow_internal_format": torch_internals.allows_internal_format(),
-            "matmul_hf32": bool(torch_npu.npu.matmul.allow_hf32),
-            "conv_hf32": bool(torch_npu.npu.conv.allow_hf32),
-            "inf_nan": bool(torch_npu.npu.utils.is_support_inf_nan()),
-        }
-
     def settings(self) -> dict[str, str]:
         variables = {name: os.environ[name] for name in CHANGE_RESULTS if name in os.environ}
-        switches = self.switches | ({VENDORS_JIT: True} if self.jit_overridden else {})
-        return {name: str(value).lower() for name, value in switches.items()} | variables
+        shown = self.switches | ({VENDORS_JIT: True} if self.jit_overridden else {})
+        return {name: str(value).lower() for name, value in shown.items()} | variables
 
     def start_compiler(self) -> None:
         try:

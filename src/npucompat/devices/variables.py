@@ -2,11 +2,13 @@
 
 import os
 
+import msgspec
+
 from npucompat.emulator.build import emulator_home
 from npucompat.emulator.rules import rules_of
 from npucompat.emulator.symbols import kernels_of
-from npucompat.model.chips import DEFAULT_SOC, is_first_generation
-from npucompat.model.job import INSTRUCTION_SETS, Job
+from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
+from npucompat.model.job import INSTRUCTION_SETS, SWITCHES_VARIABLE, Job, Settings
 
 # Each of these hides a part of the error texts that the suite reads, or wraps them in a stack dump.
 _HIDE_ERRORS = ("TORCH_NPU_COMPACT_ERROR_OUTPUT", "TORCH_SHOW_CPP_STACKTRACES")
@@ -17,9 +19,8 @@ _MALLOC_TUNING = [f"glibc.malloc.{one}" for one in ("hugetlb=1", f"mmap_threshol
 def _dry_variables(job: Job) -> dict[str, str]:
     soc = job.asked.soc or DEFAULT_SOC
     rules = rules_of(job.asked.cann, soc)
-    home = emulator_home(
-        kernels_of(job.kernel_libraries) if job.kernel_libraries else None, rules.missing if rules else ()
-    )
+    offered = kernels_of(job.kernel_libraries) if job.kernel_libraries else None
+    home = emulator_home(job.asked.cann, offered, rules.missing if rules else ())
     return {
         "ASCEND_HOME_PATH": str(home),
         "ASCEND_OPP_PATH": str(home / "opp"),
@@ -31,6 +32,7 @@ def _dry_variables(job: Job) -> dict[str, str]:
         # torch_npu refuses to load beside another accelerator.
         "CUDA_VISIBLE_DEVICES": "-1",
         "NPUCOMPAT_EMULATOR_SOC": soc,
+        "NPUCOMPAT_EMULATOR_CAPACITY": " ".join(map(str, capacity_of(soc))),
         "NPUCOMPAT_EMULATOR_CANN": job.asked.cann,
         "NPUCOMPAT_EMULATOR_JIT": "enable" if is_first_generation(soc) else "disable",
     }
@@ -52,4 +54,8 @@ def variables_for(job: Job, for_suite: bool = True) -> dict[str, str]:
         wanted["INF_NAN_MODE_FORCE_DISABLE"] = str(int(not job.settings.inf_nan))
     if job.device == "dry":
         wanted |= _dry_variables(job)
+        wanted["NPUCOMPAT_EMULATOR_DEFERS_SIGNALS"] = "" if for_suite else "1"
+    # The suite sets the switches itself.
+    sets_switches = not for_suite and job.settings != Settings()
+    wanted[SWITCHES_VARIABLE] = msgspec.json.encode(job.settings).decode() if sets_switches else ""
     return {name: value for name, value in {**os.environ, **wanted}.items() if value or name not in wanted}

@@ -2,8 +2,8 @@
 
 import hashlib
 import importlib.util
-import mmap
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -13,43 +13,61 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from npucompat.emulator.functions import HARMLESS, WITHHELD, why_it_raises
 from npucompat.emulator.interface import C_TYPES, PLANNER, RUNTIME, Parameter, kernel_signatures
-from npucompat.emulator.symbols import imported_by
+from npucompat.emulator.symbols import constants_of, imported_by
 from npucompat.errors import SetupError
 from npucompat.files import cache_folder
 from npucompat.processes import last_lines
 
-RUNTIME_SOURCE = Path(__file__).with_name("runtime.c")
+_HERE = Path(__file__).parent
+_SOURCES = sorted(_HERE.glob("*.c"))
 LIBRARY = "libascendcl.so"
 # torch_npu links or opens each of these; one file answers to all the names.
-ALIASES = ("hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "opapi", "nnopbase")
+ALIASES = (
+    "hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "opapi", "nnopbase", "atb", "msprofiler",
+    "ascend_hal", "ascend_dump", "ascend_ml", "ascendsk", "hcomm", "lcal", "shmem", "fmk_parser", "ascend_protobuf",
+)  # fmt: skip
 
-# Undefined symbols and the names kept for dlsym are both plain strings in the wheel's libraries.
-_ENTRY_POINTS = [re.compile(start + rb"\w+(?=\0)") for start in (rb"acl", rb"Hccl", rb"Msprof", rb"\0rt[A-Z]")]
-# Older releases declare graph operators as they load, through the C++ classes of CANN's graph engine.
-_GRAPH_ENGINE = re.compile(r"_ZNK?2ge\w+")
-_LAUNCHER = re.compile(r"aclrtLaunchKernel.*|rtKernelLaunch.*|aclopExecute.*")
-# Functions that would have to return data. Without them torch_npu takes the path it has for an older CANN.
-_WITHHELD = re.compile(
-    r"aclGetCannAttribute|aclrtPointerGetAttributes|aclrtMemcpyBatch.*|aclrtDeviceGetUuid|aclsysGetVersionNum"
-    r"|aclnnCalculate.*"
-)
+# How the names of CANN's functions begin. A linker may store a string as the end of a longer one, so only the short
+# beginnings must start a string.
+_STARTS = (
+    "acl[A-Za-z]", "Hccl", "Hcomm", "Msprof", "Atb", "Aml", "Lcal", "Lccl", "\0shmem_", "\0rt[A-Z]", "\0hal[A-Z]",
+    "\0_ZNK?(?:2ge|3atb)", "\0(?:strcpy|v?snprintf)_(?=s\0)",
+)  # fmt: skip
+_FUNCTIONS = [re.compile(start.encode() + rb"\w+(?=\0)") for start in _STARTS]
+_IMPLEMENTED_IN_C = re.compile(r"^API [^(]*\b(\w+)\([^;{]*\{", re.MULTILINE)
 
 
-def wheel_libraries() -> list[Path]:
+def _package() -> Path:
     spec = importlib.util.find_spec("torch_npu")
     if spec is None or spec.origin is None:
         raise SetupError("torch_npu is not installed in this environment.")
-    package = Path(spec.origin).parent
-    return sorted([*package.glob("lib/*.so"), *package.glob("_C*.so")])
+    return Path(spec.origin).parent
 
 
-def _entry_points(libraries: Sequence[Path]) -> set[str]:
-    names = set(filter(_GRAPH_ENGINE.fullmatch, imported_by(libraries)))
-    for library in libraries:
-        with library.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            names.update(name.decode().lstrip("\0") for pattern in _ENTRY_POINTS for name in pattern.findall(content))
-    return names
+def _libraries(package: Path) -> list[Path]:
+    return sorted([*package.glob("lib/*.so"), *package.glob("_C*.so"), *package.glob("dynamo/torchair/core/*.so")])
+
+
+def entry_points(package: Path) -> set[str]:
+    """The functions of CANN that this torch_npu links or looks up, and a few strings that only look like them."""
+    libraries = _libraries(package)
+    linked = "\0".join(["", *imported_by(libraries), ""]).encode()
+    texts = [linked, *map(constants_of, libraries)]
+    names = {name.decode().lstrip("\0") for text in texts for pattern in _FUNCTIONS for name in pattern.findall(text)}
+    # The others are ends of the mangled names of lambdas.
+    return {name for name in names if "EUl" not in name}
+
+
+def implemented() -> set[str]:
+    return {name for source in _SOURCES for name in _IMPLEMENTED_IN_C.findall(source.read_text())} | RUNTIME.keys()
+
+
+def kernels_among(names: Collection[str]) -> set[str]:
+    """A kernel is two functions: its planner, and the one of its own name, which launches it."""
+    planned = {name.removesuffix(PLANNER) for name in names if name.startswith("acl") and name.endswith(PLANNER)}
+    return planned | (kernel_signatures().keys() & names)
 
 
 def _forwarding(function: str, parameters: Sequence[Parameter]) -> str:
@@ -61,23 +79,21 @@ def _forwarding(function: str, parameters: Sequence[Parameter]) -> str:
     return f"WEAK long {function}({declared}) {{ return npucompat_call(__func__, (word[]){{{words}{{0}}}}); }}"
 
 
-def _generated_source(names: set[str], offers: Callable[[str], bool]) -> str:
-    # A few kernels, such as aclStft, lack the prefix.
-    kernels = {name.removesuffix(PLANNER) for name in names if name.startswith("aclnn") or name.endswith(PLANNER)}
-    others = {name for name in names if name.removesuffix(PLANNER) not in kernels and not _WITHHELD.fullmatch(name)}
-    kernels = {name for name in kernels if offers(name) and not _WITHHELD.fullmatch(name)}
-    # With the task queue off, a kernel can do its work when it is planned.
-    forwarded = {name + PLANNER: kernel_signatures().get(name, ()) for name in kernels}
-    forwarded |= {name: () for name in others if _LAUNCHER.fullmatch(name)} | RUNTIME
+def _generated_source(names: Collection[str], offers: Callable[[str], bool]) -> str:
+    names = {name for name in names if not WITHHELD.fullmatch(name)}
+    kernels = kernels_among(names)
+    unknown = names - kernels - {name + PLANNER for name in kernels} - implemented() - HARMLESS.keys()
+    # With the task queue off, a kernel does its work when it is planned, and its launch has nothing left to do.
+    offered = set(filter(offers, kernels))
+    forwarded = {name + PLANNER: kernel_signatures().get(name, ()) for name in offered} | RUNTIME
     lines = [
         "#define WEAK __attribute__((weak))",
         "typedef union { long i; double d; } word;",
         "long npucompat_call(const char *, const void *);",
+        "void npucompat_not_emulated(const char *);",
         "static long inert(void) { return 0; }",
-        *(
-            f'WEAK long {name}(void) __attribute__((alias("inert")));'
-            for name in sorted((others | kernels) - forwarded.keys())
-        ),
+        *(f'WEAK long {name}(void) __attribute__((alias("inert")));' for name in sorted(offered | HARMLESS.keys())),
+        *(f'WEAK void {name}(void) {{ npucompat_not_emulated("{why_it_raises(name)}"); }}' for name in sorted(unknown)),
         *(_forwarding(name, forwarded[name]) for name in sorted(forwarded)),
     ]
     return "\n".join(lines) + "\n"
@@ -90,32 +106,47 @@ def _compile(library: Path, generated: str, sources: Sequence[Path]) -> None:
             f"A dry run needs a C compiler, and {compiler[0]!r} was not found. "
             "Install one (apt install gcc, or yum install gcc), or name yours in CC."
         )
-    command = [*compiler, "-shared", "-fPIC", "-O0", "-o", library, *sources, "-x", "c", "-", "-lm", "-ldl"]
+    options = ["-shared", "-fPIC", "-O0", "-fexceptions", "-pthread"]
+    command = [*compiler, *options, "-o", library, *sources, "-x", "c", "-", "-lm", "-ldl"]
     built = subprocess.run(list(map(str, command)), input=generated, capture_output=True, text=True, errors="replace")
     if built.returncode:
         raise SetupError(f"The C compiler could not build the emulator: {last_lines(built.stderr, 1000)}")
 
 
 def compile_runtime(
-    folder: Path, offered: Collection[str] | None = None, missing: Collection[str] = (), sources: Sequence[Path] = ()
+    folder: Path,
+    offered: Collection[str] | None = None,
+    missing: Collection[str] = (),
+    sources: Sequence[Path] = (),
+    names: Collection[str] = (),
 ) -> None:
-    """`offered` limits the kernels, as `missing` does. Functions in `sources` replace the emulator's own."""
+    """`offered` limits the kernels, as `missing` does. Functions in `sources` replace the emulator's own.
+
+    The library has the entry points in `names`, or else those of the installed torch_npu.
+    """
 
     def offers(kernel: str) -> bool:
         return kernel not in missing if offered is None else kernel in offered and kernel + PLANNER in offered
 
     folder.mkdir(parents=True, exist_ok=True)
-    generated = _generated_source(_entry_points(wheel_libraries()), offers)
-    _compile(folder / LIBRARY, generated, [*sources, RUNTIME_SOURCE, RUNTIME_SOURCE.with_name("allocator_options.c")])
+    generated = _generated_source(names or entry_points(_package()), offers)
+    _compile(folder / LIBRARY, generated, [*sources, *_SOURCES])
     for alias in ALIASES:
         (folder / f"lib{alias}.so").symlink_to(LIBRARY)
 
 
-def emulator_home(offered: Collection[str] | None, missing: Collection[str]) -> Path:
-    """A folder that torch_npu accepts as ASCEND_HOME_PATH, built at first use."""
-    wheel = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in wheel_libraries()]
-    sources = [path.read_bytes() for path in (*sorted(RUNTIME_SOURCE.parent.glob("*.[ct]*")), Path(__file__))]
-    recipe = (wheel, offered is None or sorted(offered), sorted(missing), RUNTIME, sources)
+def _write_version(home: Path, cann: str) -> None:
+    """torch_npu reads this file, and turns the foreach optimisers off where it finds no version."""
+    (folder := home / f"{platform.machine()}-linux").mkdir()
+    if cann:
+        (folder / "ascend_toolkit_install.info").write_text(f"package_name=Ascend-cann-toolkit\nversion={cann}\n")
+
+
+def emulator_home(cann: str, offered: Collection[str] | None, missing: Collection[str]) -> Path:
+    """A folder that torch_npu accepts as ASCEND_HOME_PATH of that CANN version, built at first use."""
+    wheel = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in _libraries(_package())]
+    sources = [path.read_bytes() for path in (*sorted(_HERE.glob("*.[cht]*")), _HERE / "functions.py", Path(__file__))]
+    recipe = (wheel, cann, offered is None or sorted(offered), sorted(missing), RUNTIME, sources)
     home = cache_folder() / "emulator" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
     home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(home.with_suffix(".lock")):
@@ -123,6 +154,7 @@ def emulator_home(offered: Collection[str] | None, missing: Collection[str]) -> 
         if not ((home / "opp").is_dir() and (home / "lib64" / LIBRARY).is_file()):
             shutil.rmtree(home, ignore_errors=True)
             compile_runtime(home / "lib64", offered, missing)
+            _write_version(home, cann)
             for name in ("runtime", "compiler", "opp"):
                 (home / name).mkdir()
     return home

@@ -3,7 +3,8 @@
 A formula gets the kernel's arguments in order, without its outputs: tensors as contiguous copies on the CPU, with
 floats as float64; scalars as Python numbers; arrays as lists; dtypes as torch's; a null pointer as None. It returns a
 value for each output, which is rounded once into it: a tensor, a list of them, a number that fills it, or None to
-leave it alone. If it has a parameter `call`, that gets a `Call`. If it raises, the call counts as not emulated.
+leave it alone. If it has a parameter `call`, that gets a `Call`. If it raises, the call counts as not emulated. Only an
+IndexError or a ValueError from its own `raise` says that the caller's arguments are wrong.
 """
 
 from collections.abc import Callable, Sequence

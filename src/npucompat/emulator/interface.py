@@ -23,6 +23,8 @@ aclCreateTensorDesc dtype:int32 rank:int32 shape:address format:int32
 aclSetTensorFormat tensor:tensor format:int32
 aclSetTensorShape tensor:tensor rank:int32 shape:address
 aclGetTensorDescNumDims tensor:tensor
+aclGetTensorDescType tensor:tensor
+aclGetTensorDescFormat tensor:tensor
 aclGetTensorDescDimV2 tensor:tensor dim:int64 size:address
 aclCreateDataBuffer data:address size:int64
 aclopCreateAttr

@@ -1,4 +1,4 @@
-"""Answers torch_npu's calls. runtime.c imports this module when the first one arrives."""
+"""Answers torch_npu's calls. bridge.c imports this module when the first one arrives."""
 
 import ctypes
 import functools
@@ -15,10 +15,12 @@ from npucompat import torch_internals
 from npucompat.emulator import formats
 from npucompat.emulator.build import LIBRARY
 from npucompat.emulator.computing import DtypeName, compute, declared, output_places
+from npucompat.emulator.failures import explained
 from npucompat.emulator.interface import PLANNER, RUNTIME, kernel_signatures
 from npucompat.emulator.memory import DTYPES, MEMORY, Scalar, Tensor, numbers_at
 from npucompat.emulator.rules import masks, nearest_rules, rules_of
 from npucompat.model.chips import package_family
+from npucompat.model.job import Incident, IncidentKind
 
 _INVALID_PARAMETER, _INTERNAL_ERROR = 161002, 561000
 _LIBRARY = ctypes.CDLL(LIBRARY)
@@ -26,11 +28,12 @@ _LIBRARY.malloc.restype = ctypes.c_void_p
 
 
 class Trace(ctypes.Structure):
-    """`npucompat_emulator` in runtime.c, and what Python notes beside it."""
+    """`npucompat_emulator` in emulator.h, and what Python notes beside it."""
 
     _fields_ = (
         ("answer", ctypes.c_void_p),
         ("last_error", ctypes.c_char_p),
+        ("stopped", ctypes.c_char_p),
         *((name, ctypes.c_int32) for name in ("has_garbage", "guarded", "output_wanted")),
     )
     # A kernel that cannot be computed leaves garbage, in place of raising an error. Only the suite asks for that.
@@ -40,10 +43,13 @@ class Trace(ctypes.Structure):
     not_emulated = refusal = ""
     # Why the nearest release would have refused a kernel, where this one has no rules.
     doubt = ""
+    # The last call that was given up with an error.
+    given_up: Incident | None = None
 
     def clear(self) -> None:
         self.has_garbage = self.output_wanted = self.computed = 0
         self.not_emulated = self.refusal = self.doubt = ""
+        self.stopped = self.given_up = None
 
 
 trace = Trace.in_dll(_LIBRARY, "npucompat_emulator")
@@ -65,24 +71,28 @@ def _fail(code: int, text: str) -> int:
     return code
 
 
-def _not_emulated(reason: str) -> int:
+def _give_up(reason: str, kind: IncidentKind = IncidentKind.NOT_EMULATED) -> int:
     trace.not_emulated = trace.not_emulated or reason
-    if not trace.lenient:
-        return _fail(_INTERNAL_ERROR, f"npucompat: {reason}. This needs an NPU.")
-    trace.has_garbage = 1
-    return 0
+    if trace.lenient:
+        trace.has_garbage = 1
+        return 0
+    # The program may swallow the error, so `exec` is told first.
+    trace.given_up = Incident(kind, "", reason, ())
+    trace.given_up.note()
+    advice = " This needs an NPU." if kind is IncidentKind.NOT_EMULATED else ""
+    return _fail(_INTERNAL_ERROR, f"npucompat: {reason}.{advice}")
 
 
 def run_kernel(name: str, inputs: Sequence[Any], outputs: Sequence[Any], attributes: Mapping[str, Any]) -> int:
     if trace.has_garbage:
         return 0
     if name not in declared():
-        return _not_emulated(f"{name} is not emulated")
+        return _give_up(f"{name} is not emulated")
     try:
         with np.errstate(all="ignore"):
             torch_internals.outside_any_operator(compute, declared()[name], inputs, outputs, attributes)
     except Exception as error:
-        return _not_emulated(f"{name} is not emulated for these arguments ({str(error).partition(chr(10))[0][:200]})")
+        return _give_up(*explained(name, error))
     trace.computed += 1
     return 0
 
@@ -134,7 +144,7 @@ def _plan_format_cast(tensor: Tensor, wanted: int, dtype: str | None, shape: int
         # torch_npu then takes its legacy cast, as for any pair of formats that CANN declines.
         return _INVALID_PARAMETER
     if stored is None:
-        return _not_emulated(f"aclnnNpuFormatCast is not emulated for format {wanted} in {dtype}") or _shape_wanted()
+        return _give_up(f"aclnnNpuFormatCast is not emulated for format {wanted} in {dtype}") or _shape_wanted()
     struct.pack_into("i", MEMORY, chosen, wanted)
     return _put_shape(stored, shape, rank)
 
@@ -174,6 +184,7 @@ def _forget(handles: int, count: int) -> None:
         _objects.pop(handle, None)
 
 
+_DTYPE_NUMBERS = {name: number for number, name in DTYPES.items()}
 _CODES = {"Int": "q", "Float": "f", "Bool": "?"}
 _RUNTIME: dict[str, Callable[..., int | None]] = {
     "npucompat_forget": _forget,
@@ -191,6 +202,8 @@ _RUNTIME: dict[str, Callable[..., int | None]] = {
     "aclSetTensorFormat": lambda tensor, form: setattr(tensor, "format", form),
     "aclSetTensorShape": lambda tensor, rank, shape: setattr(tensor, "stored_shape", numbers_at(shape, rank)),
     "aclGetTensorDescNumDims": lambda tensor: len(tensor.shape),
+    "aclGetTensorDescType": lambda tensor: _DTYPE_NUMBERS.get(tensor.dtype, -1),
+    "aclGetTensorDescFormat": lambda tensor: tensor.format,
     "aclGetTensorDescDimV2": lambda tensor, dim, size: _put(size, tensor.shape[dim]),
     "aclCreateDataBuffer": lambda data, _: _keep(data),
     "aclopCreateAttr": lambda: _keep({}),
@@ -207,7 +220,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 @functools.cache
 def _handler(function: bytes) -> Callable[[int], int | None]:
-    """From the address of the function's arguments, as runtime.c lays them out, to its result."""
+    """From the address of the function's arguments, as build.py lays them out, to its result."""
     name = function.decode().removesuffix(PLANNER)
     parameters = RUNTIME.get(name) or kernel_signatures().get(name, ())
     known = name in declared() and bool(parameters)
@@ -223,16 +236,18 @@ def _handler(function: bytes) -> Callable[[int], int | None]:
     )
 
 
-def _answer(function: bytes, words: int) -> int:
+def _answer(function: bytes, words: int, result: int) -> None:
+    """Where this writes no result, bridge.c stops the caller: it might take an error code for a handle."""
     try:
-        return _handler(function)(words) or 0
-    except BaseException as error:
-        # ctypes would swallow it, and hand torch_npu any number. Ctrl-C is delivered again, once Python has returned.
-        if isinstance(error, KeyboardInterrupt):
-            ctypes.pythonapi.PyErr_SetInterrupt()
-        return _not_emulated(f"{function.decode()} is not emulated ({error!r})")
+        _put(result, _handler(function)(words) or 0)
+    except KeyboardInterrupt:
+        # ctypes would swallow it. It is delivered again, once Python has returned.
+        ctypes.pythonapi.PyErr_SetInterrupt()
+    except Exception as error:
+        if not _give_up(*explained(function.decode(), error)):
+            _put(result, 0)
 
 
 warnings.filterwarnings("ignore", module=r"npucompat\.emulator")
-_callback = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_char_p, ctypes.c_void_p)(_answer)
+_callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)(_answer)
 trace.answer = ctypes.cast(_callback, ctypes.c_void_p).value

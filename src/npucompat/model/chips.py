@@ -1,5 +1,7 @@
 """The chips that torch_npu knows by name."""
 
+from typing import NamedTuple
+
 DEFAULT_SOC = "Ascend910B3"
 # Their cube unit computes in float16 alone, and CANN compiles their operators just in time.
 _FIRST_GENERATION = (
@@ -13,6 +15,45 @@ CHIPS = (
     *(f"Ascend910_{model}" for model in (9362, 9372, 9381, 9382, 9391, 9392)),
     "Ascend950",
 )
+
+
+class Capacity(NamedTuple):
+    """The sizes are in bytes."""
+
+    memory: int
+    cube_cores: int
+    vector_cores: int
+    l2_cache: int
+    # Only a chip with SIMT cores has this part of the unified buffer.
+    simt_buffer: int = 0
+
+
+def _capacity(memory_gib: float, cube_cores: int, vector_cores: int, l2_cache_mib: int) -> Capacity:
+    return Capacity(round(memory_gib * 2**10) * 2**20, cube_cores, vector_cores, l2_cache_mib * 2**20)
+
+
+# The longest beginning of a chip's name counts. The figures are from the platform files of CANN 9.1, except for the
+# memory of the 910s. The driver keeps a part of that, so the 910B and the A3 have what public logs show.
+_CAPACITIES = {
+    **dict.fromkeys(("Ascend910A", "Ascend910ProA", "Ascend910PremiumA"), _capacity(32, 32, 0, 32)),
+    **dict.fromkeys(("Ascend910B", "Ascend910ProB"), _capacity(32, 30, 0, 32)),
+    **dict.fromkeys(("Ascend910B1", "Ascend910B2"), _capacity(60.96, 24, 48, 192)),
+    "Ascend910B3": _capacity(60.96, 20, 40, 192),
+    "Ascend910B4": _capacity(29.5, 20, 40, 96),
+    "Ascend910B4-1": _capacity(60.96, 20, 40, 168),
+    "Ascend910_": _capacity(61.27, 24, 48, 192),
+    "Ascend910_936": _capacity(61.27, 20, 40, 168),
+    "Ascend910_937": _capacity(61.27, 20, 40, 192),
+    "Ascend310P": _capacity(22.35, 8, 7, 16),
+    "Ascend310P1": _capacity(22.35, 10, 8, 16),
+    "Ascend310B": _capacity(32, 1, 1, 4),
+    # Its models differ. This is the 950PR 9579.
+    "Ascend950": _capacity(128, 28, 56, 128)._replace(simt_buffer=216 * 2**10),
+}
+
+
+def capacity_of(soc: str) -> Capacity:
+    return _CAPACITIES[max(filter(soc.startswith, _CAPACITIES), key=len, default=DEFAULT_SOC)]
 
 
 def is_first_generation(soc: str) -> bool:

@@ -1,5 +1,6 @@
 """What the host side asks of the runner, and what it gets back."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,8 @@ DeviceName = Literal["npu", "dry", "cpu", "cuda"]
 SMOKE_TEST = "smoke test"
 # Names the file to which a watched program adds its incidents, a line each.
 INCIDENTS_VARIABLE = "NPUCOMPAT_INCIDENTS_TO"
+# Holds the `Settings` for a program under `exec`, as JSON.
+SWITCHES_VARIABLE = "NPUCOMPAT_SWITCHES"
 # Requirements of the suite itself, beside torch and torch_npu, which imports the last three without declaring them.
 REQUIREMENTS = (
     "filelock", "msgspec>=0.18", "numpy", "packaging", "pyelftools", "pytest>=8", "pytest-xdist>=3.5", "rich",
@@ -145,13 +148,27 @@ class IncidentKind(Text):
     CPU_FALLBACK = "cpu-fallback"
     REFUSED = "refused"
     NOT_EMULATED = "not-emulated"
+    # The arguments of the call are wrong on any device.
+    PROGRAM_ERROR = "program-error"
+    HOST_MEMORY = "host-memory"
 
 
 class Incident(msgspec.Struct, frozen=True):
     """Something that happened to a call of the user's own program."""
 
     kind: IncidentKind
+    # It is empty where the emulator itself notes that it has given up a call.
     op: str
     detail: str
     # Source lines, each as "file:number: text".
     places: tuple[str, ...]
+    # The detail of the emulator's own incident, if the observer says more of the same call here.
+    explains: str = ""
+
+    def note(self) -> None:
+        """Tells `exec`, if it watches this process."""
+        path = Path(os.environ.get(INCIDENTS_VARIABLE, ""))
+        # A daemon that the program started may outlive the file.
+        if path.is_file():
+            with path.open("ab") as stream:
+                stream.write(msgspec.json.encode(self) + b"\n")

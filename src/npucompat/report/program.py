@@ -9,28 +9,50 @@ from npucompat.report.words import EVIDENCE_MEANS
 
 _TITLES = {
     IncidentKind.NOT_EMULATED: "Not emulated",
+    IncidentKind.HOST_MEMORY: "The host ran out of memory",
+    IncidentKind.PROGRAM_ERROR: "Errors of the program",
     IncidentKind.REFUSED: "Refused",
     IncidentKind.CPU_FALLBACK: "Fell back to the CPU",
 }
 _MOST_OF_A_KIND = 10
+# A shell gives this for SIGKILL.
+_KILLED = 137
 
 
-def _lines(incidents: Sequence[Incident], is_dry: bool) -> Iterator[str]:
+def _distinct(incidents: Sequence[Incident]) -> list[Incident]:
+    explained = {incident.explains for incident in incidents if incident.explains}
+    return [incident for incident in dict.fromkeys(incidents) if incident.op or incident.detail not in explained]
+
+
+def ran_differently(incidents: Sequence[Incident]) -> bool:
+    """Whether the program met an error that it would not meet on an NPU."""
+    return any(one.kind in (IncidentKind.NOT_EMULATED, IncidentKind.HOST_MEMORY) for one in _distinct(incidents))
+
+
+def _lines(incidents: Sequence[Incident], code: int, is_dry: bool) -> Iterator[str]:
     for kind, title in _TITLES.items():
-        found = [incident for incident in dict.fromkeys(incidents) if incident.kind is kind]
+        found = [incident for incident in _distinct(incidents) if incident.kind is kind]
         yield from [f"{title}:"] if found else []
         for incident in found[:_MOST_OF_A_KIND]:
-            yield f"  {incident.op}: {incident.detail}".removesuffix(": ")
+            yield "  " + ": ".join(filter(None, (incident.op, incident.detail)))
             yield from (f"    {place}" for place in incident.places)
         if rest := found[_MOST_OF_A_KIND:]:
-            yield f"  and {len(rest)} more: {', '.join(dict.fromkeys(incident.op for incident in rest))}"
+            yield f"  and {len(rest)} more: {', '.join(dict.fromkeys(one.op or one.detail for one in rest))}"
     if not incidents:
         yield "No Python process that imports torch was watched. Python's -E, -I and -S prevent that."
     elif all(incident.kind is IncidentKind.WATCHED for incident in incidents):
-        yield "No CPU fallback and no refusal was seen."
+        yield (
+            "The program failed, so only a part of it was watched."
+            if code
+            else "No CPU fallback and no refusal was seen."
+        )
+    if code == _KILLED:
+        yield "The program was killed, as happens when the host runs out of memory."
+    if not code and ran_differently(incidents):
+        yield "The program went on after an error that an NPU would not give, so exec exits with 3."
     if is_dry:
         yield f"This was {EVIDENCE_MEANS[Evidence.DRY]}."
 
 
-def summary(incidents: Sequence[Incident], is_dry: bool) -> str:
-    return "\n".join(map(printable, _lines(incidents, is_dry)))
+def summary(incidents: Sequence[Incident], code: int, is_dry: bool) -> str:
+    return "\n".join(map(printable, _lines(incidents, code, is_dry)))

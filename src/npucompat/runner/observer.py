@@ -1,7 +1,7 @@
-"""Runs inside the user's own program, and notes its CPU fallbacks and refusals with their source lines."""
+"""Runs inside the user's own program, and notes its CPU fallbacks, refusals and errors with their source lines."""
 
+import contextlib
 import itertools
-import os
 import sys
 import sysconfig
 import traceback
@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import torch
 from npucompat_modes import Onlooker, is_compiling  # type: ignore[import-not-found]
 
 from npucompat import torch_internals
 from npucompat.devices import messages, routes
+from npucompat.emulator.failures import is_out_of_memory
 from npucompat.model.facts import Route, Status
-from npucompat.model.job import INCIDENTS_VARIABLE, Incident, IncidentKind
+from npucompat.model.job import Incident, IncidentKind
 from npucompat.suite.cases import leaves
 
 # These go to the host because they are asked to.
@@ -25,10 +25,10 @@ _TRANSFERS = frozenset(
     "__set__ __deepcopy__ __reduce_ex__ __array__".split()
 )
 _NODE = "autograd::engine::evaluate_function: "
-_MACHINERY = ("/torch/", "/torch_npu/", "/npucompat/", "<frozen ")
+_MACHINERY = ("/torch/", "/torch_npu/", "/npucompat/", "/contextlib.py", "<frozen ")
 _STANDARD = sysconfig.get_path("stdlib")
 _watched: set[object] = set()
-_noted: set[bytes] = set()
+_noted: set[Incident] = set()
 
 
 def _places() -> tuple[str, ...]:
@@ -43,21 +43,45 @@ def _places() -> tuple[str, ...]:
     )
 
 
-def _note(kind: IncidentKind, op: str, detail: str = "") -> None:
-    line = msgspec.json.encode(Incident(kind, op, detail, _places())) + b"\n"
-    path = Path(os.environ[INCIDENTS_VARIABLE])
-    # A daemon that the program started may outlive the file.
-    if line not in _noted and path.exists():
-        _noted.add(line)
-        with path.open("ab") as stream:
-            stream.write(line)
+def _note(kind: IncidentKind, op: str, detail: str = "", explains: str = "") -> None:
+    if (incident := Incident(kind, op, detail, _places(), explains)) not in _noted:
+        _noted.add(incident)
+        incident.note()
 
 
-def _note_error(name: str, error: Exception) -> None:
+def _on_cpu(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_cpu, value))
+    return value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
+
+
+def _cpus_objection(function: Any, args: Any, kwargs: dict[str, Any]) -> str:
+    """What torch has against the same call on the CPU. Only that tells a wrong call from a gap in the emulator."""
+    # A copy has no graph to go back through, and an operator from outside torch may do more than compute.
+    if getattr(function, "__name__", "") in ("backward", "grad") or torch_internals.is_custom_operator(function):
+        return ""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            function(*_on_cpu(args), **{key: _on_cpu(value) for key, value in kwargs.items()})
+    except (RuntimeError, IndexError, ValueError) as error:
+        is_lacking = isinstance(error, NotImplementedError) or messages.status_of(error) is Status.UNSUPPORTED
+        if not (is_lacking or is_out_of_memory(error) or "npucompat: " in str(error)):
+            return messages.first_lines(error, named=False)
+    return ""
+
+
+def _note_error(function: Any, args: Any, kwargs: dict[str, Any], error: Exception) -> None:
+    """Raises a plainer error where the call itself is wrong."""
+    name = getattr(function, "__name__", "")
     trace = getattr(sys.modules.get("npucompat.emulator.machine"), "trace", None)
-    if trace and (trace.not_emulated or trace.refusal):
-        kind = IncidentKind.NOT_EMULATED if trace.not_emulated else IncidentKind.REFUSED
-        _note(kind, name, trace.not_emulated or trace.refusal)
+    if trace and trace.given_up and trace.given_up.detail in str(error):
+        kind, detail = trace.given_up.kind, trace.given_up.detail
+        if kind is IncidentKind.NOT_EMULATED and (objection := _cpus_objection(function, args, kwargs)):
+            _note(IncidentKind.PROGRAM_ERROR, name, objection, explains=detail)
+            raise RuntimeError(objection) from None
+        _note(kind, name, detail, explains=detail)
+    elif trace and trace.refusal:
+        _note(IncidentKind.REFUSED, name, trace.refusal)
         trace.clear()
     elif messages.status_of(error) is Status.UNSUPPORTED:
         _note(IncidentKind.REFUSED, name, messages.first_lines(error, named=False))
@@ -72,6 +96,16 @@ def _fallbacks(name: str, events: tuple[str, ...]) -> Iterator[str]:
             yield events[start].removeprefix(_NODE) if events[start].startswith(_NODE) else name
 
 
+@contextlib.contextmanager
+def _noting_fallbacks(name: str) -> Iterator[None]:
+    torch_internals.start_watching()
+    try:
+        yield
+    finally:
+        for op in _fallbacks(name, torch_internals.stop_watching()):
+            _note(IncidentKind.CPU_FALLBACK, op)
+
+
 class Observer(Onlooker):  # type: ignore[misc]
     @classmethod
     def start(cls) -> None:
@@ -83,16 +117,12 @@ class Observer(Onlooker):  # type: ignore[misc]
         if is_compiling():
             return function(*args, **kwargs)
         watching = name not in _TRANSFERS and _is_new(function, args, kwargs) and not torch_internals.is_watching()
-        if watching:
-            torch_internals.start_watching()
         try:
-            return function(*args, **kwargs)
+            with _noting_fallbacks(name) if watching else contextlib.nullcontext():
+                return function(*args, **kwargs)
         except (RuntimeError, NotImplementedError) as error:
-            _note_error(name, error)
+            _note_error(function, args, kwargs, error)
             raise
-        finally:
-            for op in _fallbacks(name, torch_internals.stop_watching()) if watching else ():
-                _note(IncidentKind.CPU_FALLBACK, op)
 
 
 def _is_new(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -12,7 +12,7 @@ class _AfterTorch:
     """Starts watching once the program has imported torch. Programs that never do pay nothing."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch":
+        if name != "torch" and not (name == "torch_npu" and "NPUCOMPAT_SWITCHES" in os.environ):
             return None
         others = (finder.find_spec(name, path) for finder in sys.meta_path if not isinstance(finder, _AfterTorch))
         spec = next(filter(None, others), None)
@@ -21,6 +21,9 @@ class _AfterTorch:
 
             def load_and_watch(module: Any) -> None:
                 load(module)
+                if name == "torch_npu":
+                    importlib.import_module("npucompat.devices.switches").apply_to_program()
+                    return
                 # In this order, the recorder does not see the observer's own calls.
                 if "NPUCOMPAT_INCIDENTS_TO" in os.environ:
                     importlib.import_module("npucompat.runner.observer").Observer.start()
