@@ -127,8 +127,10 @@ def column(tmp_path_factory):
         "own.shares = shares\n"
         "OPERATORS = [Operator('shares', [call(t(3))], path='own.shares')]\n"
     )
-    (folder / "matrix.toml").write_text('[defaults]\njit_compile = true\n[suite]\noperators = "mine.py"\n')
-    npucompat("run", "--device", "dry", "--dtype", "float32", "--workers", 1, *ops("shares"), cwd=folder)
+    # This release's own function misreports the switch.
+    combination = '[[combination]]\ntorch_npu = "2.9.0"\njit_compile = true\n'
+    (folder / "matrix.toml").write_text(f'{combination}[suite]\noperators = "mine.py"\n')
+    npucompat("matrix", "--device", "dry", "--dtype", "float32", "--workers", 1, *ops("shares"), cwd=folder)
     return results(folder)[0]
 
 
