@@ -112,7 +112,7 @@ API long npucompat_call(const char *function, const void *arguments) {
     if (must_defer_signals()) answer_in_second_thread(&call);
     else answer(&call);
     if (!npucompat_emulator.answer)
-        npucompat_not_emulated("the emulator cannot be imported, as when Python runs with -E or -I");
+        stop("not-emulated", "the emulator cannot be imported, as when Python runs with -E or -I", "");
     if (call.result == NO_ANSWER) npucompat_not_emulated("the emulator was interrupted in a call, or failed in it");
     return call.result;
 }
