@@ -13,7 +13,6 @@ from support.records import case, run_of
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
 from npucompat.analysis.search import operators_named, search_index
-from npucompat.model.facts import Check
 from npucompat.report import words
 from npucompat.report.check import upgrade
 from npucompat.report.formats import FORMATS
@@ -200,20 +199,20 @@ def test_a_case_is_shown_as_its_call(case_id, call):
 
 def test_a_result_file_cannot_put_code_into_a_snippet():
     hostile = case("sin/functional/float32/4x5", "error", function="torch.sin; import os")
-    assert not snippet(call_of(hostile), Check.NONE, False)
+    assert not snippet(call_of(hostile), hostile)
     recorded = case("sin/functional/float32/4.float32,exit()+0a1b2c", "error", function="torch.sin", calls=1)
-    assert "torch.sin(x, 'exit()')" in snippet(call_of(recorded), Check.NONE, False)
+    assert "torch.sin(x, 'exit()')" in snippet(call_of(recorded), recorded)
 
 
 @pytest.mark.parametrize("op", ["gelu", "max_pool2d", "scatter_reduce", "linalg.cholesky", "einsum", "nll_loss"])
 def test_the_snippets_of_an_operator_run(op):
     operator, made = catalogue.operators()[op], 0
-    for one in catalogue.cases_of(operator, ["float32"]):
+    for one in (one for one in catalogue.cases_of(operator, ["float32"]) if not one.has_private_format):
         if one.mode not in ("refused", "overlap", "wider", "reshaped") and one.id not in CPU_FAULTS:
-            call = call_of(case(one.id, function=functions.path_of(operator, one.variant)))
-            source = snippet(call, Check.NONE, False).replace(DTYPE, "float32").replace(", torch_npu", "")
+            result = case(one.id, "unsupported", function=functions.path_of(operator, one.variant))
+            source = snippet(call_of(result), result, "cpu").replace(DTYPE, "float32")
             exec(source.rpartition("print")[0], names := {})
-            made += isinstance(names["run"]("cpu"), (torch.Tensor, tuple))
+            made += isinstance(names["result"], (torch.Tensor, tuple))
     assert made > 10
 
 

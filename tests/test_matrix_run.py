@@ -187,7 +187,7 @@ def test_bisect_finds_the_release(folder):
 
 def test_a_repro_script_shows_the_fault_only_where_it_is(folder):
     shown = npucompat("repro", "gelu/out/float32/4x5/empty", "--run", "-o", "bug.py", cwd=folder, expect=None)
-    assert shown.returncode == 1 and "an output of [0]" in shown.stderr
+    assert shown.returncode == 1 and "AssertionError: expected float32 [4, 5]" in shown.stderr
     assert "npucompat" not in (folder / "bug.py").read_text()
     assert "no fault seen" in npucompat("repro", "gelu/functional/float16/4x5", "--run", cwd=folder).stdout
 

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from npucompat.analysis.compare import CANNOT_TELL
 from npucompat.analysis.merge import version_order
 from npucompat.cli import options
 from npucompat.environment.stack import CURRENT, current_combination
@@ -12,11 +13,11 @@ from npucompat.errors import InputError, suggestion
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
-from npucompat.model.facts import BROKEN, Route, Status
+from npucompat.model.facts import BROKEN, Check, Route, Status
 from npucompat.model.records import Asked, CaseResult, Run, Selection
 from npucompat.pipeline import Options, Pipeline, say
 from npucompat.plan.batches import batches_of
-from npucompat.report.repro.script import script
+from npucompat.report.repro.script import READ_VALUES, has_these_inputs, script
 from npucompat.results.files import read_runs
 from npucompat.suite.cases import Case
 
@@ -83,6 +84,8 @@ def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
     case = _case(args.case, matrix, args.workload)
     if measured := _measured(args):
+        if measured[1].check is Check.VALUES and not has_these_inputs(case, measured[1], matrix.extras.tolerances):
+            raise InputError("The case has changed since its result was stored. Measure it again.")
         source = script(case, measured[1], measured[0].loaded, measured[0].asked.device)
     elif args.run:
         raise InputError("--run needs a stored result of this case. Name its folder with --results.")
@@ -96,12 +99,13 @@ def run(args: argparse.Namespace) -> int:
         options.emit(source, args.output)
     if not (args.run and measured):
         return 0
-    asked = measured[0].asked
+    asked, result = measured[0].asked, measured[1]
+    combination, python = _combination(asked, matrix), ["python3"]
+    if asked.device == "dry" and result.status in BROKEN and result.check not in READ_VALUES:
+        python += ["-m", "npucompat.runner.repro"]
     pipeline = Pipeline(matrix, Options(out=args.results or options.RESULTS, device=asked.device))
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "repro.py")).write_text(source, encoding="utf-8")
-        code, _ = pipeline.run_command(
-            combination := _combination(asked, matrix), ["python3", str(file)], watched=False
-        )
+        code, _ = pipeline.run_command(combination, [*python, str(file)], watched=False)
     say(combination, f"the script ended with exit code {code}")
-    return int(code != 0)
+    return code if code in (0, CANNOT_TELL) else 1

@@ -13,12 +13,11 @@ from npucompat import torch_internals
 from npucompat.judge.tensors import arguments, dtype_name, from_stored, outputs_of, readable, to_values
 from npucompat.model.facts import Variant
 from npucompat.suite import functions, values
-from npucompat.suite.cases import Accuracy, Case, Scalar, Tensor, leaves
+from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Scalar, Tensor, leaves
 from npucompat.suite.dtypes import FORMATS, Array, decode, encode, rounded
 from npucompat.suite.outputs import Output
 
 _HALVES = ("float16", "bfloat16")
-_NOT_FOR_FORMULAS = ("device", "dtype", "memory_format")
 _NUDGE = 2.0**-30
 _NUDGES = 6
 
@@ -127,7 +126,7 @@ class Reference:
         args, kwargs = self.case.sample.map(
             lambda leaf: next(supply) if type(leaf) is Tensor else leaf.value if type(leaf) is Scalar else leaf
         )
-        return function(*first, *args, **{name: kwargs[name] for name in kwargs if name not in _NOT_FOR_FORMULAS})
+        return function(*first, *args, **{name: kwargs[name] for name in kwargs if name not in NOT_FOR_FORMULAS})
 
     def _wide_tensors(self, inputs: Sequence[Array]) -> list[torch.Tensor]:
         return [torch.from_numpy(np.array(array, order="C")) for array in self._promoted(inputs)]

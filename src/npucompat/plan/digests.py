@@ -55,7 +55,7 @@ def source_digest(path: Path | str) -> str:
 
 
 @functools.cache
-def _functions_by_line(path: str) -> dict[int, list[ast.AST]]:
+def functions_by_line(path: str) -> dict[int, list[ast.AST]]:
     found: dict[int, list[ast.AST]] = defaultdict(list)
     for node in ast.walk(ast.parse(Path(path).read_bytes())) if Path(path).is_file() else ():
         if isinstance(node, (ast.Lambda, ast.FunctionDef)):
@@ -66,7 +66,7 @@ def _functions_by_line(path: str) -> dict[int, list[ast.AST]]:
 def _function(function: FunctionType, callers: tuple[object, ...]) -> object:
     """Its code, and every value and function that this refers to."""
     code = function.__code__
-    nodes = _functions_by_line(code.co_filename).get(code.co_firstlineno, [])
+    nodes = functions_by_line(code.co_filename).get(code.co_firstlineno, [])
     enclosed = dict(zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True))
     scope = {name: function.__globals__[name] for name in function.__globals__ if name[:2] != "__"} | enclosed
     # Annotations are left out with the rest of the signature.

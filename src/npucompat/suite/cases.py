@@ -12,6 +12,9 @@ from npucompat.model.formats import is_private
 from npucompat.model.names import USER_OPERATORS
 from npucompat.suite.dtypes import FLOATS
 
+# An operator's numpy functions get all keywords but these.
+NOT_FOR_FORMULAS = ("device", "dtype", "memory_format")
+
 
 class Domain(Struct, frozen=True):
     """Where a tensor's ordinary values come from. values.py has a generator for each kind."""

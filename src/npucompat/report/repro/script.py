@@ -1,26 +1,35 @@
-"""Fills script.py.jinja for one case. The script fails if the fault is there."""
+"""Fills script.py.jinja for one case. The script exits 1 if the fault is there, and 3 if it cannot tell."""
 
+import functools
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from msgspec.structs import replace
 
+from npucompat.model.chips import package_family
 from npucompat.model.facts import BROKEN, Check, Evidence, Route, Status, Variant
+from npucompat.model.job import Tolerance
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import INFINITE, CaseResult, Loaded
+from npucompat.model.records import INFINITE, CaseResult, Loaded, Worst
+from npucompat.plan.digests import case_digests
 from npucompat.report.repro.calls import Source
+from npucompat.report.repro.definitions import Definitions, NotCopyable
 from npucompat.report.repro.inputs import values_source
 from npucompat.suite import values
-from npucompat.suite.cases import Case, Constant, Dtype, Placeholder, Scalar, Tensor
+from npucompat.suite.cases import NOT_FOR_FORMULAS, Case, Constant, Dtype, Mode, Placeholder, Scalar, Tensor
 from npucompat.suite.derive import WIDER
 from npucompat.suite.dtypes import FORMATS
 from npucompat.suite.functions import as_called, candidates
 from npucompat.suite.layouts import input_geometries
 from npucompat.suite.limits import LIMITS
+
+READ_VALUES = (Check.VALUES, Check.INPUT_CHANGED, Check.WROTE_OUTSIDE)
+# In the names of the profiler's events. Only a copy to the device allocates with `empty_tensor`.
+TO_THE_HOST = r"_to_cpu|_to_copy (?:(?!empty_tensor)\S+ )*?aten::copy_"
 
 
 def _arguments(case: Case, prefix: str, device: str) -> list[str]:
@@ -92,46 +101,75 @@ def _inputs(case: Case) -> Iterator[dict[str, Any]]:
         }
 
 
-def _check(case: Case, result: CaseResult, has_values: bool) -> dict[str, Any]:
+def _hook(case: Case, function: Callable[..., Any], definitions: Definitions) -> str:
+    """Calls one of the operator's numpy functions as the judge does."""
+    # Such a function takes no dtype and no device.
+    kwargs = {name: value for name, value in case.sample.kwargs.items() if name not in NOT_FOR_FORMULAS}
+    arguments = _arguments(replace(case, sample=replace(case.sample, kwargs=kwargs)), "array", '"cpu"')
+    return f"{definitions.expression(function)}({', '.join(['[array(y) for y in outputs]', *arguments])})"
+
+
+def _element(worst: Worst) -> dict[str, Any]:
+    if worst.error >= INFINITE:
+        # The result was not even finite, so the bound is not known: any near value will do.
+        bound = "abs(expected) / 64 < inf"
+    elif worst.share_of_bound >= INFINITE:
+        bound = "0"
+    else:
+        # Both figures are rounded, and the bound must stay below the error.
+        bound = f"{worst.error / max(worst.share_of_bound, 1.02):.3g}"
+    # The file is data: only a number from it may reach the script.
+    expected = f"complex({worst.expected!r})" if "j" in worst.expected else re.sub(r"[^\w.+-]", "", worst.expected)
+    return {"kind": "element", "worst": worst, "bound": bound, "expected": expected}
+
+
+def _check_of_values(case: Case, result: CaseResult) -> dict[str, Any]:
+    operator, backward, definitions = case.operator, case.variant is Variant.BACKWARD, Definitions()
+    if operator.verify:
+        hook = _hook(case, operator.verify, definitions)
+        return {"kind": "distribution", "hook": hook, "definitions": definitions.statements}
+    found: dict[str, Any] = {"kind": "cannot-tell"}
+    if result.check is Check.VALUES and result.worst and result.worst.expected:
+        found = _element(result.worst)
+    elif result.status not in BROKEN and not (operator.reference or operator.canonical or backward):
+        return {"kind": "like-cpu", "limit": LIMITS.get(case.dtype, LIMITS["float32"]).mean}
+    if operator.canonical and not backward:
+        found |= {"hook": _hook(case, operator.canonical, definitions), "definitions": definitions.statements}
+    return found
+
+
+def _check(case: Case, result: CaseResult) -> dict[str, Any]:
     """Which of the template's checks shows this result, and what it needs."""
-    operator, worst, backward = case.operator, result.worst, case.variant is Variant.BACKWARD
-
-    def position(number: int, of_gradient: bool) -> int:
-        return operator.outputs[number] if operator.outputs and not of_gradient else number
-
-    if result.route is Route.CPU_FALLBACK and result.status not in BROKEN:
-        return {"kind": "fallback"}
+    broken = result.status in BROKEN
+    must_raise = case.mode in (Mode.REFUSED, Mode.OVERLAP) or result.check is Check.RIGHTLY_REFUSED
+    if result.route is Route.CPU_FALLBACK and not broken:
+        return {"kind": "fallback", "may_raise": must_raise}
+    if result.check is Check.MISSING_ERROR or (must_raise and not broken and result.check is not Check.NOW_ACCEPTED):
+        return {"kind": Check.MISSING_ERROR}
     if (about := result.expected) and about.dtype:
-        dtype, place = re.sub(r"\W", "", about.dtype), position(about.number, about.of_gradient)
-        return {"kind": "form", "place": place, "dtype": dtype, "shape": list(about.shape)}
+        dtype = re.sub(r"\W", "", about.dtype)
+        return {"kind": "form", "place": about.number, "dtype": dtype, "shape": list(about.shape)}
     if about:
         return {"kind": result.check, "number": about.number}
-    if result.check is Check.VALUES and worst and worst.expected and (backward or not operator.canonical):
-        finite = max(worst.error, worst.share_of_bound) < INFINITE
-        # Where the result was not even finite, the bound is not known: any near value will do.
-        bound = (
-            f"{worst.error / worst.share_of_bound:.3g}"
-            if finite
-            else "abs(expected) / 64 < inf"
-            if worst.error >= INFINITE
-            else "0"
-        )
-        # The file is data: only a number from it may reach the script.
-        expected = f"complex({worst.expected!r})" if "j" in worst.expected else re.sub(r"[^\w.+-]", "", worst.expected)
-        return {
-            "kind": "element",
-            "place": position(worst.output, backward),
-            "worst": worst,
-            "bound": bound,
-            "expected": expected,
-        }
-    if result.check is Check.VALUES or (has_values and result.status not in BROKEN):
-        comparable = not (operator.verify or operator.reference or backward)
-        # The suite's bound allows for terms that cancel, so the script of a case that works must too.
-        floor = "1e-7" if result.status in BROKEN else "expected.abs().nan_to_num(0, 0).mean() + 1e-7"
-        limit = LIMITS.get(case.dtype, LIMITS["float32"]).mean
-        return {"kind": "like-cpu" if comparable else "show", "limit": limit, "floor": floor}
-    return {"kind": result.check or "runs"}
+    if broken and result.status is not Status.FAIL:
+        return {"kind": "runs"}
+    if broken and result.check is not Check.VALUES:
+        return {"kind": result.check}
+    try:
+        return _check_of_values(case, result)
+    except NotCopyable:
+        return {"kind": "cannot-tell"}
+
+
+def has_these_inputs(case: Case, result: CaseResult, tolerances: Sequence[Tolerance] = ()) -> bool:
+    """The expected value in a result is of no use if the case has changed since."""
+    return result.digest in ("", case_digests([case], tolerances)[case.id])
+
+
+def needs_gradients(variant: str, result: CaseResult) -> bool:
+    """A backward case may already fail in its forward call."""
+    of_form = result.check in (Check.DTYPE, Check.SHAPE, Check.OUTPUTS)
+    return variant == Variant.BACKWARD and not (of_form and result.expected and not result.expected.of_gradient)
 
 
 def _header(case: Case, result: CaseResult, loaded: Loaded | None) -> list[str]:
@@ -146,10 +184,8 @@ def _header(case: Case, result: CaseResult, loaded: Loaded | None) -> list[str]:
     return ["".join(letter if letter.isprintable() else " " for letter in line) for line in told]
 
 
-def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device: str) -> str:
-    """Without a result, the script compares the device with the CPU."""
-    result = result or CaseResult(case.id, Status.NOT_RUN)
-    has_values = result.status not in (Status.DISPATCHED, Status.NEEDS_DEVICE)
+@functools.cache
+def _template() -> jinja2.Template:
     # Python's own braces stay as they are.
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -159,20 +195,32 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return templates.get_template("script.py.jinja").render(
+    templates.tests["uses"] = lambda code, module: bool(re.search(rf"\b{module}\.\w+", code))
+    return templates.get_template("script.py.jinja")
+
+
+def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device: str) -> str:
+    """Without a result, the script compares the device with the CPU."""
+    result = result or CaseResult(case.id, Status.NOT_RUN)
+    switches = {name: value == "true" for name, value in loaded.settings.items()} if loaded else {}
+    if case.has_private_format:
+        switches["allow_internal_format"] = True
+    return _template().render(
         case=case,
         header=_header(case, result, loaded),
         device="npu" if device == "dry" else device,
-        has_values=has_values,
-        switches={name: value == "true" for name, value in loaded.settings.items()} if loaded else {},
+        switches=switches,
         inputs=list(_inputs(case)),
         program=case.operator.program and inspect.getsource(_unbound(case.operator.program)).strip(),
         device_call=_device_call(case, result),
         cpu_call=_cpu_call(case, result),
         target=next(iter(_arguments(case, "x", "device")), ""),
-        wider=WIDER.get(case.dtype),
-        gradients=case.variant is Variant.BACKWARD
-        and not (result.expected and result.expected.dtype and not result.expected.of_gradient),
+        wider=WIDER,
+        gradients=needs_gradients(case.variant, result),
+        seed=values.seed_number(case.seed),
         cotangent_seed=values.seed_number(case.seed + values.COTANGENT),
-        check=_check(case, result, has_values),
+        # A 950 cannot copy a private format to the host.
+        casts_back=case.has_private_format and bool(loaded and package_family(loaded.chip) == "950"),
+        to_the_host=TO_THE_HOST,
+        check=_check(case, result),
     )

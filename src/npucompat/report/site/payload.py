@@ -74,11 +74,11 @@ class _Payload:
         doubt = next(incomparable(old.run, new.run), None)
         return doubt.reason.name if doubt else self.hosts[hosts_of(old.loaded, new.loaded)]
 
-    def _part(self, place: int, key: Key, part: Part, problem: Problem) -> list[Any]:
+    def _part(self, place: int, key: Key, part: Part, problem: Problem, device: str) -> list[Any]:
         case, texts = part.example, self.texts
         name, call, code, way_out = case.id.split("/", 3)[3], call_of(case), "", None
         if call and (case.status in BROKEN or problem.mark is Route.CPU_FALLBACK):
-            code = snippet(call, case.check, "int" in key[2])
+            code = snippet(call, case, device)
         if part.workaround:
             remedy, subject, other = part.workaround
             _, variant, dtype = other.cell
@@ -93,13 +93,15 @@ class _Payload:
         summary, routes = self.summaries[cell.summary], tuple(cell.routes.items())
         return self.cells[summary, routes, cell.kernels, cell.cases, cell.calls, look]
 
-    def _outcome(self, outcome: Outcome, scopes: dict[str, list[Key]], numbers: dict[Cell, int]) -> list[Any]:
+    def _outcome(
+        self, outcome: Outcome, scopes: dict[str, list[Key]], numbers: dict[Cell, int], device: str
+    ) -> list[Any]:
         places = {key: place for place, key in enumerate(outcome.cells)}
         problems = [
             [
                 self.faults[problem.fault],
                 marks_of(problem),
-                [self._part(places[key], key, part, problem) for key, part in problem.parts.items()],
+                [self._part(places[key], key, part, problem, device) for key, part in problem.parts.items()],
                 self.ranks[problem.rank[:-1]],
             ]
             for problem in outcome.problems
@@ -130,6 +132,10 @@ class _Payload:
     def operator(self, op: str) -> dict[str, Any]:
         grid, outcomes = self.grid, _Pool()
         of_columns = [outcomes[outcome] for outcome in grid.outcomes[op]]
+        devices = {
+            outcome: column.asked.device if column.asked.device in ("cpu", "cuda") else "npu"
+            for outcome, column in zip(grid.outcomes[op], grid.columns, strict=True)
+        }
         keys = list(grid.outcomes[op][0].cells)
         scopes: dict[str, list[Key]] = defaultdict(list, {"/": keys})
         for key in keys:
@@ -142,7 +148,7 @@ class _Payload:
             "family": grid.family(op),
             "keys": [key[1:] for key in keys],
             "columns": of_columns,
-            "outcomes": [self._outcome(outcome, scopes, numbers) for outcome in outcomes],
+            "outcomes": [self._outcome(outcome, scopes, numbers, devices[outcome]) for outcome in outcomes],
             "changes": [self._changes(list(cells)) if len(set(cells)) > 1 else None for cells in across],
             "notes": [
                 (at, place, grid.notes.index(note))
