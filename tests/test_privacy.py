@@ -2,8 +2,8 @@
 
 import pytest
 from support.commands import npucompat
+from support.labelled_secrets import LABELLED
 from support.records import case, run_of
-from support.secrets import LABELLED
 
 from npucompat.model.privacy import Redactor, for_publishing
 from npucompat.results.files import write_run

@@ -6,7 +6,7 @@ import sys
 import tracemalloc
 
 import pytest
-from support.secrets import LABELLED
+from support.labelled_secrets import LABELLED
 
 from npucompat.cli import main
 
