@@ -19,7 +19,17 @@ from npucompat.suite import catalogue
 from npucompat.workload.replay import replay_of
 
 RELEASE = "2.9.0.post2"
-FAULTY = ("gelu", "nanmean", "exponential", "any", "frac", "polygamma", "npu_convert_weight_to_int4pack", "linalg.svd")
+FAULTY = (
+    "gelu",
+    "nanmean",
+    "exponential",
+    "any",
+    "nonzero",
+    "frac",
+    "polygamma",
+    "npu_convert_weight_to_int4pack",
+    "linalg.svd",
+)
 TOLD = {
     Check.VALUES: "AssertionError: expected",
     Check.DTYPE: "AssertionError: expected",
@@ -88,7 +98,7 @@ def first_cases(has):
 def test_a_right_distribution_passes_and_a_wrong_one_fails(tmp_path):
     call = {"op": "torch.randn", "args": [[64, 64]], "kwargs": {"dtype": {"dtype": "float32"}}}
     (tmp_path / "workload.json").write_text(json.dumps({"workload_format": 1, "calls": [call]}))
-    random = [*first_cases(lambda one: one.verify), *replay_of(tmp_path / "workload.json").cases["randn"]]
+    random = [*first_cases(lambda one: one.family == "random"), *replay_of(tmp_path / "workload.json").cases["randn"]]
     assert len(random) > 15
     for one in random:
         source = script(one, case(one.id, "fail", check="values"), None, "cpu")

@@ -58,6 +58,9 @@ def _function(case: Case, variant: Variant, known: str = "") -> str:
         bound = "".join(f", {name}={value!r}" for name, value in getattr(program, "keywords", {}).items())
         return f"partial({_unbound(program).__name__}, torch{bound})"
     paths = candidates(case.operator, variant)
+    # A name such as `linalg.svd` has only one home.
+    if "." in case.operator.name and f"torch.{case.operator.name}" in paths:
+        return f"torch.{case.operator.name}"
     if known in paths or len(paths) == 1:
         return known if known in paths else paths[0]
     lookups = ['getattr({0}, "{2}", None)'.format(*path.rpartition(".")) for path in paths]
