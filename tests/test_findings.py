@@ -10,4 +10,5 @@ def test_a_release_shows_exactly_the_faults_that_list_it(release, tmp_path):
     done = npucompat("exec", release, "--device", "dry", "--", "python", findings.__file__, cwd=tmp_path, expect=None)
     _, entries = findings.read_page()
     assert done.stdout.splitlines() == [entry.title for entry in entries if release in entry.releases], done.stderr
-    assert done.returncode == 0
+    # Some snippets catch the error of a kernel whose output was not resized, so `exec` itself exits with 3.
+    assert "exit code 0 (dry)" in done.stderr
