@@ -53,6 +53,9 @@ def test_a_file_of_format_1_opens_whole():
     kept = json.loads(msgspec.json.encode(stored))
     original = json.loads((ROOT / "tests/support/format1.result.json").read_text())
     for before, after in zip(original.pop("cases"), kept.pop("cases"), strict=True):
+        if before["id"].endswith(".format29"):
+            # It ran in the plain format, so its status is no verdict.
+            assert after["status"] == "absent" and before.pop("status") in after["detail"]
         assert before.pop("worst", {}).items() <= after.get("worst", {}).items() and before.items() <= after.items()
     assert original.items() <= kept.items() and stored.cases[1].expected == Expected(0, False, "float32", (4, 5))
     assert stored.complete and stored.loaded.torch_npu == "2.9.0.post2"

@@ -70,7 +70,7 @@ def _void_lost_formats(run: Run) -> None:
         return
     is_off = run.loaded.settings.get("allow_internal_format") == "false"
     casts_are_plain = is_off and package_family(run.loaded.chip) != "950"
-    for place, case in enumerate(run.cases):
+    for case in run.cases:
         if case.status not in (Status.ABSENT, Status.NOT_RUN) and (lost := _lost_format(case, casts_are_plain)):
-            kept = {name: getattr(case, name) for name in ("formats", "edge", "calls", "digest")}
-            run.cases[place] = CaseResult(case.id, Status.ABSENT, check=Check.NO_REFERENCE, detail=lost, **kept)
+            case.detail = ": ".join(filter(None, (f"{lost}. Its status there was {case.status}", case.detail)))
+            case.status, case.check, case.documented = Status.ABSENT, Check.NO_REFERENCE, False
