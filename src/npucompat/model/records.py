@@ -12,7 +12,7 @@ from npucompat.model.facts import Check, Evidence, Route, Status
 
 FORMAT = 2
 # Raise the first when any case may be judged otherwise than before, and the second when only a dry run's may.
-JUDGING_VERSION, EMULATOR_VERSION = 2, 2
+JUDGING_VERSION, EMULATOR_VERSION = 3, 3
 # JSON has no infinity, so this stands for an infinite error.
 INFINITE = 1e300
 # Joins the CPU capabilities, or the suites, of a column whose parts differ in them.
