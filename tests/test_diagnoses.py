@@ -7,7 +7,7 @@ import pytest
 
 from npucompat.doctor import table
 from npucompat.doctor.diagnoses import diagnose, explain_text
-from npucompat.doctor.remedies import Fields
+from npucompat.doctor.remedies import fields_for
 from npucompat.model.records import Asked
 
 STACK = Asked(id="x", torch="2.8.0", torch_npu="2.8.0", cann="8.3.RC1", soc="Ascend910B3")
@@ -46,7 +46,7 @@ LOGS = [
     (failed("AclSetCompileopt(ACL_PRECISION_MODE, mode)", 500001), "'numpy<2'"),
     (failed("AclSetCompileopt(a, b)", 500001, "ModuleNotFoundError: No module named 'tbe'"), "not activated"),
     ("ModuleNotFoundError: No module named 'yaml'", "pip install pyyaml"),
-    ("No matching distribution found for torch-npu==2.9.0.post55", "2.9.0.post9"),
+    ("No matching distribution found for torch-npu==2.9.0.post55", "has no torch-npu 2.9.0.post55"),
     (refused("aclnnLogSoftmax", "Tensor self not implemented for DT_BFLOAT16, should be in"), "--op log_softmax"),
     (refused("aclnnSwiGlu", "x not implemented for DT_DOUBLE, should be in"), "--op npu_swiglu`"),
     (refused("aclnnAddmm", "The k-axis of the two inputs are different."), "arguments: The k-axis of the two"),
@@ -220,8 +220,9 @@ def test_a_mismatch_explains_a_broken_import(log):
 
 
 def test_every_sign_has_a_source_and_names_only_fields_that_exist():
+    fields = {*fields_for(STACK, "", {}), "op"}
     for pattern, sign in table.signs():
         names = {name for _, name, _, _ in string.Formatter().parse(sign.cause + sign.fix + sign.command) if name}
         assert sign.source and (sign.codes or pattern) and not (pattern and pattern.search("")), sign
-        assert all(name in (pattern.groupindex if pattern else ()) or hasattr(Fields, name) for name in names), sign
-        assert "--op" not in sign.fix
+        assert all(name in (pattern.groupindex if pattern else ()) or name in fields for name in names), sign
+        assert "{op}" not in sign.cause + sign.fix

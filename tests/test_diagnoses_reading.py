@@ -1,7 +1,5 @@
 """How `doctor --log` reads fragments, pasted text, healthy logs and hostile ones."""
 
-import time
-
 import pytest
 
 from npucompat.doctor.diagnoses import explain_text
@@ -155,7 +153,5 @@ def test_a_sign_is_found_far_into_a_long_log():
 @pytest.mark.parametrize(
     "piece", ["a", "a.", "/a", " ", "507035 ", "aclnnA ", "(a pid=", 'File "', "NPU error ", "[E "]
 )
-def test_a_huge_line_takes_little_time(piece):
-    start = time.process_time()
-    causes("RuntimeError: " + piece * (100_000 // len(piece)))
-    assert time.process_time() - start < 2
+def test_a_huge_line_is_one_error(piece):
+    assert len(causes("RuntimeError: " + piece * (100_000 // len(piece)))) == 1

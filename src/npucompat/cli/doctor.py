@@ -1,7 +1,6 @@
 """npucompat doctor: says what is installed, what is wrong with it, and how to fix it."""
 
 import argparse
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,14 +8,13 @@ from typing import NamedTuple
 
 from npucompat.cli.options import RESULTS, add_matrix, emit
 from npucompat.doctor import bundle, checkup
-from npucompat.doctor.diagnoses import LoggedError, diagnose, explain, explain_text
+from npucompat.doctor.diagnoses import WITHOUT_CAUSE, LoggedError, diagnose, explain, explain_text
 from npucompat.doctor.reading import numbered_lines
 from npucompat.doctor.remedies import Diagnosis
-from npucompat.doctor.table import Rank
 from npucompat.environment.stack import current_combination
 from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
-from npucompat.model.privacy import Redactor
+from npucompat.model.privacy import Redactor, shortened
 from npucompat.model.records import Asked
 from npucompat.report.terminal import printable, printable_lines
 
@@ -38,11 +36,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_matrix(parser)
 
 
-def _shortened(line: str) -> str:
-    """The cut is made between words, since half of a secret could not be masked."""
-    return line if len(line) <= _WIDTH else re.sub(r"[!-~]*$", "", line[:_WIDTH]) + "..."
-
-
 def _advice(diagnosis: Diagnosis) -> list[str]:
     return [diagnosis.cause, f"  To fix it: {diagnosis.fix}"]
 
@@ -54,13 +47,13 @@ def _described(error: LoggedError, is_first: bool) -> Iterator[str]:
         yield f"The first error, in line {error.number}:"
     else:
         yield f"A later error, which may follow from the first, in line {error.number}:"
-    yield from (f"  | {_shortened(line)}" for line in error.lines)
-    if error.sign and error.diagnosis:
+    yield from (f"  | {shortened(line, _WIDTH)}" for line in error.lines)
+    if error.diagnosis:
         yield from _advice(error.diagnosis)
         yield f"  Source: https://github.com/{error.sign.source[0].replace('#', '/issues/')}"
     else:
         yield "npucompat does not know the cause of this error."
-    if not error.sign or error.sign.rank is Rank.STEP:
+    if error.sign.rank in WITHOUT_CAUSE:
         yield from (f"  {code}: {meaning}" for code, meaning in error.codes.items())
 
 
@@ -75,26 +68,34 @@ def _examine_log(path: Path, stack: Asked) -> _Examined:
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as stream:
         errors = explain(numbered_lines(stream, str(path)), stack)
     is_ok = all(error.is_warning for error in errors)
-    return _Examined(is_ok, [*_listed(errors), *(("", "No error was found in this log.") if is_ok else ())], errors)
+    lines = list(_listed(errors))
+    if is_ok:
+        lines += ["", "No error was found in this log."]
+    return _Examined(is_ok, lines, errors)
 
 
 def _examine_environment(stack: Asked) -> _Examined:
     works, output = checkup.first_steps(stack) if stack.torch else (False, "no torch")
-    errors = [] if works else explain_text(output, stack)
+    # The check of what is installed comes first, and has the more exact command.
+    found = {diagnosis.cause: diagnosis for diagnosis in checkup.problems(stack)}
+    errors = []
     if not works:
-        outcome = f"failed: {errors[0].lines[0] if errors else output.strip().rpartition(chr(10))[2]}"
+        errors = explain_text(output, stack)
+        outcome = "failed: " + (errors[0].lines[0] if errors else output.strip().rpartition("\n")[2])
+        for diagnosis in diagnose(output, stack):
+            found.setdefault(diagnosis.cause, diagnosis)
     elif stack.torch_npu:
-        outcome = f"import and a first operator on {output.partition('chip ')[2].partition(chr(10))[0]}: fine"
+        chip = output.partition("chip ")[2].partition("\n")[0]
+        outcome = f"import and a first operator on {chip}: fine"
     else:
         outcome = "import torch: fine"
-    # The check of what is installed comes first, and has the more exact command.
-    found: dict[str, Diagnosis] = {}
-    for diagnosis in (*filter(None, checkup.problems(stack)), *([] if works else diagnose(output, stack))):
-        found.setdefault(diagnosis.cause, diagnosis)
-    lines = [f"{'first steps':16}{_shortened(outcome)}"]
-    lines += [line for diagnosis in found.values() for line in ("", *_advice(diagnosis))]
-    if not found:
-        lines += ["", "No known problem was found."] if works else _listed(errors)
+    lines = [f"{'first steps':16}{shortened(outcome, _WIDTH)}"]
+    for diagnosis in found.values():
+        lines += ["", *_advice(diagnosis)]
+    if works and not found:
+        lines += ["", "No known problem was found."]
+    elif not found:
+        lines += _listed(errors)
     return _Examined(works and not found, lines, errors)
 
 

@@ -8,7 +8,7 @@ from npucompat.doctor.diagnoses import LoggedError, explain, explain_text
 from npucompat.doctor.reading import numbered_lines
 from npucompat.errors import InputError
 from npucompat.model.facts import BROKEN
-from npucompat.model.privacy import SECRET_LABEL, Redactor
+from npucompat.model.privacy import SECRET_LABEL, Redactor, shortened
 from npucompat.model.records import Asked
 from npucompat.results.files import SUFFIX, read_run
 
@@ -26,15 +26,15 @@ _MASKS = (
 
 
 def recognised_lines(errors: list[LoggedError]) -> list[str]:
-    lines = [f"line {error.number}: {line}" for error in errors[:_MOST_ERRORS] for line in error.recognised]
+    lines = []
+    for error in errors[:_MOST_ERRORS]:
+        lines += [f"line {error.number}: {line}" for line in dict.fromkeys(error.lines + error.report)]
     return lines or ["No error was recognised."]
 
 
 def _result(path: Path) -> Iterator[str]:
     run = read_run(path)
-    yield f"date: {run.date}"
-    yield f"asked: {run.asked}"
-    yield f"loaded: {run.loaded}"
+    yield from (f"date: {run.date}", f"asked: {run.asked}", f"loaded: {run.loaded}")
     if run.not_run:
         # The output of the program that failed can follow npucompat's own sentence.
         sentence, _, output = run.not_run.partition("\n")
@@ -72,7 +72,7 @@ def text_of(sections: Iterable[tuple[str, list[str]]], variables: Iterable[Mappi
     redactor = Redactor(secrets)
 
     def masked(line: str) -> str:
-        line = redactor(line)[:_WIDTH]
+        line = shortened(redactor(line), _WIDTH)
         for pattern, mask in _MASKS:
             line = pattern.sub(mask, line)
         return line

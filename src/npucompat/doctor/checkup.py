@@ -17,11 +17,10 @@ from npucompat.environment.stack import installed_version
 from npucompat.matrix.model import CPU_INDEX
 from npucompat.model.records import Asked
 
-_PATIENCE = 180
+_TIMEOUT = 180
 # The format cast is a legacy kernel, which starts CANN's operator compiler.
 _FIRST_STEPS = """
 import torch, torch_npu
-print("imported", flush=True)
 x = torch.ones(16, 16).npu()
 print("chip", torch.npu.get_device_name(0), flush=True)
 torch.npu.config.allow_internal_format = True
@@ -44,14 +43,13 @@ def facts(stack: Asked) -> Iterator[tuple[str, str]]:
 
 
 def first_steps(stack: Asked) -> tuple[bool, str]:
-    """Whether the import and a first operator work, and what they printed."""
+    """Returns whether the import and a first operator work, and what they printed."""
     variables = {**os.environ, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "PYTHONSAFEPATH": "1"}
+    program = _FIRST_STEPS if stack.torch_npu else "import torch"
     try:
-        code, output = processes.run(
-            [sys.executable, "-c", _FIRST_STEPS if stack.torch_npu else "import torch"], variables, _PATIENCE
-        )
+        code, output = processes.run([sys.executable, "-c", program], variables, _TIMEOUT)
     except subprocess.TimeoutExpired:
-        return False, f"The import and a first operator did not end within {_PATIENCE} s."
+        return False, f"The import and a first operator did not end within {_TIMEOUT} s."
     return not code, output + (f"\n{processes.ending(code)}" if code else "")
 
 
@@ -60,13 +58,14 @@ def _unmet(requirements: tuple[str, ...]) -> list[str]:
     return [text for text, version in versions.items() if not version or version not in Requirement(text).specifier]
 
 
-def problems(stack: Asked) -> Iterator[Diagnosis | None]:
-    """What can be told without importing anything."""
+def problems(stack: Asked) -> Iterator[Diagnosis]:
+    """Yields the problems that can be found without importing anything."""
     if not stack.torch:
         yield Diagnosis("torch is not installed.", f"pip install torch --index-url {CPU_INDEX}")
     if not stack.torch_npu:
         return
-    yield remedies.mismatch(stack)
+    if mismatch := remedies.mismatch(stack):
+        yield mismatch
     if missing := _unmet(("numpy", "pyyaml", "setuptools")):
         yield Diagnosis("torch_npu imports packages that it does not declare.", f"pip install {' '.join(missing)}")
     active = cann.active_cann()
@@ -74,9 +73,7 @@ def problems(stack: Asked) -> Iterator[Diagnosis | None]:
         yield Diagnosis("CANN is not activated.", remedies.activation(stack))
         return
     if not active.kernel_libraries:
-        yield Diagnosis(
-            f"CANN {active.version} has no operator package.",
-            f"install {remedies.ops_package(active.version)}, with --install-path={active.prefix}",
-        )
+        fix = f"install {remedies.ops_package(active.version)}, with --install-path={active.prefix}"
+        yield Diagnosis(f"CANN {active.version} has no operator package.", fix)
     if missing := _unmet(cann.python_requirements(active.version)):
         yield Diagnosis("CANN's operator compiler lacks Python packages.", f"pip install {shlex.join(missing)}")

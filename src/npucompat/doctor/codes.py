@@ -1,11 +1,8 @@
 """Finds the stack's error codes in a text, as numbers, names or wordings, and knows what they mean."""
 
-import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-
-import msgspec
 
 from npucompat.matrix import toml
 
@@ -14,7 +11,7 @@ NUMBER = re.compile(r"[1-5](?<![\w/#].)(?<!\d[.,:].)[046][0-8]\d{3}(?![\w/]|\.\d
 _NAME = re.compile(r"\b(?:E[A-Z\d]\d{4}|ERR\d{5})\b", re.ASCII)
 _CONSTANT = re.compile(r"\bACL(?:NN)?_ERR\w+", re.ASCII)
 _FAILURE = r"error|fail(?:s|ed|ure)?|crash(?:es|ed)?|exception|\bfault|报错|错误|失败|异常|崩溃"
-# As in "error code is 507035", "aclnnStatus=561002", "errno[161002]" and "错误码为507035".
+# A label precedes a code, as in "error code is 507035", "aclnnStatus=561002", "errno[161002]" and "错误码为507035".
 _LABEL = re.compile(
     rf"(?:{_FAILURE}|code|result|errno|\berr|ret|status|return(?:s|ed)?|ACL(?:NN)?_ERR\w+|返回)"
     r"""(?:[ :=,\[(`'"*]|is|no\.?|with|码|值|为|是){0,12}$""",
@@ -26,32 +23,12 @@ _COUNTER = re.compile(
 _FAILED = re.compile(_FAILURE, re.ASCII | re.IGNORECASE)
 _ASCEND = re.compile(r"(?i)(?<![a-z])(?:npu|acl|cann\b|ascend|hccl|[39]10[a-z]|ai ?[cv])|昇腾|算子", re.ASCII)
 _NEAR = 120
-
-
-class _Codes(msgspec.Struct):
-    meanings: dict[str, str]
-    hccl: dict[str, str]
-    torch_npu: dict[str, str]
-    wrappers: list[str]
-
-
-def _read(name: str) -> object:
-    return toml.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
-
-
-@functools.cache
-def _table() -> _Codes:
-    return msgspec.convert(_read("codes.toml"), _Codes)
-
-
-@functools.cache
-def _wordings() -> dict[str, list[str]]:
-    return msgspec.convert(_read("wordings.toml"), dict[str, list[str]])
+_TABLE = toml.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 def _is_code(number: re.Match[str]) -> bool:
     """Six digits are also a step, a size or a process, so the words around them decide."""
-    text, is_known = number.string, number[0] in _table().meanings
+    text, is_known = number.string, number[0] in _TABLE["meanings"]
     if not is_known and not re.match("[1-5][06][0178]", number[0]):
         return False
     before = text[max(number.start() - _NEAR, 0) : number.start()].rpartition("\n")[2]
@@ -70,30 +47,29 @@ def printed(text: str) -> Iterator[re.Match[str]]:
 
 
 def found(text: str) -> dict[str, int]:
-    """Each code that a text prints or words, and where it first ends."""
-    places: dict[str, int] = {}
+    """Returns each code that a text gives as a number or in words, and where it first ends."""
+    ends: dict[str, int] = {}
     for match in printed(text):
-        places.setdefault(match[0], match.end())
+        ends.setdefault(match[0], match.end())
     words = _CONSTANT.sub(lambda name: name[0].replace("_", " "), text).replace("\n", " ").lower()
-    for code, wordings in _wordings().items():
+    for code, wordings in _TABLE["wordings"].items():
         for wording in wordings:
             if wording in words and (said := re.search(rf"(?<![a-z]){re.escape(wording)}", words)):
-                places.setdefault(code, said.end())
-    return places
+                ends.setdefault(code, said.end())
+    return ends
 
 
 def meanings(text: str) -> Iterator[tuple[str, str]]:
-    """The codes in an error, each with what it stands for."""
-    codes = _table()
+    """Yields the codes in an error, each with what it stands for."""
     for code in (match[0] for match in printed(text)):
         if code.startswith("ERR"):
-            yield code, codes.torch_npu.get(code[-3:], "")
+            yield code, _TABLE["torch_npu"].get(code[-3:], "")
         else:
-            yield code, codes.meanings.get(code, "an internal error of CANN" if code.endswith("9999") else "")
+            yield code, _TABLE["meanings"].get(code, "an internal error of CANN" if code.endswith("9999") else "")
     for code in re.findall(r"HCCL function error.{0,400}error code is (\d\d?)\b", text, re.ASCII):
-        yield f"HCCL {code}", codes.hccl.get(code, "")
+        yield f"HCCL {code}", _TABLE["hccl"].get(code, "")
 
 
 def is_wrapper(line: str) -> bool:
-    """Whether an error only says that there was another."""
-    return any(re.search(pattern, line) for pattern in _table().wrappers)
+    """Returns whether an error only says that there was another."""
+    return any(re.search(pattern, line) for pattern in _TABLE["wrappers"])

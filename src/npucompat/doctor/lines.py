@@ -4,7 +4,6 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
 
 LONGEST_LINE = 10_000
 # A pasted page can have lost the escape character, or hold its picture.
@@ -24,13 +23,13 @@ _PREFIX = re.compile(
       | [ ]*(?P<level>ERROR|WARNING|INFO|DEBUG)[ ][\d-]+[ ][\d:.]+[ ]\[?[\w./]+:\d+\]
       | (?P<letter>[EWI])\d{4,8}[ ][\d:.]+[ ]+\d+[ ][\w./-]+:\d+\]
       | \[?\d{4}-\d\d-\d\d[T ]\d\d:[\d:.,+]+Z?(?:[ ][\w ]{1,40}\]|\])?
-      # A quotation, an exception group, `cat -n`, and grep in CANN's logs.
+      # These mark a quotation, an exception group, `cat -n`, and grep in CANN's logs.
       | [ ]*[>|] | [ ]*\d+\t | plog-\w+\.log:(?:\d+:)?
     )[ ]?""",
     re.VERBOSE,
 )
 _LEVELS = {"E": "ERROR", "W": "WARNING", "I": "INFO"}
-# What only a line starts with, so that a break was lost before it.
+# Only a line starts with these, so a line break was lost before them.
 _NEXT_PREFIX = re.compile(
     r"\(\w[\w =]{0,60} pid=\d+[^()]{0,40}\)|\[rank\d+\]:|(?:ERROR|WARNING|INFO) \d\d-\d\d \d\d:"
     r"|\[E\d* [^\]]{1,80}:\d+\]"
@@ -43,23 +42,18 @@ _RAISED = re.compile(
 _QUOTED_BY_CANN = re.compile(r"errormsg/stack: *$")
 
 
-class Line(NamedTuple):
-    # What wrote it, and its logger's level. Either can be empty.
-    process: str
-    logged_as: str
-    text: str
-
-
 def _plain(raw: str) -> str:
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _COLOUR.sub("", raw))
-    return (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_QUOTES)).rstrip()
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_QUOTES)
+    return text.rstrip()
 
 
 def _unjoined(text: str) -> Iterator[str]:
-    """A traceback that was pasted as one line, without its source."""
+    """Splits a traceback that was pasted as one line, and leaves out its source code."""
     head, *rests = _FRAME.split(text)
     if not rests or _QUOTED_BY_CANN.search(head[-40:]) or not (head.strip() or rests[0].strip()):
-        yield from _NEXT_REPORT.split(text) if "[ERROR]" in text else (text,)
+        yield from _NEXT_REPORT.split(text)
         return
     yield head
     for rest in rests:
@@ -68,8 +62,8 @@ def _unjoined(text: str) -> Iterator[str]:
             yield from _NEXT_REPORT.split(rest[raised.end() :])
 
 
-def restored(raw: str) -> Iterator[Line]:
-    """Yields the lines of the program that one line of a log holds."""
+def restored(raw: str) -> Iterator[tuple[str, str, str]]:
+    """Yields the program's lines in one line of a log. Each comes after its process and its logger's level."""
     process = level = ""
     for part in _BREAK.split(_plain(raw)):
         text, start = _MARKUP.sub("", part), 0
@@ -83,5 +77,7 @@ def restored(raw: str) -> Iterator[Line]:
             end = following.start() if following else len(text)
             for piece in _unjoined(text[start : min(end, start + LONGEST_LINE)]):
                 if piece.strip():
-                    yield Line(process, level, piece)
-            start, level = end, "" if following else level
+                    yield process, level, piece
+            start = end
+            if following:
+                level = ""

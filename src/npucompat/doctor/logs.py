@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from npucompat.doctor import codes
 from npucompat.doctor.lines import LONGEST_LINE, restored
@@ -14,17 +14,15 @@ Log = Iterable[tuple[int, str]]
 
 
 class Level(Enum):
-    # An exception, or a line of CANN's own report.
+    # The line is an exception, or part of CANN's own report.
     ERROR = auto()
-    # It is marked as an error and no more, like "the engine failed to start".
+    # The line is marked as an error and says no more, like "the engine failed to start".
     NOTICE = auto()
     WARNING = auto()
     OTHER = auto()
 
 
-@dataclass
-class Message:
-    # Where it starts in the log.
+class Message(NamedTuple):
     number: int
     level: Level
     lines: list[str]
@@ -32,7 +30,7 @@ class Message:
 
 _FRAME = re.compile(r'\s*(?:File "[^"]*", line \d|File \S+:\d+, in )')
 # Under FAILURES, pytest shows source code, and marks the error's lines with an E.
-_PYTEST_RULE = re.compile(r"([_=-])\1{2,200} (.*) \1{3,200}$")
+_PYTEST_HEADING = re.compile(r"([_=-])\1{2,200} (.*) \1{3,200}$")
 _PYTEST_ERROR = re.compile(r"E |\S+:\d+: (?=\S+: )")
 # A fragment can have lost the frame above a source line.
 _BACKTRACE = re.compile(
@@ -45,7 +43,8 @@ _EXCEPTION = re.compile(
     r"""(?::(?!:)|\(['"]|$)""",
     re.ASCII,
 )
-_RAISED = re.compile(r"[\w.]+(?:Error|Exception): |\[ERROR\] |E[A-Z\d]\d{4}[:\[ ]")
+# Such a line cannot be source code, however it is indented.
+_RAISED = re.compile(r"\s*(?:[\w.]+(?:Error|Exception): |\[ERROR\] |E[A-Z\d]\d{4}[:\[ ])")
 _NATIVE_ERROR = re.compile(r"\[E\d* [^\]]{0,200}\]|NPU warning, error code|Warning: E[A-Z\d]\d{4}|what\(\):")
 _FAILED_CALL = re.compile(r"(?:NPU|OPS|HCCL) function error|call aclnn\w+ fail")
 _REPORT = re.compile(r"\[FUNC:|\[ERROR\] [A-Z]+\(\d|\[Error\]: ")
@@ -56,7 +55,7 @@ _NOTICE = re.compile(
     re.ASCII,
 )
 _WARNING = re.compile(r"\bWARN(?:ING)?\b|\[W\d* |Warning\]?:", re.ASCII)
-# Failures that a program reports and goes on from, whatever level it gives them.
+# A program reports these failures and goes on, whatever level it gives them.
 _HANDLED = re.compile(r"Ignore import error|Failed to import (?:Triton kernels|from vllm\._C|'?[\w.]*vllm_ascend_C)")
 _GOES_ON = re.compile(r"(?i)fall(?:ing|s)? ?back|skipping|ignoring|will be disabled|(?:proceeding|continuing) without")
 _CHATTER = re.compile(r"\b(?:INFO|DEBUG|EVENT|TRACE)\b")
@@ -73,7 +72,7 @@ _TROUBLE = re.compile(
 )
 _FRAGMENT, _LONGEST_MESSAGE = 200, 60
 # These bound the memory that a log can take.
-_MOST_CHARACTERS, _MOST_PROCESSES, _MOST_SHAPES = 30_000, 1000, 100_000
+_MOST_CHARACTERS, _MOST_PROCESSES, _MOST_REMEMBERED = 30_000, 1000, 100_000
 # Request ids are hexadecimal.
 _TO_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 
@@ -83,7 +82,7 @@ def is_report(text: str) -> bool:
 
 
 def _level(logged_as: str, text: str) -> Level | None:
-    """None for a program's ordinary chatter."""
+    """Returns None for a program's ordinary chatter."""
     start = f"{logged_as} {text[:120]}"
     if not logged_as and not _MARKED.search(text):
         return None if _CHATTER.search(start) else Level.OTHER
@@ -110,71 +109,50 @@ def _starts_an_error(text: str) -> bool:
     return head is not None and not is_report(text[: head.start()])
 
 
-def _ends_a_traceback(text: str) -> bool:
-    """Whether a line cannot be source code, however it is indented."""
-    return bool(_RAISED.match(text.lstrip()))
-
-
 def _indent(text: str) -> int:
     return len(text) - len(text.lstrip())
 
 
-class _Repeats:
-    """Finds the lines that differ from an earlier one only in their digits. Most of a long log is such lines."""
-
-    def __init__(self) -> None:
-        self.shapes: set[int] = set()
-        self.last_needed = _FRAGMENT
-
-    def keep_lines_after(self, number: int) -> None:
-        """In and below an error, a line's meaning depends on the lines above it, so all of them are read."""
-        self.last_needed = number + _FRAGMENT
-
-    def left_out_of(self, log: Log) -> Log:
-        for number, raw in log:
-            shape = raw.encode(errors="replace").translate(_TO_ZEROS)
-            may_have_code = b"000000" in shape and codes.NUMBER.search(raw)
-            if number <= self.last_needed or may_have_code or hash(shape) not in self.shapes:
-                yield number, raw
-                if len(self.shapes) > _MOST_SHAPES:
-                    self.shapes.clear()
-                if number > self.last_needed:
-                    self.shapes.add(hash(shape))
-
-
 def _without_source(log: Log) -> Iterator[tuple[int, str, Level | None, str]]:
-    """Each line's number, process, level and text. A traceback's frames stay, as chatter, since they end a message."""
+    """Yields each line's number, process, level and text. Frames stay, as chatter, since they end a message."""
     frames: dict[str, int] = {}
-    in_pytest_failure = False
-    repeats, shutdown = _Repeats(), Shutdown()
-    for number, raw in repeats.left_out_of(log):
+    in_pytest_failure, shutdown = False, Shutdown()
+    # Most lines of a long log differ from an earlier one only in their digits, and are skipped. But near the start and
+    # below an error, a line's meaning depends on the lines above it, so all lines are read there.
+    seen_shapes: set[int] = set()
+    last_trouble = 0
+    for number, raw in log:
+        shape = raw.encode(errors="replace").translate(_TO_ZEROS)
+        may_have_code = b"000000" in shape and codes.NUMBER.search(raw)
+        if number > last_trouble + _FRAGMENT and hash(shape) in seen_shapes and not may_have_code:
+            continue
         for process, logged_as, text in restored(raw):
-            is_shutdown = shutdown.explains(number, text)
-            level = _level(logged_as, text)
-            if number == shutdown.last_sign or in_pytest_failure or level is Level.ERROR:
-                repeats.keep_lines_after(number)
-            if rule := _PYTEST_RULE.match(text):
-                repeats.keep_lines_after(number)
-                in_pytest_failure = rule[1] == "_" or rule[2] in ("FAILURES", "ERRORS")
+            level = None if shutdown.explains(number, text) else _level(logged_as, text)
+            heading, is_frame = _PYTEST_HEADING.match(text), _FRAME.match(text)
+            if heading or is_frame or in_pytest_failure or level is Level.ERROR or shutdown.last_sign == number:
+                last_trouble = number
+            if heading:
+                in_pytest_failure = heading[1] == "_" or heading[2] in ("FAILURES", "ERRORS")
                 yield number, process, None, text
-            elif _FRAME.match(text):
-                repeats.keep_lines_after(number)
-                if len(frames) > _MOST_PROCESSES:
-                    frames.clear()
+            elif is_frame:
                 frames[process] = _indent(text)
                 yield number, process, None, text
             elif in_pytest_failure:
                 if mark := _PYTEST_ERROR.match(text):
                     yield number, process, level, text[mark.end() :]
-            elif _indent(text) <= frames.get(process, LONGEST_LINE) or _ends_a_traceback(text):
+            elif _indent(text) <= frames.get(process, LONGEST_LINE) or _RAISED.match(text):
                 # A pasted traceback may have lost its indentation.
-                is_source = frames.pop(process, None) == 0 and not (_starts_an_error(text) or _ends_a_traceback(text))
+                is_source = frames.pop(process, None) == 0 and not (_starts_an_error(text) or _RAISED.match(text))
                 if not is_source and not _BACKTRACE.match(text):
-                    yield number, process, None if is_shutdown else level, text
+                    yield number, process, level, text
+        if number > last_trouble + _FRAGMENT:
+            seen_shapes.add(hash(shape))
+        if len(seen_shapes) + len(frames) > _MOST_REMEMBERED:
+            seen_shapes, frames = set(), {}
 
 
 def messages(log: Log) -> Iterator[Message]:
-    """An error comes once it has ended, which can be out of order."""
+    """Yields an error once it has ended, so the errors of several processes can come out of order."""
     unfinished: dict[str, Message] = {}
     for number, process, level, text in _without_source(log):
         error = unfinished.get(process)
@@ -188,9 +166,10 @@ def messages(log: Log) -> Iterator[Message]:
             if len(unfinished) > _MOST_PROCESSES:
                 yield unfinished.pop(next(iter(unfinished)))
             unfinished[process] = Message(number, level, [text.strip()])
-        elif level is Level.OTHER:
-            if number <= _FRAGMENT or _TROUBLE.search(text.lower()):
-                yield Message(number, Level.WARNING if _GOES_ON.search(text) else level, [text.strip()])
+        elif level is Level.OTHER and number > _FRAGMENT and not _TROUBLE.search(text.lower()):
+            continue
+        elif level is Level.OTHER and _GOES_ON.search(text):
+            yield Message(number, Level.WARNING, [text.strip()])
         elif level:
             yield Message(number, level, [text.strip()])
     yield from unfinished.values()

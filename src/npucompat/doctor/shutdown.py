@@ -18,7 +18,7 @@ _MOST_LINES = 200
 
 
 class Shutdown:
-    """Is shown the lines of a log in their order."""
+    """A Shutdown must be shown the lines of a log in their order."""
 
     def __init__(self) -> None:
         self.expected_errors = _AFTER_FINISH

@@ -1,11 +1,9 @@
-"""The signs of known failures. docs/doctor.md describes their files."""
+"""Finds the sign of a known failure in an error. docs/doctor.md describes the signs' files, keys and ranks."""
 
 import functools
 import re
-from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -22,18 +20,15 @@ _FLAGS = re.ASCII | re.IGNORECASE
 
 
 class Rank(Enum):
-    """How much a sign tells. Of those in one message, the first in this order wins."""
+    """A rank says how much a sign tells. Of the signs in one message, the first in this order wins."""
 
     SPECIFIC = "specific"
-    # It names the step that failed, which a specific sign of the same topic explains.
     GENERAL = "general"
-    # It usually follows from a failure in another process.
     CONSEQUENCE = "consequence"
-    # The cause is the stack's own sentence.
     QUOTED = "quoted"
-    # No cause is known, only where to look for it.
     STEP = "step"
     WARNING = "warning"
+    UNKNOWN = "unknown"
 
 
 class Sign(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,23 +36,13 @@ class Sign(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     fix: str
     source: tuple[str, ...]
     sign: str = ""
-    # Separated by spaces. Each counts as the sign does, however it is printed.
     codes: str = ""
     rank: Rank = Rank.SPECIFIC
-    # A pattern beside which the sign misleads.
     unless: str = ""
-    # Added to the fix only if the message names an operator of the suite.
     command: str = ""
-    # If torch and torch_npu do not match, that is the cause.
     or_mismatch: bool = False
+    # The topic is the name of the sign's file.
     topic: str = ""
-
-
-class Found(NamedTuple):
-    sign: Sign
-    groups: Mapping[str, str | None]
-    # Where in the text it ends.
-    end: int
 
 
 @functools.cache
@@ -71,17 +56,18 @@ def signs() -> list[tuple[re.Pattern[str] | None, Sign]]:
     return [(re.compile(sign.sign, _FLAGS) if sign.sign else None, sign) for sign in found]
 
 
-def best(text: str, is_warning: bool = False) -> Found | None:
-    places = codes.found(text)
+def best(text: str, is_warning: bool) -> tuple[Sign, dict[str, str], int]:
+    """Returns the sign that tells most, the groups that its pattern matched, and where in the text it ends."""
+    code_ends = codes.found(text)
     for pattern, sign in signs():
         if is_warning and sign.rank is not Rank.WARNING:
             continue
         if pattern and (match := pattern.search(text)):
-            found = Found(sign, match.groupdict(), match.end())
-        elif places and (ends := [places[code] for code in sign.codes.split() if code in places]):
-            found = Found(sign, {}, min(ends))
+            groups, end = {name: value for name, value in match.groupdict().items() if value}, match.end()
+        elif code_ends and (ends := [code_ends[code] for code in sign.codes.split() if code in code_ends]):
+            groups, end = {}, min(ends)
         else:
             continue
         if not (sign.unless and re.search(sign.unless, text, _FLAGS)):
-            return found
-    return None
+            return sign, groups, end
+    return Sign("", "", (), rank=Rank.UNKNOWN), {}, 0

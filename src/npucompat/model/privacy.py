@@ -1,14 +1,15 @@
 """Keeps secrets, and the names of people and machines, out of texts that are stored and published."""
 
+import contextlib
 import functools
 import getpass
 import os
 import platform
 import re
-import urllib.parse
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
@@ -57,7 +58,7 @@ _AFTER_USER = rf"{_DOMAIN}|[\w-]+(?=:[\w~/]|: Permission|'s password)"
 _BEFORE_HOST = r"host(?:name)?=|failed to resolve |connection to |authenticity of host "
 _PLACE_MASKS = (
     (r"""(?<=[\w/])\?[\w%-]+=[^\s'"`)\]]*""", ""),
-    # What ssh, scp, git and Python's HTTP clients say of a host.
+    # ssh, scp, git and Python's HTTP clients name a host in these ways.
     (r"(?i)(\b(?:connect to host|resolve host(?:name)?:?|connection (?:closed|reset) by) )[\w.:-]*\w", r"\1<host>"),
     (rf"""(?i)(\b(?:{_BEFORE_HOST})['"]?)(?:(?<=['"])[\w.-]+|{_DOMAIN})""", r"\1<host>"),
     (rf"(?<![\w/,=.+-])[a-zA-Z][\w.+-]*@(?![\w-]+\.result\.json)(?:{_AFTER_USER})", "<user>@<host>"),
@@ -76,6 +77,13 @@ def without_login(text: str) -> str:
     return _LOGIN.sub("", text)
 
 
+def shortened(text: str, most: int) -> str:
+    """Cuts a text between words, since half of a secret could not be masked."""
+    if len(text) <= most:
+        return text
+    return re.sub(r"(?<![!-~])[!-~]+$", "", text[:most]) + "..."
+
+
 def _url(match: re.Match[str]) -> str:
     public = any(f".{match['host']}".endswith(f".{host}") for host in _PUBLIC_HOSTS)
     return match["scheme"] + match["host"] + re.split("[?#]", match["rest"])[0] if public else "<url>"
@@ -89,34 +97,33 @@ def _masked(text: str, masks: Iterable[tuple[str, str]]) -> str:
 
 @functools.lru_cache(maxsize=2**14)
 def for_publishing(text: str) -> str:
-    """Gives the same text on every machine."""
+    """Masks what any machine can recognise, so the result is the same on each."""
     text = _URL.sub(_url, without_login(_PASSWORD.sub("", text)))
     return _masked(text, (*_SECRET_MASKS, *_PLACE_MASKS))
 
 
 def _secrets(variables: Mapping[str, str]) -> Iterator[str]:
+    """Yields each secret as it is, and as a URL or Python's `repr` would write it."""
     for name, value in variables.items():
-        passwords = [login[:-1].rpartition(":")[2] for login in _LOGIN.findall(value)]
-        for secret in (*passwords, *([value.strip()] if _SECRET_NAME.search(name) and name != "PWD" else [])):
-            yield from (
-                secret,
-                urllib.parse.quote(secret, "", errors="replace"),
-                urllib.parse.unquote(secret),
-                repr(secret)[1:-1],
-            )
+        secrets = [login[:-1].rpartition(":")[2] for login in _LOGIN.findall(value)]
+        # PWD is the shell's working folder.
+        if _SECRET_NAME.search(name) and name != "PWD":
+            secrets.append(value.strip())
+        for secret in secrets:
+            yield from (secret, quote(secret, "", errors="replace"), unquote(secret), repr(secret)[1:-1])
 
 
 def _own_names(with_user: bool) -> dict[str, str]:
     names = {str(Path.home()): "~", platform.node(): "<host>", platform.node().partition(".")[0]: "<host>"}
-    try:
-        return {getpass.getuser(): "<user>"} | names if with_user else names
-    except (KeyError, OSError):
+    if with_user:
         # A container's user may have no name.
-        return names
+        with contextlib.suppress(KeyError, OSError):
+            names.setdefault(getpass.getuser(), "<user>")
+    return names
 
 
 class Redactor:
-    """Also removes what only the measuring machine can recognise: its names, and the secrets in its variables."""
+    """A Redactor also masks what only this machine can recognise: its names, and the secrets in its variables."""
 
     def __init__(self, variables: Mapping[str, str] | None = None, with_user: bool = True) -> None:
         found = {*_secrets(os.environ), *_secrets(variables or {})}
@@ -125,7 +132,7 @@ class Redactor:
         self.names = sorted(_own_names(with_user).items(), key=lambda entry: -len(entry[0]))
 
     def without_secrets(self, text: str) -> str:
-        """For the user's own terminal, which may be a CI job's log."""
+        """Masks secrets and keeps names. It serves the user's own terminal, which may be a CI job's log."""
         for secret in self.secrets:
             text = text.replace(secret, "<secret>")
         return _masked(without_login(_PASSWORD.sub("", text)), _SECRET_MASKS)
@@ -153,7 +160,7 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def redact(run: Run, variables: Mapping[str, str]) -> None:
-    """Every text of a run that the stack or the machine had a hand in."""
+    """Masks, in place, every text of a run that came from the stack or the machine."""
     clean = functools.cache(Redactor(variables))
     run.not_run = clean(run.not_run)
     for case in run.cases:
