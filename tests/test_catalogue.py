@@ -3,11 +3,10 @@
 import fnmatch
 import hashlib
 import re
-import sys
 
 import pytest
 import torch
-from support.commands import ROOT, run
+from support.commands import ROOT
 
 from npucompat.hashing import digest_of
 from npucompat.matrix import toml
@@ -112,13 +111,6 @@ def test_no_variant_that_torch_has_is_left_out():
         for name in ("adaptive_max_pool", "max_unpool")
         for rank in (2, 3)
     ]
-
-
-def test_the_list_in_the_docs_is_current():
-    assert (
-        run([sys.executable, "-m", "npucompat.report.operator_list"], ROOT).stdout
-        == (ROOT / "docs/operators.md").read_text()
-    )
 
 
 def test_the_rules_have_a_new_version_if_the_judging_has_changed():

@@ -23,8 +23,8 @@ import argparse
 import sys
 
 from cann_rules import table
+from cann_rules.parsing.sources import Source
 from cann_rules.releases import Snapshot, releases
-from cann_rules.sources import Source
 
 _RELEASE = """a release and its libraries, oldest first. Name a release twice, with its tag and with the end of its
 branch, to keep only the refusals that its patch releases share."""

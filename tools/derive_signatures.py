@@ -85,7 +85,7 @@ def _texts(source: str, ending: str) -> Iterator[str]:
 
 
 def _parameters(declared: str) -> list[str] | None:
-    """Without the workspace and the executor. None if one is of a type that the emulator does not know."""
+    """Returns the parameters before the workspace, or None if the emulator does not know the type of one."""
     found = []
     for parameter in declared.split(",")[:-2]:
         match = re.fullmatch(r"(.*?)(\w+)(\[\])?", re.sub(r"\bconst\b|\[\[\w+\]\]", "", parameter).strip(), re.DOTALL)

@@ -1,6 +1,6 @@
 """Finds which of the aten operators that the installed torch_npu registers are reached by some case.
 
-    python tools/registered_operators.py > src/npucompat/report/reach.json
+    python tools/registered_operators.py > tools/reach.json
 
 It makes each declared call on the emulator, in every variant, and notes what the dispatcher is asked for. Overloads
 count as one operator, since the profiler does not tell them apart; `add_` is not `add`.
@@ -23,7 +23,7 @@ from npucompat.suite import catalogue, functions, samples
 from npucompat.suite.cases import Mode
 
 JOB = Job(asked=Asked(id="reach", cann="9.2.0"), device="dry")
-# The second has those that torch_npu takes over before autograd sees them.
+# The second key has the operators that torch_npu takes over before autograd sees them.
 DISPATCH_KEYS = ("PrivateUse1", "AutogradPrivateUse1")
 # Other shapes, layouts and ways to pass `out=` seldom lead to another operator, so the count is a lower bound.
 MODES = (Mode.NONE, Mode.PREFILLED, Mode.EMPTY)
@@ -39,7 +39,7 @@ def registered():
 
 
 def declared_cases(operator):
-    """Each declared call, in the first two dtypes that it has."""
+    """Yields each declared call, in the first two dtypes that it has."""
     for sample in operator.samples:
         for dtype in [one for one in operator.dtypes if one in (sample.dtypes or operator.dtypes)][:2]:
             yield dtype, samples.sized(samples.each_dim(samples.for_dtype(sample, dtype))[0])
@@ -79,7 +79,7 @@ def reached_by(names):
 
 
 def reached(names):
-    """In a process of its own. If that dies, each half of the operators gets another."""
+    """Tries the operators in a new process. If that dies, each half of the operators gets another."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             return pool.submit(reached_by, names).result()

@@ -1,1 +1,1 @@
-"""The parts of derive_rules.py."""
+"""This package holds the parts of the script that derives CANN's constraints."""

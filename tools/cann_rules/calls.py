@@ -1,10 +1,10 @@
-"""The variables that describe a call of a kernel, and CANN's names and numbers for their states."""
+"""Defines the variables that describe a call of a kernel, and CANN's names and numbers for their states."""
 
 import re
 from collections.abc import Sequence
 
 from .diagrams import Choice, Value, choice
-from .program import Variable
+from .parsing.program import Variable
 from .values import POSITIVE, UNKNOWN, Argument, Shape
 
 # Each family's SocVersion and NpuArch.
@@ -56,12 +56,12 @@ def constant(name: str) -> Value | None:
 
 
 def are_layouts(*values: Value) -> bool:
-    """Whether each depends on a rank or a format alone."""
+    """Returns whether each value depends on a rank or a format alone."""
     return all(isinstance(value, Choice) and value.variable >= RANK for value in values)
 
 
 class Call:
-    """Any call of one kernel whose dtypes are all among DTYPES."""
+    """A Call stands for any call of one kernel whose dtypes are all among DTYPES."""
 
     def __init__(self, parameters: Sequence[Variable]) -> None:
         self.names = [parameter.name for parameter in parameters]

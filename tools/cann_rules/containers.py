@@ -1,4 +1,4 @@
-"""What the standard library's containers answer."""
+"""Evaluates the methods of the C++ standard library's containers."""
 
 from functools import partial
 

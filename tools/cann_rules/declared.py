@@ -1,13 +1,13 @@
-"""The rules of kernels that have no source of their own: the build generates them from an operator's declaration."""
+"""Finds the constraints of kernels that have no source, since the build generates them from a declaration."""
 
 import posixpath
 import re
 from collections.abc import Iterator
 
-from . import macros
 from .calls import CHIPS, DTYPES
 from .kernels import Kernel
-from .sources import Source
+from .parsing import macros
+from .parsing.sources import Source
 
 _CONFIGS = {
     "910b": "ascend910b", "A3": "ascend910_93", "310p": "ascend310p", "910": "ascend910", "310b": "ascend310b",

@@ -1,4 +1,4 @@
-"""Values that depend on a call's arguments, as decision diagrams. One evaluation then covers every call."""
+"""Holds values that depend on a call's arguments as decision diagrams, so one evaluation covers every call."""
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache
@@ -13,7 +13,7 @@ class Overgrown(Exception):
 
 
 class Choice:
-    """One value for each state of a variable. Equal diagrams are the same object, and lower variables come first."""
+    """A Choice has a value for each state of a variable. Equal diagrams are one object. Lower variables are first."""
 
     __slots__ = ("options", "variable")
 
@@ -102,7 +102,7 @@ def spread(function: Callable[[Value], Value], value: Value) -> Value:
 
 @cache
 def for_some(condition: Value, variables: range | frozenset[int]) -> Value:
-    """Where some state of these variables makes the condition true."""
+    """Returns a condition that holds wherever some state of these variables makes `condition` true."""
     if type(condition) is not Choice:
         return condition
     options = [for_some(option, variables) for option in condition.options]

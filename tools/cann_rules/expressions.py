@@ -9,7 +9,7 @@ from . import calls, containers
 from .diagrams import Value, combine, spread
 from .functions import Caller
 from .memory import Frame, Memory, Place, field_of
-from .program import File, Variable, child, last_name, text, variables
+from .parsing.program import File, Variable, child, last_name, text, variables
 from .statements import Unclear
 from .values import UNKNOWN, Cursor, Items, binary, join, logical_not, truth
 
@@ -25,7 +25,7 @@ class Evaluator:
         self._constants: dict[tuple[File, str], Value] = {}
 
     def place(self, node: Node) -> Place | None:
-        """The variable or the field that an expression names."""
+        """Returns the variable or the field that an expression names."""
         if node.type in _NAMES:
             name, this, owner = text(node), self.frame.this, self.frame.owner
             if name not in self.frame.names and this and owner and name in self.caller.field_names(owner):
@@ -41,7 +41,7 @@ class Evaluator:
         return None
 
     def root(self, node: Node | None) -> Place | None:
-        """The variable that changes if something writes to this expression."""
+        """Returns the variable that changes if something writes to this expression."""
         while node and not self.place(node):
             inner = node.child_by_field_name("argument") or node.child_by_field_name("function")
             node = node.named_children[0] if node.type == "parenthesized_expression" else inner

@@ -10,7 +10,7 @@ from tree_sitter import Node
 from . import calls, containers
 from .diagrams import Value, choice, combine, leaves, spread, where
 from .memory import Frame, Place
-from .program import Class, Function, child, last_name, text
+from .parsing.program import Class, Function, child, last_name, text
 from .statements import Runner, Unclear
 from .values import UNKNOWN, Argument, Items, Record, Shape, truth
 

@@ -1,4 +1,4 @@
-"""Finds the rules of one kernel."""
+"""Finds the constraints of one kernel."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +10,7 @@ from .calls import Call
 from .diagrams import Value, combine, either
 from .expressions import Evaluator
 from .functions import Given
-from .program import Function, Program
+from .parsing.program import Function, Program
 from .refusals import rules_by_chip
 from .values import UNKNOWN, may_be_false
 
@@ -30,7 +30,7 @@ def _accepted(call: Call, function: Function, most_calls: int) -> Value:
 
 
 def derive(name: str, programs: Sequence[Program]) -> Kernel | None:
-    """Refuses what every definition in these programs refuses."""
+    """The result refuses what every definition in these programs refuses."""
     entry = f"{name}GetWorkspaceSize"
     functions = [f for p in programs for file in p.entries.get(name, ()) for f in file.definitions.functions[entry]]
     calls = [Call(function.parameters[:-2]) for function in functions]

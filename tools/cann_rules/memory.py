@@ -1,4 +1,4 @@
-"""The variables of the code under evaluation, and how two paths through it meet again."""
+"""Holds the variables of the code under evaluation, and merges them where two paths meet again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from .diagrams import Value, combine, spread
-from .program import Class, File
+from .parsing.program import Class, File
 from .values import UNKNOWN, Record, may_be_false, may_be_true, merge
 
 Cells = dict[int, Value]
@@ -83,7 +83,7 @@ class Memory:
             self.cells[place.cell] = _updated(self.cells.get(place.cell, UNKNOWN), place.fields, value)
 
     def lose(self, place: Place | None) -> None:
-        """For a variable that may change unseen from now on, as through a pointer."""
+        """Forgets a variable that may change unseen from now on, as through a pointer."""
         if place and not place.is_constant:
             self._lost.add(place.cell)
 

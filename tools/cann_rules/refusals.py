@@ -1,4 +1,4 @@
-"""Turns the calls that a kernel may accept into a few rules, each of which matches none of them."""
+"""Turns the calls that a kernel may accept into a few constraints, none of which refuses one of those calls."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -15,7 +15,7 @@ Box = dict[int, frozenset[int]]
 
 
 def _fixed(condition: Value, variable: int, state: int) -> Value:
-    """For a variable that comes before all others in the diagram."""
+    """Sets a variable to one state. The variable must come before all others in the diagram."""
     return condition.options[state] if isinstance(condition, Choice) and condition.variable == variable else condition
 
 

@@ -1,4 +1,4 @@
-"""Gathers the rules of each release, and the kernels that it lacks."""
+"""Gathers the constraints of each release, and the kernels that it lacks."""
 
 import re
 import sys
@@ -8,8 +8,8 @@ from . import kernels
 from .calls import CHIPS
 from .declared import generated_kernels
 from .kernels import Kernel
-from .program import Program
-from .sources import Source
+from .parsing.program import Program
+from .parsing.sources import Source
 from .table import Release
 
 # The sources of one state of a release's branch.
@@ -44,7 +44,7 @@ def _named(sources: Iterable[Source]) -> set[str]:
 
 
 def releases(snapshots: Mapping[str, Sequence[Snapshot]], witnesses: Mapping[str, Sequence[Source]]) -> list[Release]:
-    """From the oldest to the newest."""
+    """Returns the releases from the oldest to the newest."""
     found: list[Release] = []
     later: set[str] = set()
     for name in reversed(list(snapshots)):

@@ -9,7 +9,7 @@ from tree_sitter import Node
 
 from .diagrams import Value, both, combine, either, leaves, where
 from .memory import Cells, merge_cells
-from .program import child, text, variables
+from .parsing.program import child, text, variables
 from .values import POSITIVE, UNKNOWN, Items, binary, may_be_false, may_be_true, merge
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _HARMLESS = ("alias_declaration", "type_definition", "using_declaration", "stati
 
 
 class Unclear(Exception):
-    """Code whose effect is not known."""
+    """The effect of this code is not known."""
 
 
 class Exit(NamedTuple):

@@ -1,4 +1,4 @@
-"""Writes the rules of all releases as one table. npucompat.emulator.rules describes its lines."""
+"""Writes the constraints of all releases as one table. npucompat.emulator.rules describes its lines."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,11 +1,11 @@
-"""The plain values of an evaluation, and C's operators on them. What is not certain is UNKNOWN."""
+"""Defines the plain values of an evaluation, and C's operators on them. What is not certain is UNKNOWN."""
 
 import operator
 from dataclasses import dataclass
 from enum import Enum
 
 from .diagrams import Value, combine, select
-from .program import Class
+from .parsing.program import Class
 
 
 class Vague(Enum):
@@ -20,7 +20,7 @@ UNKNOWN, POSITIVE = Vague.UNKNOWN, Vague.POSITIVE
 
 @dataclass(frozen=True)
 class Argument:
-    """A pointer that the kernel was given, and that is not null. A list stands for its first member."""
+    """An Argument is a pointer that the kernel was given, and is not null. A list stands for its first member."""
 
     position: int
     is_list: bool = False
@@ -74,7 +74,7 @@ def logical_not(value: Value) -> Value:
 
 
 def join(first: Value, second: Value) -> Value:
-    """What is known of a value that is one of the two."""
+    """Returns what is known of a value that is one of the two."""
     if first == second:
         return first
     return POSITIVE if all(v is POSITIVE or (isinstance(v, int) and v > 0) for v in (first, second)) else UNKNOWN

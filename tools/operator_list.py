@@ -1,4 +1,4 @@
-"""`python -m npucompat.report.operator_list > docs/operators.md` lists the catalogue."""
+"""Lists the catalogue: python tools/operator_list.py > docs/operators.md"""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from npucompat.suite import catalogue
 from npucompat.suite.cases import Accuracy, Operator
 
 _SHORT = dict(zip(DTYPES, ("f32", "f16", "bf16", "f64", "i64", "i32", "i16", "i8", "u8", "bool", "c64"), strict=True))
-# Why no case reaches these of the aten operators that torch_npu registers. tools/registered_operators.py finds them.
+# torch_npu registers these aten operators, and no case reaches them. registered_operators.py finds them.
 UNREACHED = {
     "They take float8": "_scaled_grouped_mm _scaled_grouped_mm_v2 _scaled_mm _scaled_mm_v2",
     "They take or give sparse or nested tensors": "_to_sparse to_padded_tensor",
@@ -43,20 +43,19 @@ NOT_COVERED = {
 }
 
 
+def _reference(operator: Operator) -> str:
+    if operator.verify:
+        return "shape and dtype" if operator.accuracy is Accuracy.EXACT else "distribution"
+    if operator.formula:
+        return "numpy"
+    return "plain torch" if operator.reference else "float64"
+
+
 def _row(operator: Operator) -> tuple[str, int]:
     cases = catalogue.cases_of(operator)
     variants = ", ".join(variant for variant in Variant if any(case.variant == variant for case in cases))
     dtypes = " ".join(short for dtype, short in _SHORT.items() if dtype in operator.dtypes)
-    source = (
-        ("shape and dtype" if operator.accuracy is Accuracy.EXACT else "distribution")
-        if operator.verify
-        else "numpy"
-        if operator.formula
-        else "plain torch"
-        if operator.reference
-        else "float64"
-    )
-    return f"| `{operator.name}` | {variants} | {dtypes} | {source} | {len(cases)} |", len(cases)
+    return f"| `{operator.name}` | {variants} | {dtypes} | {_reference(operator)} | {len(cases)} |", len(cases)
 
 
 def _reach() -> Iterator[str]:
@@ -79,7 +78,7 @@ def _reach() -> Iterator[str]:
 def _lines() -> Iterator[str]:
     operators = sorted(catalogue.operators().values(), key=lambda operator: (operator.family, operator.name))
     rows = {operator.name: _row(operator) for operator in operators}
-    yield from ("# Operators", "", "<!-- python -m npucompat.report.operator_list > docs/operators.md -->", "")
+    yield from ("# Operators", "", "<!-- python tools/operator_list.py > docs/operators.md -->", "")
     yield f"The suite has {len(rows)} operators and {sum(count for _, count in rows.values()):,} cases."
     yield (
         "A name with a dot after `interpolate` or `pad` is one mode of that function. `index`, `slice` and "

@@ -33,12 +33,12 @@ def child(node: Node, name: str) -> Node:
 
 
 def last_name(spelling: str) -> str:
-    """`c` of `a::b::c<d>`."""
+    """Returns `c` for `a::b::c<d>`."""
     return spelling.partition("<")[0].rpartition("::")[2].strip()
 
 
 def declarators(node: Node | None) -> Iterator[Node]:
-    """The layers of a declarator, from the outside down to its name."""
+    """Returns the layers of a declarator, from the outside down to its name."""
     while node:
         yield node
         if node.type in _NAMES or node.type == "structured_binding_declarator":
@@ -64,7 +64,7 @@ class Variable:
 
 
 def variables(declaration: Node) -> list[Variable]:
-    """What a declaration, a field or a parameter declares."""
+    """Returns what a declaration, a field or a parameter declares."""
     is_constant = any(part.type == "type_qualifier" and "const" in text(part) for part in declaration.children)
     type_name = text(declaration.child_by_field_name("type"))
     found = []
@@ -123,7 +123,7 @@ class File:
 
     @cached_property
     def visible(self) -> list["File"]:
-        """This file, and all that it includes, nearest first."""
+        """Returns this file and all that it includes, nearest first."""
         files = [self]
         for file in files:
             files += [other for other in dict.fromkeys(file.included) if other not in files]
@@ -131,7 +131,7 @@ class File:
 
     @cached_property
     def linked(self) -> list["File"]:
-        """The files that implement the visible headers."""
+        """Returns the files that implement the visible headers."""
         return [file for header in self.visible if (file := self.program.implementation(header))]
 
     @cached_property
@@ -205,7 +205,7 @@ def _collect_enumerators(body: Node, found: Definitions) -> None:
 
 
 class Program:
-    """The libraries of one release, read together."""
+    """A Program is the libraries of one release, read together."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self._by_name: defaultdict[str, list[File]] = defaultdict(list)

@@ -24,7 +24,7 @@ class Source:
         return subprocess.check_output(["git", "-C", self._folder, *arguments], input=given)
 
     def read(self, pattern: str) -> dict[str, str]:
-        """The text of each file whose path matches."""
+        """Returns the text of each file whose path matches."""
         wanted = list(filter(re.compile(pattern).search, self.names))
         if not self._revision:
             return {name: Path(self._folder, name).read_text("utf-8", "replace") for name in wanted}

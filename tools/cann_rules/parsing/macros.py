@@ -1,4 +1,4 @@
-"""Enough of C's preprocessor to turn the vendor's checks into statements that a parser can read."""
+"""Does enough of C's preprocessor to turn the vendor's checks into statements that a parser can read."""
 
 import re
 from collections.abc import Mapping
