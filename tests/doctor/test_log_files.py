@@ -127,17 +127,11 @@ def letters(number):
     return str(number).translate(str.maketrans("0123456789", "ghijklmnop"))
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        lambda number: f"INFO 01-01 10:00:00 [a.py:1] step {number} {'.' * 2000}\n",
-        lambda number: f"INFO 01-01 10:00:00 [a.py:1] step {number} {'.' * 2000}\r",
-    ],
-    ids=["lines", "one line"],
-)
-def test_a_long_log_is_not_held_in_memory(tmp_path, capsys, line):
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+def test_a_long_log_is_not_held_in_memory(tmp_path, capsys, ending):
     log = tmp_path / "log"
-    log.write_text("step done\n" * 200 + "".join(map(line, range(10_000))) + "RuntimeError: NPU out of memory")
+    steps = "".join(f"INFO 01-01 10:00:00 [a.py:1] step {number} {'.' * 2000}{ending}" for number in range(10_000))
+    log.write_text("step done\n" * 200 + steps + "RuntimeError: NPU out of memory")
     main(["doctor", "--log", str(log)])
     tracemalloc.start()
     try:
@@ -146,6 +140,12 @@ def test_a_long_log_is_not_held_in_memory(tmp_path, capsys, line):
     finally:
         tracemalloc.stop()
     assert "memory is used up" in capsys.readouterr().out
+
+
+def test_both_ends_of_a_log_with_thousands_of_different_lines_are_examined(doctor):
+    trouble = "".join(f"answer {letters(number)} is invalid\n" for number in range(3200))
+    code, output = doctor(f"No module named 'yaml'\n{trouble}NPU out of memory".encode())
+    assert code == 1 and "pip install pyyaml" in output and "memory is used up" in output
 
 
 def test_a_bundle_has_only_recognised_lines_and_masks_them(tmp_path, monkeypatch):

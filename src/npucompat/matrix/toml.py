@@ -1,4 +1,4 @@
-"""The TOML reader of whichever Python this is."""
+"""Imports the TOML reader: tomllib, or tomli before Python 3.11."""
 
 import sys
 

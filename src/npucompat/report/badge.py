@@ -1,4 +1,4 @@
-"""An SVG badge for each combination."""
+"""Draws an SVG badge for each combination."""
 
 import re
 from xml.sax.saxutils import escape, quoteattr
@@ -27,7 +27,7 @@ def _message(grid: Grid, place: int) -> tuple[str, str]:
 
 
 def badges(grid: Grid) -> dict[str, str]:
-    """By file name."""
+    """Returns each badge by its file name."""
     drawn = {}
     for place, column in enumerate(grid.columns):
         label, (message, colour) = printable(column.name), _message(grid, place)

@@ -1,4 +1,4 @@
-"""The grid for programs: CSV, JSON and JUnit XML."""
+"""Writes the grid for programs, as CSV, JSON and JUnit XML."""
 
 import csv
 import functools
@@ -23,13 +23,17 @@ _CSV_COLUMNS = (
     "combination", "op", "variant", "dtype", "status", "route", "evidence", "cases", "state", "failing", "calls",
     "kernels", "chip", "versions", "unlisted", "case", "detail", "note", "routes", "documented",
 )  # fmt: skip
-# The cases that are told once for their column, and not in their operators' cells.
+
+# These cases are reported once for their column, and not in their operators' cells.
 _COLUMN_WIDE = {ColumnWide.OVERLAP: ("*", "inplace", "overlap"), ColumnWide.RANK: ("*", "functional", "rank")}
 
 
 def _cells(grid: Grid, column: Column) -> Iterator[tuple[Key, Cell]]:
     """A column that could not be set up still has a row, even if no other column has any."""
-    yield from ((key, column.cell(key)) for key in grid.keys) if grid.outcomes else [(("", "", ""), NOT_MEASURED)]
+    if not grid.outcomes:
+        yield ("", "", ""), NOT_MEASURED
+    for key in grid.keys:
+        yield key, column.cell(key)
     for cause, key in _COLUMN_WIDE.items():
         cells = [cell for cell in column.cells.values() if cause in cell.column_wide]
         cases = [case for cell in cells for case in cell.results if column_wide(case) is cause]
@@ -57,7 +61,7 @@ def _fields(*values: object) -> str:
 
 
 def _csv_parts(key: Key, cell: Cell) -> tuple[str, str, str]:
-    """What comes before, between and after the fields that tell of the column."""
+    """Returns the parts of a row that stand before, between and after the column's own fields."""
     failing = sum([case.status in BROKEN for case in cell.failures])
     routes = " ".join([f"{route.value}={count}" for route, count in cell.routes.items()])
     return (
@@ -163,8 +167,10 @@ def as_json(grid: Grid) -> str:
 def _junit_outcome(status: Status) -> str:
     if status in (Status.FAIL, Status.UNSUPPORTED):
         return "failure"
+    if status in BROKEN or status is Status.NOT_RUN:
+        return "error"
     # A dry run's `emulated` is no pass: CANN's kernels were not measured.
-    return "error" if status in BROKEN or status is Status.NOT_RUN else "" if status is Status.PASS else "skipped"
+    return "" if status is Status.PASS else "skipped"
 
 
 def as_junit(grid: Grid) -> str:

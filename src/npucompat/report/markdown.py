@@ -1,4 +1,4 @@
-"""The grid as Markdown, on its own or between two markers in an existing file."""
+"""Writes the grid as Markdown, on its own or between two markers in an existing file."""
 
 import io
 import itertools
@@ -93,7 +93,7 @@ def _combinations(grid: Grid) -> Iterator[str]:
 
 
 def render(grid: Grid, limit: int | None = None) -> str:
-    """With `limit`, only that many of the first rows."""
+    """With `limit`, only that many of the first rows are shown."""
     notes = [*words.caveats(grid), *map(ranges.sentence, grid.ranges), *words.documented_states(grid)]
     lines = [*_combinations(grid), *(f"- {text(caveat)}" for caveat in notes), ""]
     if limit is not None:
@@ -117,7 +117,7 @@ def render(grid: Grid, limit: int | None = None) -> str:
 
 
 def spliced(document: bytes, content: str, name: str) -> bytes:
-    """`document` with `content` between its markers. All other bytes stay as they are."""
+    """Returns `document` with `content` between its markers. All other bytes stay as they are."""
     try:
         source = document.decode()
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""The grid as text."""
+"""Draws the grid as text."""
 
 import io
 import re
@@ -163,6 +163,6 @@ def render(grid: Grid, limit: int | None = None) -> str:
 
 
 def show(grid: Grid, more: str) -> None:
-    """On standard output, in no more than a screen."""
+    """Prints the grid on standard output, in no more than a screen."""
     width, height = shutil.get_terminal_size(_SIZE_IN_A_LOG)
     _draw(grid, Console(file=sys.stdout, width=width, highlight=False), height, more)

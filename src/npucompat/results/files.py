@@ -1,4 +1,4 @@
-"""Reading and writing result files."""
+"""Reads and writes result files."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
