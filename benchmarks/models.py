@@ -43,7 +43,6 @@ def qwen3():
 
 
 def vit():
-
     config = transformers.ViTConfig(**TINY, hidden_dropout_prob=0.1, image_size=32, patch_size=8, num_labels=10)
     model = transformers.ViTForImageClassification(config)
     return step(model, torch.optim.AdamW(model.parameters()), 32, [1, 2, 3, 9])

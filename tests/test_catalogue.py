@@ -24,7 +24,7 @@ DECIDES_NO_VERDICT = (
     # Each case's own digest covers the declarations, and says which cases there are.
     "suite/operators/*", "suite/catalogue.py", "suite/smoke_cases.py",
     # These write a workload, which has its own digest.
-    "workload/hook/*", "workload/collect.py",
+    "tracer/*", "model/notes.py", "workload/collect.py",
 )  # fmt: skip
 
 

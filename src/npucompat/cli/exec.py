@@ -11,7 +11,7 @@ from npucompat.errors import InputError
 from npucompat.matrix.combinations import requirement
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.pipeline import Options, Pipeline, say
-from npucompat.report.program import ran_differently, summary
+from npucompat.report.program import is_inconclusive, summary
 
 # `check` gives the same code where it cannot tell.
 _CANNOT_TELL = 3
@@ -38,8 +38,7 @@ def run(args: argparse.Namespace) -> int:
     pipeline = Pipeline(setup.with_licence(matrix, args), Options(out=Path(), device=args.device))
     combination = pipeline.resolve(replace(combination, packages=(*combination.packages, *args.packages)))
     code, incidents = pipeline.run_command(combination, args.program)
+    text = summary(incidents, code, is_dry=combination.device == "dry")
     print(file=sys.stderr)
-    say(
-        combination, f"exit code {code} ({combination.device})\n{summary(incidents, code, combination.device == 'dry')}"
-    )
-    return _CANNOT_TELL if not code and ran_differently(incidents) else code
+    say(combination, f"exit code {code} ({combination.device})\n{text}")
+    return _CANNOT_TELL if not code and is_inconclusive(incidents) else code

@@ -15,13 +15,12 @@ import msgspec
 from npucompat import processes
 from npucompat.errors import InputError
 from npucompat.files import copy_access, write_atomically
-from npucompat.workload import with_hook
+from npucompat.model.notes import CALLS_VARIABLE, Notes
 from npucompat.workload.collect import collect
-from npucompat.workload.hook.npucompat_notes import INTACT, VARIABLE
 from npucompat.workload.loading import MAX_BYTES
 
-# A file among the notes tells by its name how the program ended, since a file can be renamed even on a full disk.
-_STOPPED, _EXITED = "ending-stopped", "ending-exit-"
+# A file beside the notes tells by its name how the program ended, since a file can be renamed even on a full disk.
+_STOPPED, _EXITED = "stopped", "exit-code-"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +52,7 @@ def _is_recording(path: Path) -> bool:
 
 
 def _write_beside(path: Path, word: str, content: bytes) -> Path:
-    """Under a name that nothing has yet, and as private as `path`."""
+    """Writes a file whose name nothing has yet, and which is as private as `path`."""
     for number in itertools.count(1):
         beside = path.with_name(f"{path.stem}.{word}{f'-{number}' if number > 1 else ''}{path.suffix}")
         with contextlib.suppress(FileExistsError):
@@ -68,94 +67,74 @@ def _write_beside(path: Path, word: str, content: bytes) -> Path:
     return beside
 
 
-def _keep(recording: bytes, output: Path, code: int, stopped: bool) -> tuple[Path, str]:
-    """Where the recording went, and a remark. Only a program that ran to its end discards an earlier recording."""
-    failed = bool(code) and not stopped
-    remark = f" The program failed with exit code {code}, so the recording may be partial." if failed else ""
+def _save(recording: bytes, output: Path, code: int | None) -> Path:
+    """Returns where the recording went. Only a program that ran to its end discards an earlier recording."""
     if not _is_vacant(output):
-        if failed or not _is_recording(output):
-            beside = _write_beside(output, "partial" if failed else "new", recording)
-            return beside, f"{remark} {output} was left as it is."
-        if stopped:
-            previous = _write_beside(output, "previous", output.read_bytes())
-            remark = f" The program was stopped, so the recording before this one is kept as {previous}."
+        if code or not _is_recording(output):
+            _say(f"{output} was left as it is.")
+            return _write_beside(output, "partial" if code else "new", recording)
+        if code is None:
+            _say(f"the recording before this one is kept as {_write_beside(output, 'previous', output.read_bytes())}.")
     write_atomically(output, recording)
-    return output, remark
-
-
-def _checked_output(named: Path) -> Path:
-    output = Path(os.path.realpath(named)) if named.is_symlink() else named
-    if not (_is_vacant(output) or _is_recording(output)):
-        raise InputError(f"{named} is there already, and is no recording. Choose another file with -o.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(output.parent, os.W_OK):
-        raise InputError(f"Cannot write {named}. Choose another file with -o.")
     return output
 
 
-def _command_to_finish(notes: Path, output: Path) -> str:
-    return shlex.join(["npucompat", "record", "--from-notes", str(notes), "-o", str(output)])
+def _run_program(program: list[str], notes: Notes) -> int:
+    variables = notes.begin(CALLS_VARIABLE, os.environ)
+    (ending := notes.file.with_name(_STOPPED)).touch()
+    code, stopped = processes.run_in_foreground(program, variables)
+    # The program may have emptied the folder for temporary files.
+    if not stopped and ending.exists():
+        ending.rename(ending.with_name(f"{_EXITED}{code}"))
+    return code
 
 
-def _run_program(program: list[str], output: Path) -> tuple[Path, int]:
-    """Returns the folder of notes, which outlives this process, and the program's exit code."""
-    notes = Path(tempfile.mkdtemp(prefix="npucompat-record-")).absolute()
-    (notes / INTACT).touch()
-    (notes / _STOPPED).touch()
-    _say(f"recording. If npucompat is killed, this saves what was recorded: {_command_to_finish(notes, output)}")
-    try:
-        code, stopped = processes.run_in_foreground(program, with_hook(os.environ) | {VARIABLE: str(notes)})
-    except InputError:
-        shutil.rmtree(notes)
-        raise
-    if not stopped:
-        # The program may have emptied the folder for temporary files.
-        with contextlib.suppress(OSError):
-            (notes / _STOPPED).rename(notes / f"{_EXITED}{code}")
-    return notes, code
-
-
-def _write_workload(notes: Path, output: Path) -> bool:
+def _write_workload(notes: Notes, output: Path) -> bool:
     """Returns whether the notes held any call."""
-    codes = [int(file.name.removeprefix(_EXITED)) for file in notes.glob(f"{_EXITED}*")]
-    code, stopped = sum(codes), not codes
-    failure = f"it failed with exit code {code}" if code else ""
-    content = collect(notes, "it was stopped before its end" if stopped else failure)
-    reasons = "".join(f"\n  {reason} ({count})" for reason, count in content.not_recorded.items())
-    missing = f"\nThese are not in the recording, and `check` cannot tell until you accept them:{reasons}"
+    code, failure = None, "it was stopped before its end"
+    for ending in notes.file.parent.glob(f"{_EXITED}*"):
+        code = int(ending.name.removeprefix(_EXITED))
+        failure = f"it failed with exit code {code}, so the recording may be partial" if code else ""
+    content = collect(notes, failure)
+    if content.not_recorded:
+        reasons = "".join(f"\n  {reason} ({count})" for reason, count in content.not_recorded.items())
+        _say(f"these are not in the recording, and `check` cannot tell until you accept them:{reasons}")
     if not content.calls:
-        _say(
-            f"no call could be recorded, so nothing was written.{reasons}"
-            if reasons
-            else "no operator call was seen, so nothing was written. Python's -E, -I and -S stop the recorder."
-        )
+        _say("no operator call was recorded, so nothing was written. Python's -E, -I and -S stop the recorder.")
         return False
-    path, remark = _keep(msgspec.json.encode(content).replace(b'{"op":', b'\n{"op":') + b"\n", output, code, stopped)
-    total = sum(call.count for call in content.calls)
-    _say(f"{path} has {total} calls, {len(content.calls)} of them different.{remark}{missing if reasons else ''}")
+    path = _save(msgspec.json.encode(content).replace(b'{"op":', b'\n{"op":') + b"\n", output, code)
+    _say(f"{path} has {sum(call.count for call in content.calls)} calls, {len(content.calls)} of them different.")
     return True
 
 
 def run(args: argparse.Namespace) -> int:
     program = args.program[1:] if args.program[:1] == ["--"] else args.program
-    if program and args.from_notes:
-        raise InputError("--from-notes runs no program. Leave out either of the two.")
-    if not program and not args.from_notes:
-        raise InputError("Name the program to record: npucompat record -o workload.json -- python train.py")
-    if args.from_notes and not any(args.from_notes.glob("ending-*")):
-        raise InputError(f"{args.from_notes} is not a folder of notes that `npucompat record` left.")
-    output = _checked_output(args.output)
-    notes, code = (args.from_notes, 0) if args.from_notes else _run_program(program, output)
+    if bool(program) == bool(args.from_notes):
+        raise InputError("Name the program to record, or else --from-notes: npucompat record -- python train.py")
+    if program and not shutil.which(program[0]):
+        raise InputError(f"Cannot start {program[0]!r}: there is no such program.")
+    output = Path(os.path.realpath(args.output)) if args.output.is_symlink() else args.output
+    if not (_is_vacant(output) or _is_recording(output)):
+        raise InputError(f"{args.output} is there already, and is no recording. Choose another file with -o.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(output.parent, os.W_OK):
+        raise InputError(f"Cannot write {args.output}. Choose another file with -o.")
+    # The folder outlives this process unless the workload has been written.
+    folder = args.from_notes or Path(tempfile.mkdtemp(prefix="npucompat-record-")).absolute()
+    notes, code = Notes(folder / "calls.jsonl"), 0
+    rescue = shlex.join(["npucompat", "record", "--from-notes", str(folder), "-o", str(output)])
+    if program:
+        _say(f"recording. If npucompat is killed, this saves what was recorded: {rescue}")
+        code = _run_program(program, notes)
+    if not notes.file.is_file():
+        raise InputError(f"{folder} holds no notes of `npucompat record`.")
     try:
-        written = _write_workload(notes, output)
+        is_written = _write_workload(notes, output)
     except OSError as error:
-        _say(
-            f"cannot write {output}: {error.strerror}. The recording is kept in {notes}. "
-            f"Make room or choose another file, and run: {_command_to_finish(notes, output)}"
-        )
+        _say(f"{error}. The recording is kept in {folder}. Make room or choose another file, and run: {rescue}")
         return code or 2
-    if args.from_notes:
-        _say(f"you can now delete {notes}. It may hold values of the program's data, so do not share it.")
+    if program:
+        shutil.rmtree(folder, ignore_errors=True)
     else:
-        shutil.rmtree(notes, ignore_errors=True)
-    return code if written else code or 1
+        _say(f"you can now delete {folder}. It holds values of the program's data, so do not share it.")
+    return code if is_written else code or 1

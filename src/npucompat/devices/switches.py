@@ -6,7 +6,8 @@ import msgspec
 import torch_npu
 
 from npucompat import torch_internals
-from npucompat.model.job import SWITCHES_VARIABLE, Settings
+from npucompat.model.job import Settings
+from npucompat.model.notes import SWITCHES_VARIABLE
 
 
 def apply(wanted: Settings) -> None:

@@ -8,7 +8,8 @@ from npucompat.emulator.build import emulator_home
 from npucompat.emulator.rules import rules_of
 from npucompat.emulator.symbols import kernels_of
 from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
-from npucompat.model.job import INSTRUCTION_SETS, SWITCHES_VARIABLE, Job, Settings
+from npucompat.model.job import INSTRUCTION_SETS, Job, Settings
+from npucompat.model.notes import SWITCHES_VARIABLE
 
 # Each of these hides a part of the error texts that the suite reads, or wraps them in a stack dump.
 _HIDE_ERRORS = ("TORCH_NPU_COMPACT_ERROR_OUTPUT", "TORCH_SHOW_CPP_STACKTRACES")

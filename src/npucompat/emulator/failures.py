@@ -2,7 +2,10 @@
 
 import dis
 
-from npucompat.model.job import IncidentKind
+from npucompat.model.job import Incident, IncidentKind
+
+# This tells why the emulator last failed a call. The tracer adds the program's source line to it.
+latest: Incident | None = None
 
 
 def is_out_of_memory(error: Exception) -> bool:

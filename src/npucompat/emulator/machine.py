@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from npucompat import torch_internals
-from npucompat.emulator import formats
+from npucompat.emulator import failures, formats
 from npucompat.emulator.build import LIBRARY
 from npucompat.emulator.computing import DtypeName, compute, declared, output_places
-from npucompat.emulator.failures import explained
 from npucompat.emulator.interface import PLANNER, RUNTIME, kernel_signatures
 from npucompat.emulator.memory import DTYPES, MEMORY, Scalar, Tensor, numbers_at
 from npucompat.emulator.rules import masks, nearest_rules, rules_of
@@ -71,13 +70,18 @@ def _fail(code: int, text: str) -> int:
     return code
 
 
+def _refuse() -> int:
+    failures.latest = Incident(IncidentKind.REFUSED, "", trace.refusal, ())
+    return _fail(_INVALID_PARAMETER, trace.refusal)
+
+
 def _give_up(reason: str, kind: IncidentKind = IncidentKind.NOT_EMULATED) -> int:
     trace.not_emulated = trace.not_emulated or reason
     if trace.lenient:
         trace.has_garbage = 1
         return 0
     # The program may swallow the error, so `exec` is told first.
-    trace.given_up = Incident(kind, "", reason, ())
+    trace.given_up = failures.latest = Incident(kind, "", reason, ())
     trace.given_up.note()
     advice = " This needs an NPU." if kind is IncidentKind.NOT_EMULATED else ""
     return _fail(_INTERNAL_ERROR, f"npucompat: {reason}.{advice}")
@@ -92,7 +96,7 @@ def run_kernel(name: str, inputs: Sequence[Any], outputs: Sequence[Any], attribu
         with np.errstate(all="ignore"):
             torch_internals.outside_any_operator(compute, declared()[name], inputs, outputs, attributes)
     except Exception as error:
-        return _give_up(*explained(name, error))
+        return _give_up(*failures.explained(name, error))
     trace.computed += 1
     return 0
 
@@ -100,10 +104,10 @@ def run_kernel(name: str, inputs: Sequence[Any], outputs: Sequence[Any], attribu
 def _aclnn(name: str, outputs: list[int], *arguments: Any) -> int:
     if rules and arguments and (refusal := rules.refusal(name, arguments)):
         trace.refusal = f"{name}: {refusal} (documented in CANN {rules.source} for {_SOC}, not measured)"
-        return _fail(_INVALID_PARAMETER, trace.refusal)
+        return _refuse()
     if rules and arguments and _LIMITS_MASKS and (refusal := masks.mask_refusal(name, arguments)):
         trace.refusal = f"{name}: {refusal} (documented in {masks.SOURCE}, not measured)"
-        return _fail(_INVALID_PARAMETER, trace.refusal)
+        return _refuse()
     if nearest and arguments and (refusal := nearest.refusal(name, arguments)):
         trace.doubt = f"this CANN has no rules, and CANN {nearest.source} refuses the call ({name}: {refusal})"
     inputs = [argument for place, argument in enumerate(arguments) if place not in outputs]
@@ -244,7 +248,7 @@ def _answer(function: bytes, words: int, result: int) -> None:
         # ctypes would swallow it. It is delivered again, once Python has returned.
         ctypes.pythonapi.PyErr_SetInterrupt()
     except Exception as error:
-        if not _give_up(*explained(function.decode(), error)):
+        if not _give_up(*failures.explained(function.decode(), error)):
             _put(result, 0)
 
 

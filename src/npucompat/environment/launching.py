@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from npucompat import processes
 from npucompat.environment.stack import Stack, pip_folder
 from npucompat.errors import InputError
-from npucompat.model.job import INCIDENTS_VARIABLE, Incident, Job, Measured
-from npucompat.workload import with_hook
+from npucompat.model.job import Incident, IncidentKind, Job, Measured
+from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
 
 # No file in the working folder may take the place of a module.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
@@ -52,8 +52,12 @@ def run_command(job: Job, ready: Stack, command: Sequence[str], watched: bool) -
     path = [ready.python.parent, pip_folder(), ready.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
     variables = ready.variables | _SAFE_PATH | {"PATH": os.pathsep.join(map(str, path))}
     with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
-        (notes := Path(folder, "incidents")).touch()
-        if watched:
-            variables = with_hook(variables) | {INCIDENTS_VARIABLE: str(notes)}
-        code, _ = processes.run_in_foreground([*_runner(replace(job, folder=folder), ready), *command], variables)
-        return code, [msgspec.json.decode(line, type=Incident) for line in notes.read_bytes().splitlines()]
+        notes = Notes(Path(folder, "incidents.jsonl"))
+        tracing = notes.begin(INCIDENTS_VARIABLE, variables)
+        words = [*_runner(replace(job, folder=folder), ready), *command]
+        code, _ = processes.run_in_foreground(words, tracing if watched else variables)
+        lines, is_complete = notes.read()
+    incidents = msgspec.convert(lines, list[Incident])
+    if not is_complete:
+        incidents.append(Incident(IncidentKind.NOTES_LOST, "", "some notes are lost, as happens on a full disk", ()))
+    return code, incidents

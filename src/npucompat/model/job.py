@@ -1,6 +1,5 @@
 """What the host side asks of the runner, and what it gets back."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -8,16 +7,13 @@ import msgspec
 
 from npucompat.model.facts import Text
 from npucompat.model.names import USER_OPERATORS
+from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
 from npucompat.model.records import Api, Asked, CaseResult, Loaded, NotReplayed, Selection, now
 
 DeviceName = Literal["npu", "dry", "cpu", "cuda"]
 
 # The name of a batch, which no operator can have.
 SMOKE_TEST = "smoke test"
-# Names the file to which a watched program adds its incidents, a line each.
-INCIDENTS_VARIABLE = "NPUCOMPAT_INCIDENTS_TO"
-# Holds the `Settings` for a program under `exec`, as JSON.
-SWITCHES_VARIABLE = "NPUCOMPAT_SWITCHES"
 # Requirements of the suite itself, beside torch and torch_npu, which imports the last three without declaring them.
 REQUIREMENTS = (
     "filelock", "msgspec>=0.18", "numpy", "packaging", "pyelftools", "pytest>=8", "pytest-xdist>=3.5", "rich",
@@ -151,6 +147,7 @@ class IncidentKind(Text):
     # The arguments of the call are wrong on any device.
     PROGRAM_ERROR = "program-error"
     HOST_MEMORY = "host-memory"
+    NOTES_LOST = "notes-lost"
 
 
 class Incident(msgspec.Struct, frozen=True):
@@ -167,8 +164,5 @@ class Incident(msgspec.Struct, frozen=True):
 
     def note(self) -> None:
         """Tells `exec`, if it watches this process."""
-        path = Path(os.environ.get(INCIDENTS_VARIABLE, ""))
-        # A daemon that the program started may outlive the file.
-        if path.is_file():
-            with path.open("ab") as stream:
-                stream.write(msgspec.json.encode(self) + b"\n")
+        if notes := Notes.named_by(INCIDENTS_VARIABLE):
+            notes.add(msgspec.to_builtins(self))

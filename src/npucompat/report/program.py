@@ -10,46 +10,49 @@ from npucompat.report.words import EVIDENCE_MEANS
 _TITLES = {
     IncidentKind.NOT_EMULATED: "Not emulated",
     IncidentKind.HOST_MEMORY: "The host ran out of memory",
+    IncidentKind.NOTES_LOST: "Not watched",
     IncidentKind.PROGRAM_ERROR: "Errors of the program",
     IncidentKind.REFUSED: "Refused",
     IncidentKind.CPU_FALLBACK: "Fell back to the CPU",
 }
+# After one of these, a program that ends well does not show that it would end well on an NPU.
+_INCONCLUSIVE = (IncidentKind.NOT_EMULATED, IncidentKind.HOST_MEMORY, IncidentKind.NOTES_LOST)
 _MOST_OF_A_KIND = 10
-# A shell gives this for SIGKILL.
+# A shell gives this exit code for SIGKILL.
 _KILLED = 137
 
 
 def _distinct(incidents: Sequence[Incident]) -> list[Incident]:
+    """Leaves out repeats, and the emulator's own incidents of which the observer says more."""
     explained = {incident.explains for incident in incidents if incident.explains}
     return [incident for incident in dict.fromkeys(incidents) if incident.op or incident.detail not in explained]
 
 
-def ran_differently(incidents: Sequence[Incident]) -> bool:
-    """Whether the program met an error that it would not meet on an NPU."""
-    return any(one.kind in (IncidentKind.NOT_EMULATED, IncidentKind.HOST_MEMORY) for one in _distinct(incidents))
+def is_inconclusive(incidents: Sequence[Incident]) -> bool:
+    return any(incident.kind in _INCONCLUSIVE for incident in _distinct(incidents))
 
 
 def _lines(incidents: Sequence[Incident], code: int, is_dry: bool) -> Iterator[str]:
     for kind, title in _TITLES.items():
         found = [incident for incident in _distinct(incidents) if incident.kind is kind]
-        yield from [f"{title}:"] if found else []
+        if found:
+            yield f"{title}:"
         for incident in found[:_MOST_OF_A_KIND]:
             yield "  " + ": ".join(filter(None, (incident.op, incident.detail)))
             yield from (f"    {place}" for place in incident.places)
         if rest := found[_MOST_OF_A_KIND:]:
             yield f"  and {len(rest)} more: {', '.join(dict.fromkeys(one.op or one.detail for one in rest))}"
-    if not incidents:
+    kinds = {incident.kind for incident in incidents}
+    if not kinds:
         yield "No Python process that imports torch was watched. Python's -E, -I and -S prevent that."
-    elif all(incident.kind is IncidentKind.WATCHED for incident in incidents):
-        yield (
-            "The program failed, so only a part of it was watched."
-            if code
-            else "No CPU fallback and no refusal was seen."
-        )
+    elif kinds == {IncidentKind.WATCHED} and code:
+        yield "The program failed, so only a part of it was watched."
+    elif kinds == {IncidentKind.WATCHED}:
+        yield "No CPU fallback and no refusal was seen."
     if code == _KILLED:
         yield "The program was killed, as happens when the host runs out of memory."
-    if not code and ran_differently(incidents):
-        yield "The program went on after an error that an NPU would not give, so exec exits with 3."
+    if not code and is_inconclusive(incidents):
+        yield "The program went on, but this run does not show what an NPU would do. So exec exits with 3."
     if is_dry:
         yield f"This was {EVIDENCE_MEANS[Evidence.DRY]}."
 

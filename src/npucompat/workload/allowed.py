@@ -1,45 +1,42 @@
-"""Which functions a workload may call: the catalogue's operators, and the other names listed here."""
+"""Tells which functions a workload may call: the catalogue's operators, and the other names listed here."""
 
 import re
 
 from npucompat.suite import catalogue
 
 UNKNOWN = "not a tensor operator that the suite knows"
-_HOME = re.compile(r"^(?:torch_npu|torch(?:\.Tensor|\.nn\.(?:functional|init)|\._C\._nn|\.ops)?)\.")
-_PATH = re.compile(
-    r"(?:torch|torch_npu|torch\.Tensor|torch\.nn\.(?:functional|init)|torch\._C\._nn)"
-    r"\.((?:linalg\.|fft\.|special\.)?\w+)"
-)
+_MODULE = re.compile(r"^(?:torch_npu|torch(?:\.Tensor|\.nn\.(?:functional|init)|\._C\._nn)?)\.")
+_NAME = re.compile(r"(?:linalg\.|fft\.|special\.)?\w+")
 _ALIASES = {
-    "getitem": "index", "truediv": "div", "true_divide": "div", "divide": "div", "rdiv": "div",
-    "floordiv": "floor_divide",
+    "getitem": "index", "truediv": "div", "true_divide": "div", "divide": "div", "floordiv": "floor_divide",
     "mod": "remainder", "multiply": "mul", "subtract": "sub", "negative": "neg", "absolute": "abs", "clip": "clamp",
     "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not", "concat": "cat",
-    "concatenate": "cat", "greater": "gt", "less": "lt",
-    "greater_equal": "ge", "less_equal": "le", "not_equal": "ne", "swapaxes": "transpose", "log_sigmoid": "logsigmoid",
-    "view_as": "view", "expand_as": "expand", "reshape_as": "reshape", "broadcast_to": "expand", "ravel": "flatten",
-    "new_zeros": "zeros", "new_ones": "ones", "new_full": "full", "split_with_sizes": "split", "moveaxis": "movedim",
-    "max_pool2d_with_indices": "max_pool2d", "special.expit": "sigmoid", "special.softmax": "softmax",
-    "kaiming_uniform": "uniform", "constant": "fill", "randint_like": "randint",
-    "_transformer_encoder_layer_fwd": "nn.transformer_encoder_layer",
+    "concatenate": "cat", "greater": "gt", "less": "lt", "greater_equal": "ge", "less_equal": "le", "not_equal": "ne",
+    "swapaxes": "transpose", "log_sigmoid": "logsigmoid", "view_as": "view", "expand_as": "expand",
+    "reshape_as": "reshape", "broadcast_to": "expand", "ravel": "flatten", "new_zeros": "zeros", "new_ones": "ones",
+    "new_full": "full", "split_with_sizes": "split", "moveaxis": "movedim", "max_pool2d_with_indices": "max_pool2d",
+    "special.expit": "sigmoid", "special.softmax": "softmax", "kaiming_uniform": "uniform", "constant": "fill",
+    "randint_like": "randint", "_transformer_encoder_layer_fwd": "nn.transformer_encoder_layer",
     "_native_multi_head_attention": "nn.multihead_attention",
 }  # fmt: skip
 _UNCATALOGUED = frozenset({
-    "detach", "interpolate", "meshgrid", "broadcast_tensors", "atleast_1d", "atleast_2d", "view_as_complex", "conj",
+    "detach", "interpolate", "meshgrid", "broadcast_tensors", "atleast_1d", "atleast_2d", "conj",
     "pairwise_distance", "dist", "diagonal_scatter", "float_power", "cosine_embedding_loss", "dstack", "column_stack",
     "dropout1d", "dropout2d", "dropout3d", "_fused_adam", "_fused_adamw", "_fused_sgd",
 })  # fmt: skip
 
 
 def operator_of(path: str) -> tuple[str, bool] | None:
-    """The grid's name for the function, and whether it works in place. None if it may not be called."""
-    if not (match := _PATH.fullmatch(path)):
+    """Returns the function's name in the grid, and whether it works in place, or None if it may not be called."""
+    name = _MODULE.sub("", path)
+    if name == path or not _NAME.fullmatch(name):
         return None
-    name = match[1]
     if name.startswith("__") and name.endswith("__"):
         bare = name[2:-2]
+        forms = [(bare, bare == "setitem")]
         # __iadd__ works in place, and __radd__ has its operands the other way round.
-        forms = [(bare, bare == "setitem"), *([(bare[1:], bare[0] == "i")] if bare[:1] in ("i", "r") else [])]
+        if bare.startswith(("i", "r")):
+            forms.append((bare[1:], bare[0] == "i"))
     else:
         forms = [(name.removesuffix("_"), name.endswith("_"))]
     for form, inplace in forms:
@@ -53,4 +50,4 @@ def name_of(path: str) -> str:
     """Returns the name under which a function is shown and accepted, whether it can be replayed or not."""
     if found := operator_of(path):
         return found[0]
-    return path if path in ("torch.compile", "torch.jit") else _HOME.sub("", path)[:60]
+    return path if path in ("torch.compile", "torch.jit") else _MODULE.sub("", path).removeprefix("ops.")[:60]

@@ -1,32 +1,26 @@
-"""Makes a workload of calls, and reads the notes that the recorder's processes left."""
+"""Makes a workload of a program's calls, and reads those from the notes that its processes left."""
 
-import contextlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
+from npucompat.model.notes import FAILED, PROGRAM, RUNNING, Notes
 from npucompat.workload import privacy
 from npucompat.workload.allowed import name_of
-from npucompat.workload.format import FORMAT, Call, WorkloadFile, tensors_in
-from npucompat.workload.hook.npucompat_notes import FAILED, INTACT, PROGRAM, RUNNING
+from npucompat.workload.format import FORMAT, RecordedCall, WorkloadFile
 
-_INCOMPLETE = f"{PROGRAM}: some calls could not be noted, as happens on a full disk"
-_ENDINGS = {
-    RUNNING: f"{PROGRAM}: one of its processes was killed, or had not ended",
-    FAILED: f"{PROGRAM}: one of its processes failed",
-}
+_INCOMPLETE = "some calls could not be noted, as happens on a full disk"
+_ENDINGS = {RUNNING: "one of its processes was killed, or had not ended", FAILED: "one of its processes failed"}
 
 
-def _joined(calls: Iterable[Call]) -> list[Call]:
-    """Calls that differ only in their ranges become one. The most frequent come first."""
-    found: dict[str, Call] = {}
+def _joined(calls: Iterable[RecordedCall]) -> list[RecordedCall]:
+    """Joins the calls that differ only in their ranges. The most frequent come first, so their order is not kept."""
+    found: dict[str, RecordedCall] = {}
     for call in calls:
-        tensors = list(tensors_in([call.args, call.kwargs]))
-        ranges = [tensor.pop("range", [-1.0, 1.0]) for tensor in tensors]
+        ranges = [tensor.pop("range", [-1.0, 1.0]) for tensor in call.tensors()]
         known = found.setdefault(json.dumps([call.op, call.args, call.kwargs], sort_keys=True), call)
-        for tensor, (low, high) in zip(tensors_in([known.args, known.kwargs]), ranges, strict=True):
+        for tensor, (low, high) in zip(known.tensors(), ranges, strict=True):
             before = tensor.get("range", (low, high))
             tensor["range"] = [min(low, before[0]), max(high, before[1])]
         if known is not call:
@@ -35,65 +29,63 @@ def _joined(calls: Iterable[Call]) -> list[Call]:
     return [call for _, call in sorted(found.items(), key=lambda entry: (-entry[1].count, entry[0]))]
 
 
-def workload_of(lines: Iterable[list[Call]], problems: Counter[str]) -> WorkloadFile:
-    """Takes the calls of each source line, and returns them without the program's data."""
-    kept, not_recorded = [], problems.copy()
+def workload_of(lines: Iterable[list[RecordedCall]], problems: Counter[tuple[str, str]]) -> WorkloadFile:
+    """Takes the calls of each source line, and counts by path and reason what is missing. The program's data goes."""
+    kept = []
     for line in lines:
         calls = []
         for call in line:
             if reason := privacy.why_not_kept(call):
-                not_recorded[f"{name_of(call.op)}: {reason}"] += call.count + call.backward
+                problems[call.op, reason] += call.count + call.backward
             else:
                 calls.append(call)
         privacy.hide_numbers(calls)
         calls = _joined(calls)
-        privacy.hide_small_tensors(calls)
+        privacy.round_ranges(calls)
         kept += calls
+    not_recorded: Counter[str] = Counter()
+    for (path, reason), count in problems.items():
+        not_recorded[f"{name_of(path)}: {reason}"] += count
     return WorkloadFile(FORMAT, _joined(kept), dict(sorted(not_recorded.items())))
 
 
-def _entries(counts_file: Path, problems: Counter[str]) -> Iterator[dict[str, Any]]:
-    """Reads the calls of one process, and adds to `problems` what its notes lack."""
-    content, calls_file = counts_file.read_bytes(), counts_file.with_suffix(".calls")
-    state, *counts = memoryview(content[: len(content) // 8 * 8] or bytes(8)).cast("q")
-    if state in _ENDINGS:
-        problems[_ENDINGS[state]] += 1
+def _add_counts(entries: list[dict[str, Any]], content: bytes) -> list[str]:
+    """Gives the entries of one process their counts, and returns what is wrong with that process."""
+    state, *counts = memoryview(content.ljust(8, b"\0")).cast("q")
     sites: dict[int, str] = {}
-    for line in calls_file.read_bytes().splitlines() if calls_file.exists() else ():
-        # A process may have died within a line. The count of that call is then left over.
-        with contextlib.suppress(ValueError, IndexError):
-            entry = json.loads(line)
-            at = 2 * entry["number"]
-            site = sites.setdefault(at, entry.get("site", ""))
-            yield entry | {"count": counts[at], "backward": counts[at + 1], "site": site}
-            # Later lines of this call only widen its ranges.
-            counts[at] = counts[at + 1] = 0
-    if any(counts) or not counts:
-        problems[_INCOMPLETE] = 1
+    for entry in entries:
+        index = 2 * entry["number"]
+        entry["count"], entry["backward"] = counts[index : index + 2]
+        entry["site"] = sites.setdefault(index, entry.get("site", ""))
+        # Later entries of this call only widen its ranges.
+        counts[index : index + 2] = 0, 0
+    reasons = [_INCOMPLETE] if any(counts) else []
+    return [*reasons, _ENDINGS[state]] if state in _ENDINGS else reasons
 
 
-def collect(folder: Path, failure: str) -> WorkloadFile:
-    """Makes a workload of a folder of notes. `failure` tells why the program did not reach its end, if it did not."""
-    problems: Counter[str] = Counter()
-    entries = [entry for file in sorted(folder.glob("*.counts")) for entry in _entries(file, problems)]
-    if not (folder / INTACT).exists():
-        problems[_INCOMPLETE] = 1
+def collect(notes: Notes, failure: str) -> WorkloadFile:
+    """Makes a workload of the notes. `failure` tells why the program did not reach its end, if it did not."""
+    entries, is_complete = notes.read()
+    by_process = defaultdict(list)
+    for entry in entries:
+        by_process[notes.counts_of(entry["process"])].append(entry)
+    reasons = set() if is_complete else {_INCOMPLETE}
+    for file in {*by_process, *notes.file.parent.glob("*.counts")}:
+        reasons.update(_add_counts(by_process[file], file.read_bytes()))
     if failure:
-        problems[f"{PROGRAM}: {failure}"] = 1
-        for ending in _ENDINGS.values():
-            del problems[ending]
+        reasons = reasons.difference(_ENDINGS.values()) | {failure}
+    problems = Counter((PROGRAM, reason) for reason in reasons)
     # A program that has a device prepares its data on the CPU, and that is not the device's work.
-    has_device = any(not entry["on_cpu"] for entry in entries if "problem" not in entry)
+    if any(not entry["on_cpu"] for entry in entries if "problem" not in entry):
+        entries = [entry for entry in entries if not entry.get("on_cpu")]
     lines = defaultdict(list)
     for entry in entries:
-        if has_device and entry.get("on_cpu"):
-            continue
         if "problem" in entry:
-            problems[f"{name_of(entry['op'])}: {entry['problem']}"] += entry["count"]
+            problems[entry["op"], entry["problem"]] += entry["count"]
             continue
-        for tensor in tensors_in([entry["args"], entry["kwargs"]]):
+        call = RecordedCall(entry["op"], entry["args"], entry["kwargs"], entry["count"], entry["backward"])
+        for tensor in call.tensors():
             if entry["cast"] and "float" in tensor["dtype"]:
                 tensor["dtype"] = entry["cast"]
-        call = Call(entry["op"], entry["args"], entry["kwargs"], entry["count"], entry["backward"])
         lines[entry["site"]].append(call)
     return workload_of(lines.values(), problems)

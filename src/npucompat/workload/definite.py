@@ -13,14 +13,14 @@ from npucompat.workload.fused import with_structure
 
 # With its float64 copies, a tensor of this size takes some 10 GB.
 MOST_ELEMENTS = 2**28
-# The positional parameters after the input, for operators whose judge needs them by name.
+# The judges of these operators need the positional parameters after the input by name.
 RANKING = {
     "sort": ("dim", "descending"), "argsort": ("dim", "descending"), "topk": ("k", "dim", "largest", "sorted"),
     "kthvalue": ("k", "dim", "keepdim"), "median": ("dim", "keepdim"), "mode": ("dim", "keepdim"),
     "cummax": ("dim",), "cummin": ("dim",),
 }  # fmt: skip
 _WRITES_BY_INDEX = ("scatter", "index_copy", "index_put", "put", "setitem")
-# Each mask's keyword and position, and whether True hides a key.
+# Each mask has a keyword and a position, and a flag that tells whether True hides a key.
 _MASKS = {
     "scaled_dot_product_attention": (("attn_mask", 3, False),),
     "multi_head_attention_forward": (("key_padding_mask", 14, True), ("attn_mask", 16, True)),
@@ -35,12 +35,12 @@ _INNER_DROPOUTS = {
     "lstm": ("dropout", 5),
     "gru": ("dropout", 5),
 }
-# Not 0, by which torch would choose another implementation. Yet the result is that of a call without dropout.
+# With 0, torch would choose another implementation. With this, the result is still that of a call without dropout.
 _NEXT_TO_NEVER = 2.0**-50
 
 
 class Unreplayable(Exception):
-    pass
+    """A recorded call cannot become a case. The message is the reason that users read."""
 
 
 def setting(sample: Sample, name: str, position: int, default: Any = None) -> Any:
@@ -51,19 +51,16 @@ def _with_tensors(sample: Sample, change: Any) -> Sample:
     return rewritten(sample, lambda leaf: change(leaf) if type(leaf) is Tensor else leaf)
 
 
-def _weights(tensor: Tensor) -> tuple[float, ...]:
-    return tuple((1, 0, 0, 0.25, 0, 0, 0)[place % 7] for place in range(tensor.shape[-1] if tensor.shape else 1))
+def _with_floats_from(sample: Sample, domain: Domain) -> Sample:
+    return _with_tensors(sample, lambda tensor: replace(tensor, domain=domain) if tensor.dtype in FORMATS else tensor)
 
 
 def _unique_indices(tensor: Tensor) -> Tensor:
-    """Which of two writes to one place wins is not defined."""
-    if (
-        tensor.dtype not in ("int64", "int32")
-        or not tensor.shape
-        or tensor.domain.high > MOST_ELEMENTS / max(math.prod(tensor.shape[:-1]), 1)
-    ):
-        return tensor
-    return replace(tensor, domain=Domain("permutation", 0, max(tensor.domain.high, tensor.shape[-1])))
+    """torch does not define which of two writes to one element wins."""
+    fits = tensor.domain.high * math.prod(tensor.shape[:-1]) <= MOST_ELEMENTS
+    if tensor.dtype in ("int64", "int32") and tensor.shape and fits:
+        return replace(tensor, domain=Domain("permutation", 0, max(tensor.domain.high, tensor.shape[-1])))
+    return tensor
 
 
 def _with_setting(sample: Sample, name: str, position: int, value: Any) -> Sample:
@@ -92,7 +89,8 @@ def _of_attention_and_recurrence(name: str, sample: Sample) -> Sample:
     if name in _INNER_DROPOUTS:
         word, position = _INNER_DROPOUTS[name]
         # A packed sequence comes with its sizes.
-        position += word == "dropout" and type(setting(sample, "", 3)) is not bool
+        if word == "dropout" and type(setting(sample, "", 3)) is not bool:
+            position += 1
         if setting(sample, word, position):
             return _with_setting(sample, word, position, _NEXT_TO_NEVER)
     return sample
@@ -113,13 +111,13 @@ def made_definite(name: str, sample: Sample) -> Sample:
     if name == "rrelu" and setting(sample, "training", 3):
         raise Unreplayable("its result is random")
     if "dropout" in name:
-        # So that a zero in the result was dropped.
-        return _with_tensors(
-            sample, lambda t: replace(t, domain=Domain("nonzero", 0.5, 3)) if t.dtype in FORMATS else t
-        )
+        # A zero in the result then shows that an element was dropped.
+        return _with_floats_from(sample, Domain("nonzero", 0.5, 3))
     if name == "multinomial" and (setting(sample, "num_samples", 1) == 1 or setting(sample, "replacement", 2)):
         # A few draws show a fault only by a class that has no weight, as most have after top-k. Each row starts anew.
-        return _with_tensors(sample, lambda t: replace(t, domain=Domain("literal", items=_weights(t))))
+        classes = max((size for tensor in sample.tensors() for size in tensor.shape[-1:]), default=1)
+        weights = tuple((1, 0, 0, 0.25, 0, 0, 0)[index % 7] for index in range(classes))
+        return _with_floats_from(sample, Domain("literal", items=weights))
     if name == "view" and any(type(leaf) is Dtype for leaf in leaves((sample.args, sample.kwargs))):
         if any(tensor.dtype in FORMATS for tensor in sample.tensors()):
             raise Unreplayable("it reads the bits of a float")
@@ -130,9 +128,7 @@ def made_definite(name: str, sample: Sample) -> Sample:
         if sample.kwargs.get("sorted") is False:
             raise Unreplayable("the order of its result is not defined")
     if name in RANKING or "max_pool" in name:
-        return _with_tensors(
-            sample, lambda tensor: replace(tensor, domain=Domain("distinct")) if tensor.dtype in FORMATS else tensor
-        )
+        return _with_floats_from(sample, Domain("distinct"))
     if name in _WRITES_BY_INDEX and sample.args:
         rest = _with_tensors(replace(sample, args=sample.args[1:]), _unique_indices)
         return replace(rest, args=(sample.args[0], *rest.args))
@@ -143,7 +139,7 @@ def made_definite(name: str, sample: Sample) -> Sample:
             lambda t: t if t.dtype in FORMATS else replace(t, domain=replace(t.domain, low=max(t.domain.low, 0))),
         )
     if name in ("batch_norm", "instance_norm"):
-        running = [setting(sample, word, place) for word, place in (("running_mean", 1), ("running_var", 2))]
+        running = [setting(sample, "running_mean", 1), setting(sample, "running_var", 2)]
         if setting(sample, "training" if name == "batch_norm" else "use_input_stats", 5, name != "batch_norm") is True:
             return _with_tensors(sample, lambda t: replace(t, updated=True) if any(t is own for own in running) else t)
     return sample

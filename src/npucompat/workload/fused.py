@@ -17,7 +17,7 @@ def _listed(numbers: Iterable[Any]) -> Domain:
 
 
 def _groups(count: int, rows: int, as_ends: bool) -> Domain:
-    """Of sizes that differ."""
+    """Splits the rows into groups whose sizes differ."""
     ends = rows * np.arange(count + 1) ** 2 // max(count, 1) ** 2
     return _listed(ends[1:] if as_ends else np.diff(ends))
 
@@ -33,7 +33,7 @@ def _domain(name: str, tensor: Tensor, given: dict[str, Any]) -> Domain:
             # Every query sees the first key.
             return _listed(key % period == 1 for period in (2, 3) for key in range(tensor.shape[-1]))
         case "group_list", {"x": [Tensor() as x]}:
-            return _groups(count, x.shape[given.get("group_type") == 2], not given.get("group_list_type"))
+            return _groups(count, x.shape[1 if given.get("group_type") == 2 else 0], not given.get("group_list_type"))
         case "group_list", {"x": [*xs]}:
             counts = [x.shape[0] for x in xs]
             return _listed(counts if given.get("group_list_type") else np.cumsum(counts))
@@ -51,7 +51,7 @@ def _domain(name: str, tensor: Tensor, given: dict[str, Any]) -> Domain:
         case "scale", _ if tensor.dtype == "int64":
             return PACKED_SCALES
         case "offset", {"x1": _}:
-            # The zero point of a quantised result.
+            # This is the zero point of a quantised result.
             return replace(tensor.domain, kind="whole")
         case "row_idx", _:
             return _listed(np.arange(count).reshape(tensor.shape[::-1]).T.flat)
@@ -69,7 +69,7 @@ def _by_name(operator: Operator, sample: Sample) -> dict[str, Any]:
 
 
 def with_structure(operator: Operator, sample: Sample) -> Sample | None:
-    """None if its inputs must agree with each other in their values, or are not those of this operator."""
+    """Returns None if the inputs must agree with each other in their values, or are not those of this operator."""
     given, declared = _by_name(operator, sample), _by_name(operator, operator.samples[0])
     if "softmax_max" in given:
         return None

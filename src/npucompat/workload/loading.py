@@ -3,14 +3,13 @@
 import functools
 import hashlib
 import json
-import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from npucompat.errors import InputError
-from npucompat.workload.format import FORMAT, MAX_ELEMENTS, RecordedTensor, WorkloadFile, tensors_in
+from npucompat.workload.format import FORMAT, RecordedTensor, WorkloadFile
 from npucompat.workload.msprobe import from_dump
 
 MAX_BYTES = 512 * 2**20
@@ -20,27 +19,22 @@ MAX_DEPTH = 32
 
 class Workload(NamedTuple):
     content: WorkloadFile
-    # Of the calls, not of the bytes: the same however the file was saved.
+    # The digest covers the calls, so it is the same however the file was saved.
     digest: str
 
 
-def _document(path: Path) -> Any:
-    too_deep = InputError(f"{path}: nested too deeply. A workload may have {MAX_DEPTH} levels of lists and objects.")
-    try:
-        document = json.loads(path.read_bytes())
-    except RecursionError:
-        raise too_deep from None
-    level = [document]
-    for _ in range(MAX_DEPTH):
-        holders = (one.values() if type(one) is dict else one for one in level if type(one) in (dict, list))
-        level = [item for holder in holders for item in holder]
-    if level:
-        raise too_deep
-    return document
+def _check_depth(value: Any, levels: int) -> None:
+    """Later steps go through a call's arguments by recursion."""
+    if isinstance(value, (dict, list)):
+        if not levels:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, levels - 1)
 
 
 def _parsed(path: Path) -> WorkloadFile:
-    document = _document(path)
+    document = json.loads(path.read_bytes())
+    _check_depth(document, MAX_DEPTH)
     if isinstance(document, dict) and isinstance(document.get("data"), dict):
         return from_dump(document["data"])
     if not isinstance(document, dict) or "workload_format" not in document:
@@ -58,23 +52,15 @@ def load_workload(path: Path) -> Workload:
         raise InputError(f"{path}: a workload may have at most {MAX_BYTES // 2**20} MiB.")
     try:
         content = _parsed(path)
-        if not 0 < len(content.calls) <= MAX_CALLS:
-            raise InputError(
-                f"{path}: a workload needs from 1 to {MAX_CALLS} different calls, and this has {len(content.calls)}."
-            )
-        for number, call in enumerate(content.calls, 1):
-            for described in tensors_in([call.args, call.kwargs]):
-                tensor = msgspec.convert(described, RecordedTensor)
-                where = f"{path}: call {number} ({call.op[:80]})"
-                if math.prod(tensor.shape) > MAX_ELEMENTS:
-                    raise InputError(f"{where}: a tensor may have at most 2^40 elements.")
-                if (
-                    len(tensor.strides or tensor.shape) != len(tensor.shape)
-                    or not -math.inf < tensor.range[0] <= tensor.range[1] < math.inf
-                ):
-                    raise InputError(
-                        f"{where}: a tensor needs a stride for each size, and a finite range from low to high."
-                    )
-        return Workload(content, hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:16])
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply. A workload may have {MAX_DEPTH} levels.") from None
     except (ValueError, TypeError, AttributeError, ArithmeticError, LookupError) as error:
         raise InputError(f"{path}: cut short, damaged or not a workload ({error}).") from None
+    if not 0 < len(content.calls) <= MAX_CALLS:
+        raise InputError(f"{path}: a workload needs 1 to {MAX_CALLS} different calls, not {len(content.calls)}.")
+    for number, call in enumerate(content.calls, 1):
+        try:
+            msgspec.convert(call.tensors(), list[RecordedTensor])
+        except msgspec.ValidationError as error:
+            raise InputError(f"{path}: call {number} ({call.op[:80]}): {error}.") from None
+    return Workload(content, hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()[:16])

@@ -4,14 +4,15 @@ import math
 from collections import Counter
 from typing import Any
 
-from npucompat.workload.allowed import UNKNOWN, name_of
-from npucompat.workload.collect import workload_of
-from npucompat.workload.format import Call, WorkloadFile
-from npucompat.workload.hook.npucompat_harmless import HARMLESS
-from npucompat.workload.hook.npucompat_notes import PROGRAM
-from npucompat.workload.hook.npucompat_ranges import of_floats, of_integers
+import numpy as np
 
-_HOMES = {"Functional": "torch.nn.functional", "Torch": "torch", "Tensor": "torch.Tensor", "NPU": "torch_npu"}
+from npucompat.model.notes import PROGRAM
+from npucompat.workload.allowed import UNKNOWN
+from npucompat.workload.collect import workload_of
+from npucompat.workload.format import RecordedCall, WorkloadFile
+from npucompat.workload.harmless import HARMLESS
+
+_MODULES = {"Functional": "torch.nn.functional", "Torch": "torch", "Tensor": "torch.Tensor", "NPU": "torch_npu"}
 
 
 def _end(entry: dict[str, Any], name: str, default: float) -> float:
@@ -30,17 +31,9 @@ def _argument(entry: Any) -> Any:
     value = entry.get("format" if kind == "torch.memory_format" and "format" in entry else "value")
     if "shape" in entry and "dtype" in entry:
         high = _end(entry, "Max", max(_end(entry, "Min", 0), 0) + 1)
-        low, dtype = _end(entry, "Min", min(high, 0)), str(entry["dtype"]).removeprefix("torch.")
-        return {
-            "tensor": {
-                "shape": entry["shape"],
-                "dtype": dtype,
-                "range": of_integers(int(low), int(high))
-                if "int" in dtype or dtype == "bool"
-                else of_floats(low, high),
-                "grad": bool(entry.get("requires_grad")),
-            }
-        }
+        tensor = {"shape": entry["shape"], "dtype": str(entry["dtype"]).removeprefix("torch.")}
+        ends = [_end(entry, "Min", min(high, 0)), high]
+        return {"tensor": {**tensor, "range": ends, "grad": bool(entry.get("requires_grad"))}}
     if kind in ("torch.dtype", "torch.memory_format", "torch.layout"):
         # msprobe gives this type to whatever is passed as `dtype=`.
         if kind == "torch.dtype" and value == "None":
@@ -58,19 +51,15 @@ def _argument(entry: Any) -> Any:
 def _index_part(part: Any) -> Any:
     if not isinstance(part, list):
         return part
-    shape, items = [len(part)], part
-    while items and all(isinstance(item, list) for item in items):
-        shape.append(len(items[0]))
-        items = [inner for item in items for inner in item]
-    if not all(isinstance(item, int) for item in items):
+    array = np.array(part, None if part else np.int64)
+    if array.dtype.kind not in "bi":
         raise LookupError("an index that is no list of numbers")
-    dtype = "bool" if items and all(isinstance(item, bool) for item in items) else "int64"
-    ends = of_integers(min(items, default=0), max(items, default=0))
-    return {"tensor": {"shape": shape, "dtype": dtype, "range": ends, "host": True}}
+    ends = [int(array.min()), int(array.max())] if array.size else [0, 0]
+    return {"tensor": {"shape": list(array.shape), "dtype": array.dtype.name, "range": ends, "host": True}}
 
 
-def _index(index: Any, rank: int) -> Any:
-    """With tensors in place of its lists, which are contents such as token ids."""
+def _with_tensors_for_lists(index: Any, rank: int) -> Any:
+    """The lists in an index are contents, such as token ids, so they are treated as tensors."""
     if not isinstance(index, list):
         return index
     if not all(isinstance(part, int) for part in index):
@@ -81,24 +70,24 @@ def _index(index: Any, rank: int) -> Any:
 
 def from_dump(data: dict[str, Any]) -> WorkloadFile:
     calls = []
-    problems: Counter[str] = Counter()
+    problems: Counter[tuple[str, str]] = Counter()
     for key, entry in data.items():
         stem, _, direction = key.rpartition(".")
         kind, _, name = stem.rpartition(".")[0].partition(".")
         # A module's own calls have entries too, and a backward is counted with its call.
         if key.startswith("Module.") or name in HARMLESS or (direction == "backward" and f"{stem}.forward" in data):
             continue
-        path = f"{_HOMES.get(kind, kind.lower())}.{name}" if name else PROGRAM
+        path = f"{_MODULES.get(kind, kind.lower())}.{name}" if name else PROGRAM
         try:
             if direction != "forward":
                 raise LookupError("an entry of the dump that is not a forward call")
-            if kind not in _HOMES:
+            if kind not in _MODULES:
                 raise LookupError("a collective is not replayed" if kind == "Distributed" else UNKNOWN)
             args = _argument(entry.get("input_args") or [])
             kwargs = {word: _argument(value) for word, value in (entry.get("input_kwargs") or {}).items()}
             if name in ("__getitem__", "__setitem__"):
-                args[1] = _index(args[1], len(args[0]["tensor"]["shape"]))
-            calls.append(Call(path, args, kwargs, 1, int(f"{stem}.backward" in data)))
+                args[1] = _with_tensors_for_lists(args[1], len(args[0]["tensor"]["shape"]))
+            calls.append(RecordedCall(path, args, kwargs, 1, int(f"{stem}.backward" in data)))
         except LookupError as error:
-            problems[f"{name_of(path)}: {error}"] += 1
+            problems[path, str(error)] += 1
     return workload_of([calls], problems)

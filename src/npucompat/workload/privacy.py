@@ -1,9 +1,10 @@
-"""Takes the program's data out of its calls: text, indices, and the numbers that it computes with.
+"""Takes the program's data out of its calls: text, indices, exact ranges, and the numbers that it computes with.
 
 Sizes and options stay. The numbers that one source line passes in one place are treated like the contents of one
 tensor: all its calls get the same rounded number, so neither a single value nor their order can be read.
 """
 
+import decimal
 import functools
 import math
 import re
@@ -14,10 +15,9 @@ from typing import Any
 from npucompat.suite import catalogue
 from npucompat.suite.cases import leaves
 from npucompat.workload.allowed import UNKNOWN, operator_of
-from npucompat.workload.format import Call, tensors_in
-from npucompat.workload.hook.npucompat_ranges import first_digit, of_floats
+from npucompat.workload.format import RecordedCall, tensors_in
 
-# The words that choose an operator's behaviour, then devices and attention layouts. Other text may be a path or a name.
+# These words choose an operator's behaviour, a device or an attention layout. Other text may be a path or a name.
 _OPTION = re.compile(
     r"none|mean|elementwise_mean|batchmean|sum|prod|max|amax|amin|add|multiply|trunc|floor|tanh|same|valid"
     r"|constant|reflect|replicate|circular|zeros|border|reflection|nearest(-exact)?|(bi|tri)?linear|bicubic|lanczos|area"
@@ -40,7 +40,7 @@ _OTHERS_WITH_OPTIONS = frozenset({
 _OPTION_NAMES = frozenset({
     "alpha", "atol", "axis", "base", "bins", "device", "dim", "dims", "length", "pad", "rtol", "size", "step", "steps",
 })  # fmt: skip
-# The names of the first positional parameters, as far as they matter here.
+# These are the names of the first positional parameters, as far as they matter here.
 _PARAMETERS = {
     **dict.fromkeys(("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_fill"), "input dim"),
     **dict.fromkeys(("full_like", "nan_to_num", "threshold", "searchsorted", "bucketize"), "input"),
@@ -54,18 +54,34 @@ _PARAMETERS = {
 }  # fmt: skip
 # The range of a tensor with no more elements than this says much about each of them.
 _FEW_ELEMENTS = 8
-# A list or a dictionary, and a key of it.
+# A slot is a list or a dictionary, and a key of it.
 _Slot = tuple[Any, Any]
 
 
-def _plain_values(value: Any) -> Iterator[Any]:
+def _slots(holder: Any, key: Any) -> Iterator[_Slot]:
+    """Yields where each number and each text of an argument stands."""
+    value = holder[key]
     if isinstance(value, dict):
-        yield from _plain_values(value.get("list", value.get("slice")))
+        for inner in value.keys() & {"list", "slice"}:
+            yield from _slots(value, inner)
     elif isinstance(value, list):
-        for item in value:
-            yield from _plain_values(item)
-    else:
-        yield value
+        for index in range(len(value)):
+            yield from _slots(value, index)
+    elif value is not None:
+        yield holder, key
+
+
+def _rounded(number: float, digits: int, direction: str) -> Any:
+    return type(number)(decimal.Context(prec=digits, rounding=direction).create_decimal(repr(number + 0)))
+
+
+def _coarse(dtype: str, low: float, high: float, digits: int) -> list[float]:
+    """Rounds a range. Integers go inwards to a power of two, so that an index that was valid stays valid."""
+    if "int" in dtype or dtype == "bool":
+        low, high = ((1 << abs(int(end)).bit_length() >> 1) * (1 if end > 0 else -1) for end in (low, high))
+        return [min(low, 1), high]
+    low, high = (float(min(max(end, -1e300), 1e300)) for end in (low, high))
+    return [_rounded(low, digits, decimal.ROUND_FLOOR), _rounded(high, digits, decimal.ROUND_CEILING)]
 
 
 @functools.cache
@@ -74,10 +90,11 @@ def _declared_options() -> frozenset[str]:
     return frozenset(leaf for sample in samples for leaf in leaves((sample.args, sample.kwargs)) if type(leaf) is str)
 
 
-def why_not_kept(call: Call) -> str:
+def why_not_kept(call: RecordedCall) -> str:
     """Tells why a call cannot stand in a workload without its data. The answer is empty if it can."""
     text = _EQUATION if call.op.endswith(".einsum") else _OPTION
-    for value in _plain_values([*call.args, *call.kwargs.values()]):
+    for holder, key in _slots([[*call.args, *call.kwargs.values()]], 0):
+        value = holder[key]
         # Nothing says which arguments of an unknown operator are options.
         if type(value) in (int, float) and not operator_of(call.op):
             return UNKNOWN
@@ -140,18 +157,7 @@ def _hidden_positions(op: str, given: dict[Any, Any]) -> dict[str, Any]:
     return {}
 
 
-def _numbers_in(holder: Any, key: Any) -> Iterator[_Slot]:
-    value = holder[key]
-    if isinstance(value, (int, float)):
-        yield holder, key
-    elif isinstance(value, dict) and "list" in value:
-        yield from _numbers_in(value, "list")
-    elif isinstance(value, list):
-        for position in range(len(value)):
-            yield from _numbers_in(value, position)
-
-
-def _parameters(call: Call, op: str) -> dict[Any, _Slot]:
+def _parameters(call: RecordedCall, op: str) -> dict[Any, _Slot]:
     """Returns the arguments that may be data, by their names or else by their positions."""
     known = catalogue.operators().get(op)
     if op not in _PARAMETERS and (op in _OTHERS_WITH_OPTIONS or (known and known.family in _FAMILIES_WITH_OPTIONS)):
@@ -161,40 +167,43 @@ def _parameters(call: Call, op: str) -> dict[Any, _Slot]:
     return positional | {name: (call.kwargs, name) for name in call.kwargs}
 
 
-def hide_numbers(calls: list[Call]) -> None:
+def hide_numbers(calls: list[RecordedCall]) -> None:
     """Changes the calls of one source line in place."""
     groups: dict[Any, list[_Slot]] = defaultdict(list)
     for call in calls:
         op, _ = operator_of(call.op) or ("", False)
         parameters = _parameters(call, op)
         positions = _hidden_positions(op, {name: holder[key] for name, (holder, key) in parameters.items()})
-        dtypes = {tensor["dtype"] for tensor in tensors_in([call.args, call.kwargs])} | {str(call.kwargs.get("dtype"))}
+        dtypes = (str(call.kwargs.get("dtype")), *sorted({tensor["dtype"] for tensor in call.tensors()}))
         for name, (holder, key) in parameters.items():
             if name in positions:
                 holder[key] = positions[name]
             elif name not in _OPTION_NAMES:
-                for inner, at in _numbers_in(holder, key):
-                    groups[call.op, name, frozenset(dtypes), type(inner[at])].append((inner, at))
+                for inner, index in _slots(holder, key):
+                    if not isinstance(inner[index], str):
+                        groups[call.op, name, dtypes, type(inner[index])].append((inner, index))
     for slots in groups.values():
         largest = max((holder[key] for holder, key in slots), key=lambda number: (abs(number), number))
         for holder, key in slots:
-            holder[key] = largest if isinstance(largest, bool) else first_digit(largest)
+            # A number that is rounded towards zero still fits its dtype.
+            holder[key] = _rounded(largest, 1, decimal.ROUND_DOWN)
 
 
-def hide_small_tensors(calls: list[Call]) -> None:
-    """Gives the small tensors that one source line passes in one place the same coarse range."""
-    groups: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+def round_ranges(calls: list[RecordedCall]) -> None:
+    """Rounds the ranges in the calls of one source line. Its small tensors in one argument share one range."""
+    small: dict[Any, list[dict[str, Any]]] = defaultdict(list)
     for call in calls:
         for name, argument in (*enumerate(call.args), *call.kwargs.items()):
             for tensor in tensors_in(argument):
+                tensor["range"] = _coarse(tensor["dtype"], *tensor["range"], digits=2)  # type: ignore[misc]
                 if 0 < math.prod(tensor["shape"]) <= _FEW_ELEMENTS:
-                    groups[call.op, name, tensor["dtype"]].append(tensor)
-    for (_, _, dtype), tensors in groups.items():
+                    small[call.op, name, tensor["dtype"]].append(tensor)
+    for (_, _, dtype), tensors in small.items():
         ranges = [tensor["range"] for tensor in tensors]
         if "int" in dtype:
             # Only the narrowest range is a valid index for each of the calls.
             shared = min(ranges, key=lambda ends: (max(-ends[0] - 1, ends[1]), ends))
         else:
-            shared = of_floats(min(low for low, _ in ranges), max(high for _, high in ranges), digits=1)
+            shared = _coarse(dtype, min(low for low, _ in ranges), max(high for _, high in ranges), digits=1)
         for tensor in tensors:
-            tensor["range"] = list(shared)
+            tensor["range"] = shared

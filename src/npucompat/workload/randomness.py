@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.dtypes import FORMATS, Array
+from npucompat.suite import values
+from npucompat.suite.cases import Tensor
+from npucompat.suite.dtypes import FORMATS, Array, rounded
 from npucompat.suite.operators.formulas import erfc
 
 _FALSE_ALARM_RATE = 1e-9
 # A generator that computes in bfloat16 moves the distribution function by less than this.
 _ROUNDING = 2.0**-7
 _MOST_DRAWS = 2**16
+Judge = Callable[..., str]
 
 
 def _spacing(x: Array, dtype: str) -> Any:
@@ -36,13 +39,13 @@ def _evenly_spread(below: Array, above: Array, slack: float = 0) -> str:
 
 
 def _follows(draws: Array, dtype: str, cdf: Callable[..., Any], *parameters: Any, slack: float = 0) -> str:
-    """No dtype stands for whole numbers. Of many draws, some are looked at, the extremes among them."""
+    """Judges a sample of the draws, which holds their extremes. An empty dtype stands for whole numbers."""
     if not draws.size:
         return ""
     # An odd step visits every lane of a vector.
     step = draws.size // _MOST_DRAWS | 1
-    places = np.union1d(np.arange(0, draws.size, step), [draws.argmin(), draws.argmax()])
-    x, *own = (np.broadcast_to(one, draws.shape).flat[places].astype(np.float64) for one in (draws, *parameters))
+    indices = np.union1d(np.arange(0, draws.size, step), [draws.argmin(), draws.argmax()])
+    x, *own = (np.broadcast_to(one, draws.shape).flat[indices].astype(np.float64) for one in (draws, *parameters))
     if dtype:
         return _evenly_spread(cdf(x - _spacing(x, dtype), *own), cdf(x + _spacing(x, dtype), *own), slack)
     return _evenly_spread(cdf(x - 1, *own), np.where(x % 1 == 0, cdf(x, *own), 0))
@@ -86,7 +89,9 @@ def _whole(draws: Array, dtype: str, *args: Any, **named: Any) -> str:
     ends = [one for one in (*args, *map(named.get, ("low", "from", "high", "to"))) if isinstance(one, int)]
     largest = 2 ** (FORMATS[dtype][0] + 1) if dtype in FORMATS else 1 if dtype == "bool" else int(np.iinfo(dtype).max)
     open_ended = not ends or named.get("to", 0) is None or any(one is None for one in args)
-    low, high = (0, *ends, *[largest + 1] * open_ended)[-2:]
+    if open_ended:
+        ends.append(largest + 1)
+    low, high = (0, *ends)[-2:]
     return _follows(draws, "", lambda x: (x - low + 1) / (high - low))
 
 
@@ -123,13 +128,13 @@ def _dropout(result: Array, dtype: str, input: Array, p: float = 0.5, *flags: An
     return _coin(kept, 1 - p)
 
 
-DROPOUTS: dict[str, Callable[..., str]] = {
+DROPOUTS: dict[str, Judge] = {
     "dropout": _dropout,
     "native_dropout": _dropout,
     **{f"dropout{rank}d": partial(_dropout, together=rank) for rank in (1, 2, 3)},
 }
-# By the function's own name.
-JUDGES: dict[str, Callable[..., str]] = {
+# Each judge stands under the function's own name.
+JUDGES: dict[str, Judge] = {
     **dict.fromkeys(("rand", "rand_like"), lambda draws, dtype, *_, **__: _uniform(draws, dtype)),
     **dict.fromkeys(("randn", "randn_like"), lambda draws, dtype, *_, **__: _normal(draws, dtype)),
     **dict.fromkeys(("randint", "randint_like", "random_"), _whole),
@@ -144,3 +149,15 @@ JUDGES: dict[str, Callable[..., str]] = {
     "multinomial": _multinomial,
     **DROPOUTS,
 }
+
+
+def judge_result(judge: Judge, dtype: str, outputs: list[Array], *args: Any, **kwargs: Any) -> str:
+    return judge(outputs[0], dtype, *args, **kwargs)
+
+
+def judge_gradient(
+    judge: Judge, dtype: str, seed: str, grads: list[Array], input: Array, *args: Any, **kwargs: Any
+) -> str:
+    """Dropout does to `grad_output` what it does to its input."""
+    grad_output = values.ordinary(values.generator(seed + values.COTANGENT), Tensor(input.shape), dtype)
+    return judge(grads[0], dtype, rounded(grad_output, dtype), *args, **kwargs)

@@ -1,12 +1,8 @@
-"""Runs a step once the program has imported a module. A program that never imports it pays nothing."""
-
-from __future__ import annotations
+"""Runs a step when the program has imported a module."""
 
 import sys
 from collections.abc import Callable
 from typing import Any
-
-from npucompat_notes import report_loss  # type: ignore[import-not-found]
 
 
 class _Finder:
@@ -23,21 +19,14 @@ class _Finder:
 
             def load_and_step(module: Any) -> None:
                 load(module)
-                run_guarded(self.step)
+                self.step()
 
             spec.loader.exec_module = load_and_step  # type: ignore[method-assign]
         return spec
 
 
-def run_guarded(step: Callable[[], None]) -> None:
-    try:
-        step()
-    except Exception as error:
-        report_loss(error)
-
-
 def after_import(module: str, step: Callable[[], None]) -> None:
     if module in sys.modules:
-        run_guarded(step)
+        step()
     else:
         sys.meta_path.insert(0, _Finder(module, step))

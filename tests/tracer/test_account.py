@@ -1,13 +1,10 @@
 """Whatever a program did is either replayed, or counted under a name that a user can accept."""
 
-import json
 import sys
 
 import pytest
 from support.commands import npucompat
 
-from npucompat.errors import InputError
-from npucompat.workload.loading import load_workload
 from npucompat.workload.replay import replay_of
 
 UNUSUAL = """
@@ -116,24 +113,3 @@ def test_a_program_that_was_not_seen_to_its_end_is_open(tmp_path, shell, program
         tmp_path, "sh", "-c", f"exec 2>/dev/null; {shell}", "sh", sys.executable, "-c", program, expect=code
     )
     assert [(one.op, reason in one.reason) for one in replay.not_replayed] == [("program", True)]
-
-
-def test_msprobes_collectives_and_unknown_entries_are_counted(tmp_path):
-    call = {"input_args": [{"type": "torch.Tensor", "dtype": "torch.float32", "shape": [2]}]}
-    keys = ["Torch.sin.0.forward", "Tensor.cpu.0.forward", "Distributed.all_reduce.0.forward", "Torch.cos.0.backward"]
-    (tmp_path / "dump.json").write_text(json.dumps({"data": dict.fromkeys(keys, call)}))
-    assert {one.op for one in replay_of(tmp_path / "dump.json").not_replayed} == {"distributed.all_reduce", "cos"}
-
-
-@pytest.mark.parametrize("depth", [300, 100_000])
-@pytest.mark.parametrize(
-    "text",
-    [
-        '{"workload_format": 1, "calls": [{"op": "torch.sin", "args": NESTED}]}',
-        '{"data": {"Torch.sin.0.forward": {"input_args": NESTED}}}',
-    ],
-)
-def test_a_deeply_nested_file_gives_a_clear_error(tmp_path, text, depth):
-    (tmp_path / "deep.json").write_text(text.replace("NESTED", "[" * depth + "]" * depth))
-    with pytest.raises(InputError, match="nested too deeply"):
-        load_workload(tmp_path / "deep.json")

@@ -1,0 +1,97 @@
+"""Notes the program's CPU fallbacks, refusals and errors for `exec`, with their source lines."""
+
+import functools
+import itertools
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from npucompat import torch_internals
+from npucompat.devices import messages, routes
+from npucompat.emulator import failures
+from npucompat.model.facts import Route, Status
+from npucompat.model.job import Incident, IncidentKind
+from npucompat.model.notes import Notes
+from npucompat.tracer.calls import BACKWARD_PASSES, TracedCall, is_machinery
+from npucompat.tracer.mode import add_watcher
+
+# These go to the host because they are asked to.
+_TRANSFERS = ("to", "type", "type_as", "copy_")
+_NODE = "autograd::engine::evaluate_function: "
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+# This gives each call of each source line a counter, since the slow profiler needs to see it only once.
+_counter_of = functools.lru_cache(maxsize=100_000)(lambda site, key: itertools.count())
+_note_once = functools.cache(Incident.note)
+
+
+def _note(kind: IncidentKind, op: str, detail: str = "", explains: str = "") -> None:
+    """Notes an incident with the user's own source line, and with the library's if a library made the call."""
+    frames = [one for one in traceback.extract_stack() if not is_machinery(one.filename)]
+    own = [one for one in frames if "-packages/" not in one.filename and not one.filename.startswith(_STANDARD_LIBRARY)]
+    lines = (
+        f"{one.filename.rpartition('-packages/')[2].removeprefix(f'{Path.cwd()}/')}:{one.lineno}: {one.line}"
+        for one in own[-1:] + frames[-1:]
+    )
+    _note_once(Incident(kind, op, detail, tuple(dict.fromkeys(lines)), explains))
+
+
+def _error_on_cpu(call: TracedCall) -> str:
+    """Returns what torch has against the same call on the CPU. Only that tells a wrong call from an emulator's gap."""
+    # A copy has no graph to go back through, and an operator from outside torch may do more than compute.
+    if call.name in BACKWARD_PASSES or torch_internals.is_custom_operator(call.function):
+        return ""
+    try:
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().to("cpu", copy=True), (call.args, call.kwargs))
+        with torch.random.fork_rng(devices=[]):
+            call.function(*args, **kwargs)
+    except (RuntimeError, IndexError, ValueError) as error:
+        is_lacking = isinstance(error, NotImplementedError) or messages.status_of(error) is Status.UNSUPPORTED
+        if not (is_lacking or failures.is_out_of_memory(error) or "npucompat: " in str(error)):
+            return messages.first_lines(error, named=False)
+    return ""
+
+
+def _note_error(call: TracedCall, error: RuntimeError) -> None:
+    """Notes the error. If the call itself is wrong, the error gets torch's plainer text."""
+    cause = failures.latest
+    if cause and cause.detail in str(error):
+        if cause.kind is IncidentKind.NOT_EMULATED and (plainer := _error_on_cpu(call)):
+            _note(IncidentKind.PROGRAM_ERROR, call.name, plainer, explains=cause.detail)
+            error.args = (plainer,)
+        else:
+            _note(cause.kind, call.name, cause.detail, explains=cause.detail)
+    elif messages.status_of(error) is Status.UNSUPPORTED:
+        _note(IncidentKind.REFUSED, call.name, messages.first_lines(error, named=False))
+
+
+def _note_fallbacks(call: TracedCall, events: tuple[str, ...]) -> None:
+    """A backward pass is one call, so each of its nodes is looked at."""
+    starts = [index for index, event in enumerate(events) if event.startswith(_NODE)] or [0]
+    for start, end in itertools.pairwise([*starts, len(events)]):
+        if routes.route_of(events[start:end])[0] is Route.CPU_FALLBACK:
+            op = events[start].removeprefix(_NODE) if events[start].startswith(_NODE) else call.name
+            if not op.startswith(("ToCopy", "CopyBack")):
+                _note(IncidentKind.CPU_FALLBACK, op)
+
+
+def _watch(call: TracedCall) -> Iterator[None]:
+    computes = call.name not in _TRANSFERS and any(tensor.device.type == "npu" for tensor in call.tensors)
+    if computes and not torch_internals.is_watching() and next(_counter_of(call.site(), call.key)) == 0:
+        try:
+            torch_internals.start_watching()
+            yield
+        finally:
+            _note_fallbacks(call, torch_internals.stop_watching())
+    else:
+        yield
+    if isinstance(call.error, RuntimeError):
+        _note_error(call, call.error)
+
+
+def start(notes: Notes) -> None:
+    _note(IncidentKind.WATCHED, "")
+    add_watcher(_watch, notes)

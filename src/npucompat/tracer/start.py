@@ -1,0 +1,33 @@
+"""Starts the tracer when the program has imported torch. A program that never does pays nothing."""
+
+import os
+
+from npucompat.model.notes import CALLS_VARIABLE, INCIDENTS_VARIABLE, SWITCHES_VARIABLE, Notes
+from npucompat.tracer.imports import after_import
+
+
+def _start_watchers() -> None:
+    # The observer comes last, so that its profiler does not see the recorder's own calls.
+    for variable in (CALLS_VARIABLE, INCIDENTS_VARIABLE):
+        if not (notes := Notes.named_by(variable)):
+            continue
+        try:
+            if variable == CALLS_VARIABLE:
+                from npucompat.tracer.recorder import start
+            else:
+                from npucompat.tracer.observer import start
+            start(notes)
+        except Exception:
+            notes.mark_incomplete()
+
+
+def _apply_switches() -> None:
+    from npucompat.devices.switches import apply_to_program
+
+    apply_to_program()
+
+
+def install() -> None:
+    after_import("torch", _start_watchers)
+    if SWITCHES_VARIABLE in os.environ:
+        after_import("torch_npu", _apply_switches)
