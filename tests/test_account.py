@@ -96,7 +96,7 @@ def complete(folder):
     """The result without the row that makes it incomplete."""
     (run,) = results(folder)
     rows = {op: family for op, family in run.families.items() if op != "test_vanishing.py"}
-    kept = [one for one in run.cases if one.cell[0] in rows]
+    kept = [one for one in run.cases if one.op in rows]
     counts = {op: count for op, count in getattr(run, "case_counts", {}).items() if op in rows}
     run = replace(run, cases=kept, families=rows, **({"case_counts": counts} if counts else {}))
     write_run(folder / "complete.json", run)

@@ -17,7 +17,7 @@ from npucompat.matrix.published import Published
 from npucompat.matrix.reader import read_matrix
 from npucompat.matrix.successors import Successors
 from npucompat.model.records import NotReplayed, Selection, rules_for
-from npucompat.report import advice as report
+from npucompat.report.check import advice as report
 from npucompat.results.files import write_run
 
 OPS = ("cos", "gelu", "sin")
@@ -54,7 +54,7 @@ def advised(history, old=None, evidence="npu", **options):
 
 
 def text(advice):
-    return report.as_text(advice, report.Setting({}), 120)
+    return report.as_text(advice, report.Search({}), 120)
 
 
 def test_a_history_that_breaks_and_recovers():
@@ -67,7 +67,7 @@ def test_a_history_that_breaks_and_recovers():
     told = text(advice)
     assert told.startswith("MOVE TO 2.11.0") and "torch_npu 2.9.0.post4, with torch 2.9.0 and CANN 9.0.0" in told
     assert "2.13.0, 2.12.0*, 2.9.0.post9*\n    An error is raised (gelu)" in told and "* There may be more" in told
-    document = json.loads(report.as_json(advice, report.Setting({})))
+    document = json.loads(report.as_json(advice, report.Search({})))
     outcomes = {one["torch_npu"]: (one["outcome"], one.get("partial")) for one in document["releases"]}
     assert outcomes["2.12.0"] == ("blocked", True) and outcomes["2.10.0"] == ("not-measured", None)
     assert document["same_torch"]["cann"] == "9.0.0"
@@ -133,7 +133,7 @@ def test_measuring_stops_where_no_release_could_be_judged(old, why, runs):
 def test_text_from_a_run_stays_text_in_markdown():
     broken = replace(release("2.10.0", None), not_run="<img src=x> | @all")
     advice = advise(release(OLD, {}), ["2.10.0"], lambda *_: broken)
-    assert "&lt;img src=x&gt; \\| &#64;all" in report.as_markdown(advice, report.Setting({}))
+    assert "&lt;img src=x&gt; \\| &#64;all" in report.as_markdown(advice, report.Search({}))
 
 
 def test_successors_keep_the_old_set_up_and_take_the_vendors_cann(tmp_path):

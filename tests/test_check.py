@@ -11,7 +11,8 @@ from npucompat.analysis.compare import compare
 from npucompat.model.facts import Status
 from npucompat.model.records import Api, Selection, Worst
 from npucompat.report import words
-from npucompat.report.check import upgrade
+from npucompat.report.check import documents
+from npucompat.report.check.text import as_text
 from npucompat.results.files import write_run
 
 SIN, COS = "sin/out/float32/4x5", "cos/functional/float32/4x5"
@@ -62,10 +63,10 @@ MEANS = {
 def test_a_dry_run_is_never_called_safe_and_counts_what_neither_side_could_judge(status):
     old, new = (run_of(one, case(SIN, status), case(COS, "emulated"), evidence="dry") for one in ("2.9.0", "2.10.0"))
     found = compare(old, new, dry_suffices=True)
-    text = upgrade.as_text(found, 120, 40)
+    text = as_text(found, 120, 40)
     assert text.startswith("Result: no regression found (dry run) in 1 judged case; 1 more had no verdict.")
     assert "have no verdict (1): sin" in text and "SAFE" not in text
-    assert json.loads(upgrade.as_json(found))["without_verdict"] == [SIN]
+    assert json.loads(documents.as_json(found))["without_verdict"] == [SIN]
 
 
 def test_every_old_status_against_every_new_one():
@@ -141,7 +142,7 @@ def test_chips_are_compared_only_if_the_combinations_ask_for_them():
         (run_of("2.10.0", case(SIN), case(COS, "not-run", detail="out of memory")), "incomplete"),
         (run_of("2.10.0", case(SIN)), "Only one side has 1 case"),
         (run_of("2.10.0", case(SIN, "fail"), case(COS), evidence="cpu"), "different kinds"),
-        (run_of("2.10.0", case(SIN), case(COS), rules="2"), "different rules"),
+        (run_of("2.10.0", case(SIN), case(COS), rules="2"), "different judging versions"),
         (run_of("2.10.0", case(SIN), case(COS, "fail", digest="other")), "or the inputs differ: cos"),
     ],
 )
@@ -287,7 +288,7 @@ def test_the_printed_entry_accepts_its_failure_and_no_other(tmp_path):
 def test_a_first_release_file_is_compared_by_what_its_sentences_say(tmp_path):
     refused = case(SIN, "absent", detail="torch refuses this call on the CPU: no")
     old, new = run_of("2.9.0", case(SIN), case(COS), rules=""), run_of("2.10.0", refused, case(COS), rules="")
-    assert "no reference" in check(tmp_path, old=[old], new=[new], expect=3)
+    assert 'failure = "no-reference"' in check(tmp_path, old=[old], new=[new], expect=3)
 
 
 def test_results_of_another_suite_are_compared_on_the_cases_that_agree(tmp_path):
@@ -305,4 +306,4 @@ def test_two_files_of_the_first_release_still_compare(tmp_path):
     (tmp_path / "old").write_text(sample.replace('"fail"', '"pass"'))
     assert "gelu/out/float32/4x5/empty" in check(tmp_path, "--op", "gelu", "--device", "dry", expect=1)
     (tmp_path / "old").write_text(sample.replace("ea180be1", "0f0f0f0f"))
-    assert "different rules" in check(tmp_path, "--op", "gelu", "--device", "dry", expect=3)
+    assert "different judging versions" in check(tmp_path, "--op", "gelu", "--device", "dry", expect=3)

@@ -76,7 +76,7 @@ def test_faults_in_torch_npus_host_code_are_caught_by_their_values(tmp_path):
         (folder := tmp_path / name).mkdir()
         npucompat("run", "--device", "dry", "--dtype", "float32", *ops(*names), cwd=folder, env=env)
         functional = [case for case in results(folder)[0].cases if case.cell[1] == "functional"]
-        wrong[name] = {case.cell[0] for case in functional if case.check is Check.VALUES}
+        wrong[name] = {case.op for case in functional if case.check is Check.VALUES}
     assert wrong == {"sound": set(), "faulty": set(names) - {"sinh"}}
 
 

@@ -13,10 +13,13 @@ from support.records import case, run_of
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
 from npucompat.analysis.search import operators_named, search_index
+from npucompat.model.traits import DTYPE_GAP
+from npucompat.plan.traits import traits_of
 from npucompat.report import words
-from npucompat.report.check import upgrade
+from npucompat.report.check import documents
+from npucompat.report.check.text import as_text
 from npucompat.report.formats import FORMATS
-from npucompat.report.repro.calls import DTYPE, call_of, call_text, other_names
+from npucompat.report.repro.calls import call_text, other_names
 from npucompat.report.repro.snippet import snippet
 from npucompat.results.files import write_run
 from npucompat.suite import catalogue, functions
@@ -35,7 +38,9 @@ DOCUMENTED = {"status": "unsupported", "documented": True, "detail": "refused (d
 def results_of(op, *faults):
     """The operator's real cases. Each fault is a test of a case's id, and what then happens to it."""
     return [
-        case(one.id, edge=one.edge, **next((fields for hit, fields in faults if hit(one.id)), {}))
+        case(
+            one.id, edge=one.edge, traits=traits_of(one), **next((fields for hit, fields in faults if hit(one.id)), {})
+        )
         for one in catalogue.cases_of(catalogue.operators()[op])
     ]
 
@@ -53,7 +58,13 @@ def outcome_of(op, *faults):
     [
         ("max_pool2d", having("return_indices"), {"status": "fail"}, "with return_indices=True", "leave-out"),
         ("std", having("correction=1.5"), ON_THE_CPU, "with correction=1.5", None),
-        ("scatter_reduce", having("prod", "mean", "amax", "amin"), ON_THE_CPU, "with prod, mean, amax or amin", None),
+        (
+            "scatter_reduce",
+            having("prod", "mean", "amax", "amin"),
+            ON_THE_CPU,
+            "with 'prod', 'mean', 'amax' or 'amin'",
+            None,
+        ),
         (
             "gelu",
             having("/empty", "/reshaped"),
@@ -126,7 +137,7 @@ def test_the_overlap_check_that_cann_lacks_is_one_cause_for_the_column():
     rows = csv.DictReader(io.StringIO(readable("csv", grid)))
     assert [(row["op"], row["failing"]) for row in rows if row["status"] != "pass"] == [("*", "96")]
     assert ElementTree.fromstring(readable("junit", grid))[0].get("failures") == "1"
-    (cause,) = json.loads(upgrade.as_json(compare(overlapping("pass"), run)))["causes"]
+    (cause,) = json.loads(documents.as_json(compare(overlapping("pass"), run)))["causes"]
     assert "CANN does not check" in cause["cause"] and len(cause["operators"]) == 96
     assert Grid([overlapping("fail", check="missing-error", **ON_THE_CPU)]).totals(0) == {"partial": 96}
 
@@ -170,14 +181,14 @@ def test_check_has_one_entry_for_each_cause_with_the_worst_first():
         (having("gelu/backward/float64"), DOCUMENTED),
         (having("/empty"), {"status": "fail", "check": "out-resize"}),
     )
-    lines = upgrade.as_text(compare(release("2.9.0"), release("2.10.0", *faults)), 100, 24).splitlines()
+    lines = as_text(compare(release("2.9.0"), release("2.10.0", *faults)), 100, 24).splitlines()
     titles = [line.rpartition(" (")[0].strip() for line in lines if line.startswith("  ") and line[2] != " "]
     assert len(lines) < 24 and titles == [
         "out= gets the wrong shape, with no error",
         "channels_last is refused",
         "CANN's source refuses it (documented, not measured)",
     ]
-    assert "    with memory_format=channels_last: float, half" in lines
+    assert "    with memory_format=torch.channels_last: float, half" in lines
 
 
 @pytest.mark.parametrize(
@@ -199,9 +210,9 @@ def test_a_case_is_shown_as_its_call(case_id, call):
 
 def test_a_result_file_cannot_put_code_into_a_snippet():
     hostile = case("sin/functional/float32/4x5", "error", function="torch.sin; import os")
-    assert not snippet(call_of(hostile), hostile)
+    assert not snippet(hostile)
     recorded = case("sin/functional/float32/4.float32,exit()+0a1b2c", "error", function="torch.sin", calls=1)
-    assert "torch.sin(x, 'exit()')" in snippet(call_of(recorded), recorded)
+    assert not snippet(recorded) and call_text(recorded).startswith("torch.sin(x, 'exit()')")
 
 
 @pytest.mark.parametrize("op", ["gelu", "max_pool2d", "scatter_reduce", "linalg.cholesky", "einsum", "nll_loss"])
@@ -210,7 +221,7 @@ def test_the_snippets_of_an_operator_run(op):
     for one in (one for one in catalogue.cases_of(operator, ["float32"]) if not one.has_private_format):
         if one.mode not in ("refused", "overlap", "wider", "reshaped") and one.id not in CPU_FAULTS:
             result = case(one.id, "unsupported", function=functions.path_of(operator, one.variant))
-            source = snippet(call_of(result), result, "cpu").replace(DTYPE, "float32")
+            source = snippet(result, "cpu").replace(DTYPE_GAP, "float32")
             exec(source.rpartition("print")[0], names := {})
             made += isinstance(names["result"], (torch.Tensor, tuple))
     assert made > 10

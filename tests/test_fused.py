@@ -61,8 +61,8 @@ def test_each_reference_agrees_with_its_emulated_kernel(on_a_950):
     ordinary = [case for case in on_a_950.cases if not case.edge]
     # torch_npu has withdrawn these two from this chip.
     withdrawn = {"npu_prompt_flash_attention", "npu_incre_flash_attention"}
-    assert {case.cell[0] for case in ordinary if case.status is not Status.EMULATED} == withdrawn
-    assert {case.cell[0] for case in ordinary} == {
+    assert {case.op for case in ordinary if case.status is not Status.EMULATED} == withdrawn
+    assert {case.op for case in ordinary} == {
         name for name, one in catalogue.operators().items() if one.family == "vendor" and "bfloat16" in one.dtypes
     }
     assert [case.id for case in on_a_950.cases if case.status is Status.FAIL] == []

@@ -100,7 +100,7 @@ def test_settings_are_applied_and_recorded(columns):
 
 
 def test_correct_kernels_pass(columns):
-    measured = [case for case in columns["old"].cases if case.cell[0] in PLAIN and case.check != "missing-error"]
+    measured = [case for case in columns["old"].cases if case.op in PLAIN and case.check != "missing-error"]
     assert {case.status for case in measured} == {Status.PASS, Status.ABSENT}
     assert cases(columns["old"])["sin/functional/float32/4x5"].kernels == ("aclnnSin",)
 
@@ -153,11 +153,11 @@ def test_each_fault_below_torch_npu_gets_its_status_and_costs_one_case(tmp_path,
     selection = [*ops(*PLAIN, "npu_swiglu"), *hang, "--dtype", "float16"]
     npucompat("run", "--device", "npu", *selection, cwd=tmp_path, env=on_test_kernels | planted)
     (column,) = results(tmp_path)
-    refused = {case.cell[0] for case in column.cases if case.status is Status.UNSUPPORTED}
+    refused = {case.op for case in column.cases if case.status is Status.UNSUPPORTED}
     broken = {
         case.id: case.status
         for case in column.cases
-        if case.status in BROKEN and case.cell[0] not in refused and "vendor" not in case.id
+        if case.status in BROKEN and case.op not in refused and "vendor" not in case.id
     }
     assert refused == {"hardshrink", "npu_swiglu"}
     assert broken == {

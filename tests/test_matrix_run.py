@@ -84,10 +84,10 @@ def test_the_emulator_makes_no_pass_and_no_wrong_value_of_its_own(columns):
     assert [case.id for case in measured if case.status is Status.PASS and case.kernels] == []
     assert [case.id for case in measured if case.status is Status.CRASH] == []
     wrong = [case for case in measured if case.check == "values"]
-    assert {case.cell[0] for case in wrong} == {"gelu", "linalg.solve"}
+    assert {case.op for case in wrong} == {"gelu", "linalg.solve"}
     # oneDNN's gelu(inf) is NaN with AVX-512, and 2.9.0 sends these two calls to it.
     through_onednn = [GELU_OF_INFINITY, "gelu/inplace/float32/127@special"]
-    on_the_cpu = {case.id for case in wrong if case.route is Route.CPU_FALLBACK and case.cell[0] == "gelu"}
+    on_the_cpu = {case.id for case in wrong if case.route is Route.CPU_FALLBACK and case.op == "gelu"}
     assert on_the_cpu == set(through_onednn if columns[OLD].loaded.cpu_capability == "AVX512" else [])
 
 

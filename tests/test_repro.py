@@ -11,7 +11,7 @@ from support.records import case
 
 from npucompat.model.facts import BROKEN, RAISES, Check, Route, Status
 from npucompat.model.records import Worst
-from npucompat.report.repro.calls import DTYPE, call_of
+from npucompat.model.traits import DTYPE_GAP
 from npucompat.report.repro.script import script
 from npucompat.report.repro.snippet import snippet
 from npucompat.results.files import read_runs, write_run
@@ -57,11 +57,14 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder):
     faults = [one for one in run.cases if one.status in BROKEN or one.route is Route.CPU_FALLBACK]
     faults = [one for one in faults if one.status is not Status.NEEDS_DEVICE]
     # One for each way of calling.
-    faults = {(*one.cell[:2], one.status, one.check, call_of(one).label[1:]): one for one in faults}.values()
+    faults = {
+        (*one.cell[:2], one.status, one.check, one.traits.values, one.traits.layout, one.traits.out): one
+        for one in faults
+    }.values()
     sources = {}
     for one in faults:
         sources[f"script {one.id}"] = script(case_named(one.id), one, run.loaded, "dry")
-        sources[f"snippet {one.id}"] = snippet(call_of(one), one).replace(DTYPE, one.cell[2])
+        sources[f"snippet {one.id}"] = snippet(one).replace(DTYPE_GAP, one.cell[2])
     (folder / "sources.json").write_text(json.dumps({name: text for name, text in sources.items() if text}))
     done = npucompat("exec", RELEASE, "--", "python", scripts.__file__, "sources.json", cwd=folder, expect=None)
 
@@ -88,7 +91,7 @@ def test_a_stored_value_of_other_inputs_is_not_asserted(folder, tmp_path):
     wrong.digest = "0" * 12
     write_run(tmp_path / "old.result.json", replace(run, cases=[wrong]))
     assert "Measure it again" in npucompat("repro", wrong.id, "--results", tmp_path, cwd=folder, expect=2).stderr
-    assert not snippet(call_of(wrong), wrong)
+    assert not snippet(wrong)
 
 
 def first_cases(has):

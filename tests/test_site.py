@@ -1,7 +1,6 @@
 """The page, in headless Chromium."""
 
 import os
-import re
 import shutil
 
 import pytest
@@ -14,6 +13,7 @@ from npucompat.analysis.grid import Grid
 from npucompat.analysis.merge import merge
 from npucompat.matrix.model import Remark
 from npucompat.model.records import Worst
+from npucompat.report import phrases
 from npucompat.report.site import page as site
 from npucompat.suite.catalogue import FAMILIES
 
@@ -121,7 +121,7 @@ def cell(page, path):
 def test_the_columns_tell_their_evidence_totals_and_why_they_did_not_run(visit):
     page = visit("panel=combinations")
     expect(page.locator("thead .evidence")).to_have_text([*["NPU hardware"] * 3, "DRY RUN", "NOT RUN"])
-    expect(page.locator("#caveats")).to_contain_text("not hardware")
+    expect(page.locator("#caveats")).to_contain_text("no NPU was used")
     expect(page.locator(".combination").last).to_contain_text("no such wheel")
     for place, totals in enumerate(page.locator(".totals").all_inner_texts()):
         assert totals.split()[1::3] == [str(count) for count in GRID.totals(place, as_shown=True).values()]
@@ -205,7 +205,7 @@ def test_a_dry_run_is_not_compared_with_hardware(visit):
 def test_the_history_is_of_what_is_shown(visit):
     page = visit("open=gelu")
     expect(page.locator(".history li")).to_contain_text(
-        ["post2 broke Wrong values", "no longer on the CPU", "post6 fixed"]
+        ["post2 Regressions Wrong values", "no longer on the CPU", "post6 Fixed"]
     )
     page.select_option("[name=dtype]", "float16")
     expect(page.locator("tr.variant")).to_have_count(1)
@@ -255,8 +255,7 @@ def test_chinese_dark_and_phone_width(visit):
 
 
 def test_every_family_has_a_chinese_name():
-    named = re.findall(r'(\w+): "', PAGE.partition("const CHINESE_FAMILIES")[2].partition("}")[0])
-    assert set(FAMILIES) <= set(named)
+    assert set(FAMILIES) <= set(phrases.TABLE["family"])
 
 
 def test_without_javascript_the_rows_that_differ_are_plain_html():

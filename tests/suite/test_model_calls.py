@@ -23,7 +23,7 @@ def measured(tmp_path_factory):
     chosen = [f"--op={name}" for name in OPERATORS]
     npucompat("run", "--device", "dry", "--workers", "1", "--dtype", "bfloat16", *chosen, cwd=folder)
     cases = [case for case in results(folder)[0].cases if not case.edge]
-    return {name: [case for case in cases if case.cell[0] == name] for name in OPERATORS}
+    return {name: [case for case in cases if case.op == name] for name in OPERATORS}
 
 
 def test_the_encoder_layer_falls_back_to_the_cpu(measured):

@@ -2,10 +2,14 @@
 
 from npucompat.model.facts import Check, Evidence, Route, Status
 from npucompat.model.records import FORMAT, Asked, CaseResult, Loaded, Run
+from npucompat.results.labels import traits_of_old_case
 
 
 def case(case_id, status="pass", route="aclnn", **fields):
-    return CaseResult(case_id, Status(status), route and Route(route), check=Check(fields.pop("check", "")), **fields)
+    """Returns a result. Unless its traits are given, they are those that its id tells."""
+    made = CaseResult(case_id, Status(status), route and Route(route), check=Check(fields.pop("check", "")), **fields)
+    made.traits = fields.get("traits") or traits_of_old_case(made)
+    return made
 
 
 def run_of(version, *cases, evidence="npu", chip="Ascend910B3", soc="Ascend910B3", loaded=(), name=None, **fields):
@@ -33,6 +37,6 @@ def run_of(version, *cases, evidence="npu", chip="Ascend910B3", soc="Ascend910B3
         "date": "2026-06-01T00:00:00Z",
         "suite": "suite1",
         "rules": "1",
-        "families": {one.cell[0]: "activations" for one in cases},
+        "families": {one.op: "activations" for one in cases},
     }
     return Run(format=FORMAT, asked=asked, loaded=loaded, cases=list(cases), **(usual | fields))

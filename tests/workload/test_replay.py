@@ -71,7 +71,7 @@ def test_every_call_replays_and_passes_on_the_cpu(workload):
 def test_a_modules_fast_path_takes_the_same_route_in_a_replay(workload, tmp_path):
     npucompat("run", "--device", "dry", "--workers", "1", "--workload", workload, "--op", "nn.*", cwd=tmp_path)
     assert {
-        (case.cell[0], case.status in (Status.PASS, Status.EMULATED), case.route) for case in results(tmp_path)[0].cases
+        (case.op, case.status in (Status.PASS, Status.EMULATED), case.route) for case in results(tmp_path)[0].cases
     } == {
         ("nn.transformer_encoder_layer", True, Route.CPU_FALLBACK),
         ("nn.multihead_attention", True, Route.ACLNN),

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from npucompat.analysis.changes import Cause, Change, Kind, Pair
 from npucompat.model.facts import BROKEN, RIGHT, Check, Loss, Status
 from npucompat.model.names import IMPORT, NO_DTYPE, PROGRAM, USER_OPERATORS, USER_TESTS
-from npucompat.model.records import CaseResult, Run, absent_calls
+from npucompat.model.records import CaseResult, Run, absent_calls, placeholder
 
 _NOT_JUDGED = Change(Kind.UNJUDGED, Cause.NOT_JUDGED, Loss.NOT_JUDGED)
 _NEVER_RAN = Change(Kind.UNJUDGED, Cause.NEVER_RAN, Loss.NOT_JUDGED)
@@ -25,11 +25,6 @@ def has_verdict(case: CaseResult) -> bool:
     return case.status in RIGHT or case.status in BROKEN
 
 
-def is_test(case: CaseResult) -> bool:
-    op, _, dtype = case.cell
-    return dtype == NO_DTYPE and op.endswith(".py")
-
-
 def lacks_verdict(pair: Pair) -> bool:
     """Tells whether a case of the catalogue is open. That a version does not have a call is a verdict on it."""
     if pair[0].status is pair[1].status is Status.ABSENT:
@@ -40,7 +35,7 @@ def lacks_verdict(pair: Pair) -> bool:
 def _of_test(pair: Pair) -> Change | None:
     if not all(map(has_verdict, pair)):
         return _NOT_JUDGED
-    if pair[1].id.endswith(f"/{NO_DTYPE}/{IMPORT}") or not any(case.status in _RAN for case in pair):
+    if pair[1].label == IMPORT or not any(case.status in _RAN for case in pair):
         return _NEVER_RAN
     return None
 
@@ -71,18 +66,14 @@ def _of_operator(pairs: list[Pair], is_users: bool) -> Iterator[tuple[Change, Pa
             yield (_NEVER_RAN if pair[1].status in BROKEN else _NOT_JUDGED), pair
 
 
-def _placeholder(op: str, label: str, detail: str, calls: int = 0) -> Pair:
-    case = CaseResult(f"{op}/functional/{NO_DTYPE}/{label}", Status.NOT_RUN, detail=detail, calls=calls)
-    return case, case
-
-
 def _calls_without_a_case(old: Run, new: Run) -> Iterator[tuple[Change, Pair]]:
     have_cases = {*absent_calls(old.cases), *absent_calls(new.cases)}
     for call in dict.fromkeys((*old.skipped_calls, *new.skipped_calls)):
         # A program that ended early may have left out calls of any operator.
         if call not in have_cases and (call.op == PROGRAM or new.selection.includes(call.op)):
             label = "not-replayed:" + re.sub(r"\W+", "-", call.reason).strip("-")
-            yield _NOT_REPLAYED, _placeholder(call.op.lower().replace("/", ":"), label, call.reason, call.calls)
+            case = placeholder(call.op.lower().replace("/", ":"), label, call.reason, call.calls)
+            yield _NOT_REPLAYED, (case, case)
 
 
 def _rows_without_a_case(old: Run, new: Run, families: dict[str, str]) -> Iterator[tuple[Change, Pair]]:
@@ -90,10 +81,11 @@ def _rows_without_a_case(old: Run, new: Run, families: dict[str, str]) -> Iterat
     # With --dtype, a row that lacks the dtype is left out on purpose.
     if not (asked or old.selection.dtypes):
         asked = [op for op in families if old.selection.workload or families[op] in (USER_OPERATORS, USER_TESTS)]
-    with_cases = {case.cell[0] for case in (*old.cases, *new.cases)} if asked else ()
+    with_cases = {case.op for case in (*old.cases, *new.cases)} if asked else ()
     for op in asked:
         if op not in with_cases:
-            yield _NOT_JUDGED, _placeholder(op, "no-case", "neither side has a case of it")
+            case = placeholder(op, "no-case", "neither side has a case of it")
+            yield _NOT_JUDGED, (case, case)
 
 
 def open_cases(old: Run, new: Run, pairs: Sequence[Pair]) -> Iterator[tuple[Change, Pair]]:

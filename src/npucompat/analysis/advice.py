@@ -6,13 +6,22 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from npucompat.analysis.changes import BLOCKING, Cause, Kind
-from npucompat.analysis.compare import CANNOT_TELL, REGRESSED, SAFE, Comparison, Doubt, Reason, compare, incomparable
+from npucompat.analysis.compare import (
+    CANNOT_TELL,
+    NO_REGRESSION,
+    REGRESSED,
+    Comparison,
+    Doubt,
+    Reason,
+    compare,
+    incomparable,
+)
 from npucompat.matrix.model import Remark
 from npucompat.matrix.pairings import torch_for
 from npucompat.model.facts import Evidence
 from npucompat.model.records import Api, Run
 
-# Takes a release, and the operators to measure or none for all. It may give all, if that costs no more.
+# It takes a release, and the operators to measure or none for all. It may give all, if that costs no more.
 Measure = Callable[[str, tuple[str, ...]], Run]
 # These do not block, but someone should read them.
 TO_REVIEW = (Kind.ACCEPTED, Kind.NEW_AND_BROKEN, Kind.BEHAVIOUR, Kind.STRIDES)
@@ -44,11 +53,13 @@ class Advice(NamedTuple):
 
     @property
     def overall(self) -> Trial | None:
-        return next((trial for trial in self.trials if trial.outcome == SAFE), None)
+        return next((trial for trial in self.trials if trial.outcome == NO_REGRESSION), None)
 
     @property
     def same_torch(self) -> Trial | None:
-        return next((one for one in self.trials if one.outcome == SAFE and self.has_same_torch(one.release)), None)
+        return next(
+            (one for one in self.trials if one.outcome == NO_REGRESSION and self.has_same_torch(one.release)), None
+        )
 
     @property
     def unjudged(self) -> list[Trial]:
@@ -59,16 +70,16 @@ class Advice(NamedTuple):
         """A release that was tried and not judged might have been the answer."""
         if self.obstacle or self.unjudged or (self.overall and self.needs_hardware):
             return CANNOT_TELL
-        return SAFE if self.overall or not self.releases else REGRESSED
+        return NO_REGRESSION if self.overall or not self.releases else REGRESSED
 
 
 def _of_operators(run: Run, ops: Collection[str]) -> Run:
-    cases = [case for case in run.cases if case.cell[0] in ops]
+    cases = [case for case in run.cases if case.op in ops]
     return replace(run, cases=cases, selection=replace(run.selection, ops=tuple(ops)))
 
 
-def _lightened(found: Comparison) -> Comparison:
-    """Dozens of whole runs would fill the memory."""
+def _slimmed(found: Comparison) -> Comparison:
+    """Keeps only what the advice tells, since dozens of whole runs would fill the memory."""
     findings = found.of_kind(*BLOCKING, *TO_REVIEW)
     new = _of_operators(found.new, {finding.op for finding in findings if finding.kind in BLOCKING})
     old = replace(found.old, cases=[])
@@ -76,29 +87,29 @@ def _lightened(found: Comparison) -> Comparison:
 
 
 def obstacle_in(old: Run, accepted: Sequence[Remark], doubts: Sequence[Doubt] = ()) -> Comparison | None:
-    """What the old run lacks, so that it would leave any release unjudged."""
+    """Returns what the old run lacks, so that it would leave any release unjudged."""
     anywhere = [replace(remark, combination="") for remark in accepted]
     found = compare(old, old, anywhere, dry_suffices=True, doubts=doubts)
     found = found._replace(
-        doubts=[doubt for doubt in found.doubts if doubt.facts[:1] != ("new",)],
+        doubts=[doubt for doubt in found.doubts if doubt.side != "new"],
         # What only raises on the old side is judged as soon as it works on a newer one.
         findings=[one for one in found.of_kind(*BLOCKING) if one.change.cause is not Cause.NEVER_RAN],
     )
-    return found if found.exit_code != SAFE else None
+    return found if found.exit_code != NO_REGRESSION else None
 
 
 def _trial(old: Run, release: str, suspects: set[str], measure: Measure, accepted: Sequence[Remark]) -> Trial:
-    only = tuple(sorted(suspects)) if suspects < {case.cell[0] for case in old.cases} else ()
+    only = tuple(sorted(suspects)) if suspects < {case.op for case in old.cases} else ()
     run = measure(release, only)
     if only and run.selection.ops == only:
         found = compare(_of_operators(old, only), run, accepted, dry_suffices=True)
         # One regression suffices. And what does not start for a few operators will not for all.
-        if found.exit_code == REGRESSED or not run.loaded or any(incomparable(old, run)):
+        if found.exit_code == REGRESSED or not run.loaded or incomparable(old, run):
             # Of the other operators, some do work on the old side.
-            found = found._replace(doubts=[one for one in found.doubts if one.reason is not Reason.NOTHING_WORKED])
-            return Trial(release, _lightened(found), only if run.loaded else ())
+            found = found.without_doubt(Reason.NOTHING_WORKED)
+            return Trial(release, _slimmed(found), only if run.loaded else ())
         run = measure(release, ())
-    return Trial(release, _lightened(compare(old, run, accepted, dry_suffices=True)))
+    return Trial(release, _slimmed(compare(old, run, accepted, dry_suffices=True)))
 
 
 def advise(
@@ -126,6 +137,6 @@ def advise(
         suspects.update(finding.op for finding in trial.comparison.of_kind(Kind.REGRESSION))
         advice = advice._replace(trials=[*advice.trials, trial])
         # The hosts differ, which they will for every release.
-        if any(incomparable(old, trial.comparison.new)):
+        if incomparable(old, trial.comparison.new):
             advice = advice._replace(obstacle=trial.comparison, trials=advice.trials[:-1])
     return advice

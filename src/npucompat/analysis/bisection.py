@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from npucompat.analysis.changes import Kind
-from npucompat.analysis.compare import Finding, compare
+from npucompat.analysis.compare import compare
+from npucompat.analysis.findings import Finding
 from npucompat.model.facts import Status
 from npucompat.model.records import Run
 
@@ -21,9 +22,9 @@ class Boundary(NamedTuple):
 
 
 def _same_finding(good: Run, run: Run, sought: Finding) -> Finding | bool:
-    """False if the run does not have it, and True if the run cannot tell."""
-    case_id, comparison = sought.cases[0], compare(good, run)
-    about_case = [finding for finding in comparison.findings if case_id in finding.cases]
+    """Returns the run's finding, False if the run does not have it, and True if the run cannot tell."""
+    case_id, comparison = sought.cases[0].id, compare(good, run)
+    about_case = [finding for finding in comparison.findings if any(case.id == case_id for case in finding.cases)]
     for finding in about_case:
         if finding.change == sought.change:
             return finding
@@ -36,16 +37,16 @@ def search(good: Run, bad: Run, sought: Finding, releases: Sequence[str], measur
     """Follows the first case of `sought`, and only that very failure of it: another one has another cause."""
     low, high, before, after, finding = -1, len(releases), good, bad, sought
     without, unclear = set[int](), set[int]()
-    while untried := [place for place in range(low + 1, high) if place not in unclear]:
-        place = untried[(len(untried) - 1) // 2]
-        run = measure(releases[place])
+    while untried := [index for index in range(low + 1, high) if index not in unclear]:
+        index = untried[(len(untried) - 1) // 2]
+        run = measure(releases[index])
         found = _same_finding(good, run, sought)
         if isinstance(found, Finding):
-            high, after, finding = place, run, found
+            high, after, finding = index, run, found
         elif found:
-            unclear.add(place)
+            unclear.add(index)
         else:
-            low, before = place, run
-            without.add(place)
-    skipped = [releases[place] for place in range(max(low, 0)) if place not in without]
+            low, before = index, run
+            without.add(index)
+    skipped = [releases[index] for index in range(max(low, 0)) if index not in without]
     return Boundary(before, after, finding, list(releases[low + 1 : high]), skipped)

@@ -9,14 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npucompat.analysis.explain.faults import SLOW_ROUTES, ColumnWide, column_wide
-from npucompat.analysis.explain.traits import Aspect, Trait, traits_of
+from npucompat.analysis.explain.traits import Aspect, Feature, features_of
+from npucompat.analysis.ranking import case_rank
 from npucompat.model.facts import BROKEN, SEVERITY, WORKS, Route, Status
-from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult
-
-# Operator, variant and dtype.
-Key = tuple[str, str, str]
 
 PARTIAL = "partial"
 # What a cell can be, from best to worst.
@@ -40,7 +37,7 @@ class Summary(NamedTuple):
     # Something is broken that is no documented refusal.
     faulty: bool
     routes: frozenset[Route]
-    # One of SHOWN_STATES.
+    # This is one of SHOWN_STATES.
     shown: str
     # Each slow route that is taken, and whether every call that computes takes it.
     marks: tuple[tuple[Route, bool], ...]
@@ -59,7 +56,7 @@ class Cell(Struct, frozen=True, gc=False, eq=False):
 
     # The worst status among its cases.
     status: Status
-    # As `status`, but PARTIAL if what is broken is only a part.
+    # It is the status of the ordinary cases, or PARTIAL if what is broken is only a part.
     state: str
     summary: Summary
     # How many of its ordinary cases take each route.
@@ -75,7 +72,7 @@ class Cell(Struct, frozen=True, gc=False, eq=False):
 
     @property
     def damage(self) -> int:
-        """0 if nothing was seen to break."""
+        """Returns 2 if the cell is broken, 1 if a part of it is, and 0 if nothing was seen to break."""
         return 2 if self.state in BROKEN else int(self.state == PARTIAL)
 
     @property
@@ -84,7 +81,7 @@ class Cell(Struct, frozen=True, gc=False, eq=False):
 
     @property
     def look(self) -> object:
-        """Two cells differ if both have one, and it differs."""
+        """Returns what must be equal for two cells to look alike. A cell that was not measured differs from none."""
         if self.state is Status.NOT_RUN:
             return None
         return self.summary, frozenset([case.id for case in self.failures if case.status in BROKEN])
@@ -97,17 +94,16 @@ def _worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=SEVERITY.__getitem__)
 
 
-def _traits(case: CaseResult) -> set[Trait]:
-    _, variant, dtype, label = case.id.split("/", 3)
+def _features(case: CaseResult) -> set[Feature]:
     # An empty `out=` is the usual way to pass one, and no exception to a rule.
-    return {one for one in traits_of(label, variant == "out") if dtype != NO_DTYPE and one[0] is not Aspect.TARGET}
+    return {feature for feature in features_of(case.traits) if feature[0] is not Aspect.OUT}
 
 
 def _fails_only_apart(cases: Sequence[CaseResult]) -> bool:
-    """Whether each broken case has an argument, or a kind of tensor, that none of the working ones has."""
-    working = [_traits(case) for case in cases if case.status in WORKS]
+    """Tells whether each broken case has an argument, or a kind of tensor, that none of the working ones has."""
+    working = [_features(case) for case in cases if case.status in WORKS]
     harmless = set().union(*working)
-    return bool(working) and all(_traits(case) - harmless for case in cases if case.status in BROKEN)
+    return bool(working) and all(_features(case) - harmless for case in cases if case.status in BROKEN)
 
 
 @functools.cache
@@ -150,9 +146,7 @@ def cell_of(results: Sequence[CaseResult]) -> Cell:
     failures, faulty = [], False
     if status in _LISTED:
         failures = [_published(case) for case in cases if case.status in _LISTED]
-        failures.sort(
-            key=lambda one: (one.documented, one.edge, -one.calls, -SEVERITY[one.status], len(one.id), one.id)
-        )
+        failures.sort(key=lambda case: (case_rank(case), -SEVERITY[case.status], len(case.id), case.id))
         faulty = any(case.status in BROKEN and not case.documented for case in failures)
         if state in BROKEN and usual & WORKS and _fails_only_apart(ordinary):
             state = PARTIAL
@@ -172,7 +166,7 @@ def cell_of(results: Sequence[CaseResult]) -> Cell:
 
 @functools.cache
 def summed(*parts: Summary) -> Summary:
-    """Of several dtypes or variants: partial if some are broken and some were seen to work."""
+    """Sums up several dtypes or variants. They are partial if some are broken and some were seen to work."""
     present = [part for part in parts if part.state is not Status.ABSENT] or parts
     states = [part.state for part in present]
     state = max(states, key=_RANK.__getitem__)
@@ -191,8 +185,7 @@ def combined(cells: Sequence[Cell]) -> Cell:
     for cell in cells:
         for route, count in cell.routes.items():
             routes[route] = routes.get(route, 0) + count
-    failures = [case for cell in cells for case in cell.failures]
-    failures.sort(key=lambda case: (case.documented, case.edge, -case.calls))
+    failures = sorted((case for cell in cells for case in cell.failures), key=case_rank)
     summary = summed(*[cell.summary for cell in cells])
     return Cell(
         _worst([cell.status for cell in cells]),

@@ -3,34 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from npucompat.analysis.cells import NOT_MEASURED, Cell, Key, cell_of
+from npucompat.analysis.cells import NOT_MEASURED, Cell, cell_of
 from npucompat.analysis.explain.faults import ColumnWide
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import CaseResult, Run
+from npucompat.model.records import CaseResult, CellKey, Run
 
 
-class _Cells:
+class _CellCache:
+    """Works out each distinct cell once."""
+
     def __init__(self) -> None:
         self._ids: list[str] = []
-        self._places: dict[Key, list[int]] = {}
-        self._known: dict[Key, list[Cell]] = defaultdict(list)
+        self._indices: dict[CellKey, list[int]] = {}
+        self._known: dict[CellKey, list[Cell]] = defaultdict(list)
 
-    def _sort(self, cases: Sequence[CaseResult]) -> None:
-        self._places = defaultdict(list)
-        prefix = "\0"
-        for place, case_id in enumerate(self._ids):
-            # Neighbours are mostly of one cell.
-            if not case_id.startswith(prefix):
-                group, prefix = self._places[key := cases[place].cell], "/".join((*key, ""))
-            group.append(place)
-
-    def of(self, cases: Sequence[CaseResult]) -> dict[Key, Cell]:
+    def cells_of(self, cases: Sequence[CaseResult]) -> dict[CellKey, Cell]:
+        # Most runs have the same cases, in the same order, as the run before.
         if (ids := [case.id for case in cases]) != self._ids:
-            self._ids = ids
-            self._sort(cases)
+            self._ids, self._indices = ids, defaultdict(list)
+            for index, case in enumerate(cases):
+                self._indices[case.cell].append(index)
         cells = {}
-        for key, places in self._places.items():
-            own, known = [cases[place] for place in places], self._known[key]
+        for key, indices in self._indices.items():
+            own, known = [cases[index] for index in indices], self._known[key]
             for cell in reversed(known):
                 if cell.results == own:
                     break
@@ -43,7 +38,7 @@ class _Cells:
 class Column:
     """One merged run."""
 
-    def __init__(self, run: Run, cells: dict[Key, Cell]) -> None:
+    def __init__(self, run: Run, cells: dict[CellKey, Cell]) -> None:
         self.run, self.cells = run, cells
         self.asked, self.loaded, self.suite, self.selection = run.asked, run.loaded, run.suite, run.selection
         self.name, self.rules = run.asked.id, run.rules
@@ -56,7 +51,7 @@ class Column:
         self.column_wide: dict[ColumnWide, set[str]] = {}
         for key, cell in cells.items():
             for cause in cell.column_wide:
-                self.column_wide.setdefault(cause, set()).add(key[0])
+                self.column_wide.setdefault(cause, set()).add(key.op)
 
     @property
     def short_name(self) -> str:
@@ -66,7 +61,7 @@ class Column:
     def case_totals(self) -> dict[str, int]:
         return {str(status): count for status, count in Counter(self.run.statuses()).items()}
 
-    def cell(self, key: Key) -> Cell:
+    def cell(self, key: CellKey) -> Cell:
         return self.cells.get(key, NOT_MEASURED)
 
 
@@ -82,7 +77,7 @@ def _name_apart(columns: Sequence[Column]) -> None:
 
 
 def columns_of(runs: Iterable[Run]) -> list[Column]:
-    cells = _Cells()
-    columns = [Column(run, cells.of(run.cases)) for run in runs]
+    cache = _CellCache()
+    columns = [Column(run, cache.cells_of(run.cases)) for run in runs]
     _name_apart(columns)
     return columns

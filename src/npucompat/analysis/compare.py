@@ -1,29 +1,31 @@
-"""Compares two runs on the cases that they share, and decides whether the upgrade from one to the other is safe."""
+"""Compares two runs on the cases that they share, and gives the exit code of `check`."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from npucompat.analysis.account import is_test, lacks_verdict, open_cases
+from npucompat.analysis.account import lacks_verdict, open_cases
 from npucompat.analysis.api_changes import ApiChange, api_changes
-from npucompat.analysis.changes import BLOCKING, Cause, Change, Kind, Pair, changes
-from npucompat.analysis.explain.faults import Fault, fault_of, worst_first
+from npucompat.analysis.changes import BLOCKING, Change, Kind, Pair
+from npucompat.analysis.findings import Finding, by_cause, changes_between, findings_of, hosts_of, paired
+from npucompat.analysis.ranking import case_rank
 from npucompat.matrix.model import Remark
-from npucompat.model.facts import BROKEN, WORKS, Evidence, Loss, Route, Status
-from npucompat.model.records import MIXED, CaseResult, Loaded, Run
+from npucompat.model.facts import BROKEN, WORKS, Evidence, Status
+from npucompat.model.records import CaseResult, Run
 
-SAFE, REGRESSED, CANNOT_TELL = 0, 1, 3
+NO_REGRESSION, REGRESSED, CANNOT_TELL = 0, 1, 3
+
+Side = Literal["old", "new"]
 
 
 class Reason(Enum):
-    """Why an upgrade with no regression still cannot be called safe."""
+    """Why a comparison that found no regression still cannot tell."""
 
     NOT_RUN = auto()
     INCOMPLETE = auto()
     OTHER_EVIDENCE = auto()
     OTHER_CHIP = auto()
-    OTHER_RULES = auto()
+    OTHER_JUDGING = auto()
     DRY = auto()
     NOTHING_WORKED = auto()
     NOT_THE_SUITE = auto()
@@ -35,44 +37,21 @@ class Reason(Enum):
 class Doubt(NamedTuple):
     reason: Reason
     facts: tuple[object, ...] = ()
-
-
-class Finding(NamedTuple):
-    """The cases of one operator that changed in one way, the most telling first."""
-
-    op: str
-    change: Change
-    pairs: list[Pair]
-    accepted_by: Remark | None = None
-
-    @property
-    def kind(self) -> Kind:
-        return Kind.ACCEPTED if self.accepted_by else self.change.kind
-
-    @property
-    def cases(self) -> list[str]:
-        return [case.id for _, case in self.pairs]
-
-    @property
-    def calls(self) -> int:
-        return sum(case.calls for _, case in self.pairs)
-
-    def distinct(self, part: int) -> list[str]:
-        """Its variants (1) or its dtypes (2)."""
-        return list(dict.fromkeys(case.cell[part] for _, case in self.pairs))
+    side: Side | None = None
 
 
 class Comparison(NamedTuple):
     old: Run
     new: Run
     doubts: list[Doubt]
+    # The worst cause comes first.
     findings: list[Finding]
     compared_cases: int
     # The new side's results of the cases that are broken on both sides.
     existing_failures: list[CaseResult]
     # The cases that lack a verdict on a side, so that no regression in them could be seen.
     without_verdict: list[CaseResult]
-    # The new side calls these and the old one never did: its CANN must have them.
+    # The new side calls these and the old one never did, so its CANN must have them.
     new_kernels: list[str]
     api_changes: list[ApiChange]
     unused_acceptances: list[Remark]
@@ -80,80 +59,46 @@ class Comparison(NamedTuple):
     def of_kind(self, *kinds: Kind) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind in kinds]
 
+    def without_doubt(self, reason: Reason) -> "Comparison":
+        return self._replace(doubts=[doubt for doubt in self.doubts if doubt.reason is not reason])
+
     @property
     def exit_code(self) -> int:
-        return (
-            REGRESSED
-            if self.of_kind(Kind.REGRESSION)
-            else CANNOT_TELL
-            if self.doubts or self.of_kind(*BLOCKING)
-            else SAFE
-        )
-
-
-class Hosts(NamedTuple):
-    """What the two sides' hosts mean for the cases that ran on them."""
-
-    unlike: bool
-    cpu_only: bool
-
-
-def hosts_of(old: Loaded, new: Loaded) -> Hosts:
-    return Hosts(old.processor != new.processor or MIXED in old.cpu_capability, old.evidence is Evidence.CPU)
-
-
-def paired(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> list[Pair]:
-    earlier = {(case.id, case.digest): case for case in old}
-    return [(before, case) for case in new if (before := earlier.get((case.id, case.digest)))]
-
-
-def changes_between(
-    old: Sequence[CaseResult], new: Sequence[CaseResult], pairs: list[Pair], hosts: Hosts
-) -> Iterator[tuple[Change, Pair]]:
-    for before, after in pairs:
-        for change in changes(before, after) if before != after else ():
-            on_host = hosts.cpu_only or before.route is after.route is Route.CPU_FALLBACK
-            if hosts.unlike and on_host and change.kind is Kind.REGRESSION and after.status in BROKEN:
-                change = Change(Kind.UNJUDGED, Cause.BROKE_ON_OTHER_PROCESSOR, change.failure)
-            yield change, (before, after)
-    shared = {case.id for case, _ in pairs}
-    if not len(old) == len(new) == len(shared):
-        for case in {case.id: case for case in (*old, *new) if case.id not in shared}.values():
-            if case.status is not Status.NOT_RUN:
-                yield Change(Kind.UNJUDGED, Cause.NOT_COMPARED, Loss.NOT_COMPARED), (case, case)
-
-
-def _changes_and_open_cases(old: Run, new: Run, pairs: list[Pair], hosts: Hosts) -> list[tuple[Change, Pair]]:
-    found = list(changes_between(old.cases, new.cases, pairs, hosts))
-    blocked = {case.id for change, (_, case) in found if change.kind in BLOCKING}
-    return found + [(change, pair) for change, pair in open_cases(old, new, pairs) if pair[1].id not in blocked]
+        if self.of_kind(Kind.REGRESSION):
+            return REGRESSED
+        return CANNOT_TELL if self.doubts or self.of_kind(*BLOCKING) else NO_REGRESSION
 
 
 def names_of(cases: Iterable[CaseResult]) -> list[str]:
     """Returns what the user calls these cases: the operator, or the file and the test."""
-    names = (case.id.replace("/functional/any/", "::", 1) if is_test(case) else case.cell[0] for case in cases)
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(f"{case.op}::{case.label}" if case.is_test else case.op for case in cases))
 
 
-def incomparable(old: Run, new: Run) -> Iterator[Doubt]:
+def incomparable(old: Run, new: Run) -> Doubt | None:
     if not (old.loaded and new.loaded):
-        return
+        return None
     chips = old.loaded.chip, new.loaded.chip
     if old.loaded.evidence != new.loaded.evidence:
-        yield Doubt(Reason.OTHER_EVIDENCE, (old.loaded.evidence, new.loaded.evidence))
-    elif chips[0] != chips[1] and chips != (old.asked.soc, new.asked.soc):
-        yield Doubt(Reason.OTHER_CHIP, chips)
-    elif old.rules != new.rules:
-        yield Doubt(Reason.OTHER_RULES, (old.rules, new.rules))
+        return Doubt(Reason.OTHER_EVIDENCE, (old.loaded.evidence, new.loaded.evidence))
+    if chips[0] != chips[1] and chips != (old.asked.soc, new.asked.soc):
+        return Doubt(Reason.OTHER_CHIP, chips)
+    if old.rules != new.rules:
+        return Doubt(Reason.OTHER_JUDGING, (old.rules, new.rules))
+    return None
+
+
+def _gaps(run: Run, side: Side) -> Iterator[Doubt]:
+    if missing := [case for case in run.cases if case.status is Status.NOT_RUN]:
+        yield Doubt(Reason.INCOMPLETE, (len(missing), names_of(missing), run.not_run or missing[0].detail), side)
+    elif not run.complete:
+        yield Doubt(Reason.NOT_RUN, (run.not_run,), side)
 
 
 def _doubts(old: Run, new: Run, dry_suffices: bool) -> Iterator[Doubt]:
-    for side, run in (("old", old), ("new", new)):
-        if missing := [case for case in run.cases if case.status is Status.NOT_RUN]:
-            yield Doubt(Reason.INCOMPLETE, (side, len(missing), names_of(missing), run.not_run or missing[0].detail))
-        elif not run.complete:
-            yield Doubt(Reason.NOT_RUN, (side, run.not_run))
-    yield from incomparable(old, new)
+    yield from _gaps(old, "old")
+    yield from _gaps(new, "new")
+    if doubt := incomparable(old, new):
+        yield doubt
     if old.loaded and new.loaded:
         if old.loaded.evidence is new.loaded.evidence is Evidence.DRY and not dry_suffices:
             yield Doubt(Reason.DRY)
@@ -161,47 +106,52 @@ def _doubts(old: Run, new: Run, dry_suffices: bool) -> Iterator[Doubt]:
             yield Doubt(Reason.NOTHING_WORKED)
 
 
-def _rank(finding: Finding) -> tuple[object, ...]:
-    cases, change = [case for _, case in finding.pairs], finding.change
-    fault = Fault(Route.CPU_FALLBACK) if change.cause is Cause.ON_THE_CPU else fault_of(cases[0])
-    calls, *harm = worst_first(fault, cases)
-    was_broken = change.cause in (Cause.BROKE_OTHERWISE, Cause.MORE_WRONG)
-    order = list(Kind).index(finding.kind), calls, cases[0].documented, was_broken, *harm
-    return *order, finding.op, change.cause.value, str(change.failure)
+def _pairs_and_changes(old: Run, new: Run) -> tuple[list[Pair], list[tuple[Change, Pair]]]:
+    """An open case counts as a change, unless a change already holds it back."""
+    if not (old.loaded and new.loaded) or incomparable(old, new):
+        return [], []
+    pairs = paired(old.cases, new.cases)
+    changed = list(changes_between(old.cases, new.cases, pairs, hosts_of(old.loaded, new.loaded)))
+    blocked = {case.id for change, (_, case) in changed if change.kind in BLOCKING}
+    changed += [(change, pair) for change, pair in open_cases(old, new, pairs) if pair[1].id not in blocked]
+    return pairs, sorted(changed, key=lambda entry: case_rank(entry[1][1]))
+
+
+def _accepting(change: Change, case: CaseResult, accepted: Sequence[Remark]) -> list[Remark]:
+    if change.kind not in BLOCKING:
+        return []
+    return [one for one in accepted if one.failure in ("", change.failure) and one.matches(case.cell, case.id)]
+
+
+def _unused(accepted: Sequence[Remark], used: set[Remark], new: Run) -> list[Remark]:
+    """A narrowed run says nothing of the entries for other operators."""
+    unused = [remark for remark in accepted if remark not in used]
+    if unused and (new.selection.ops or new.selection.workload):
+        measured = {case.op for case in new.cases}
+        return [remark for remark in unused if remark.op in measured]
+    return unused
+
+
+def _cann_kernels(cases: Iterable[CaseResult]) -> set[str]:
+    return {name for case in cases for name in case.kernels if name.startswith("acl")}
 
 
 def compare(
     old: Run, new: Run, accepted: Sequence[Remark] = (), dry_suffices: bool = False, doubts: Sequence[Doubt] = ()
 ) -> Comparison:
-    pairs: list[Pair] = []
-    found: list[tuple[Change, Pair]] = []
-    if old.loaded and new.loaded and not any(incomparable(old, new)):
-        pairs, hosts = paired(old.cases, new.cases), hosts_of(old.loaded, new.loaded)
-        found = _changes_and_open_cases(old, new, pairs, hosts)
-    used: set[Remark] = set()
-    groups: dict[tuple[str, Change, Remark | None], list[Pair]] = defaultdict(list)
-    for change, pair in sorted(found, key=lambda entry: (entry[1][1].documented, entry[1][1].edge, -entry[1][1].calls)):
-        matching = [
-            remark
-            for remark in (accepted if change.kind in BLOCKING else ())
-            if remark.covers(new.asked) and remark.matches(pair[1].id) and remark.failure in ("", change.failure)
-        ]
-        used.update(matching)
-        groups[pair[1].cell[0], change, matching[0] if matching else None].append(pair)
-    kernels = [{name for pair in pairs for name in pair[side].kernels if name.startswith("acl")} for side in (0, 1)]
-    narrowed = new.selection.ops or new.selection.workload
-    measured = {case.cell[0] for case in new.cases} if accepted and narrowed else ()
+    pairs, changed = _pairs_and_changes(old, new)
+    applicable = [remark for remark in accepted if remark.covers(new.asked)]
+    remarks = [_accepting(change, pair[1], applicable) for change, pair in changed]
+    findings = findings_of((*entry, own[0] if own else None) for entry, own in zip(changed, remarks, strict=True))
     return Comparison(
         old,
         new,
         doubts=[*_doubts(old, new, dry_suffices), *doubts],
-        findings=sorted((Finding(op, change, own, remark) for (op, change, remark), own in groups.items()), key=_rank),
+        findings=[finding for group in by_cause(findings) for finding in group],
         compared_cases=len(pairs),
-        existing_failures=[other for one, other in pairs if one.status in BROKEN and other.status in BROKEN],
+        existing_failures=[after for before, after in pairs if before.status in BROKEN and after.status in BROKEN],
         without_verdict=[pair[1] for pair in pairs if lacks_verdict(pair)],
-        new_kernels=sorted(kernels[1] - kernels[0]),
+        new_kernels=sorted(_cann_kernels(pair[1] for pair in pairs) - _cann_kernels(pair[0] for pair in pairs)),
         api_changes=api_changes(old, new),
-        unused_acceptances=[
-            one for one in accepted if pairs and one not in used and (one.op in measured or not narrowed)
-        ],
+        unused_acceptances=_unused(accepted, set().union(*remarks), new) if pairs else [],
     )

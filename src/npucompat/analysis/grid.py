@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, STATES, Cell, Key, Summary, combined, summed
+from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, STATES, Cell, Summary, combined, summed
 from npucompat.analysis.columns import Column, columns_of
 from npucompat.analysis.compare import incomparable
 from npucompat.analysis.explain.faults import ColumnWide, Refusal
@@ -19,28 +19,28 @@ from npucompat.matrix.model import Expansion, Remark
 from npucompat.model.facts import BROKEN, Evidence, Route, Status, Text, Variant
 from npucompat.model.names import DTYPES
 from npucompat.model.privacy import without_login
-from npucompat.model.records import Run, Selection
+from npucompat.model.records import CellKey, Run, Selection
 
-_ORDER = {str(name): place for place, name in enumerate((*Variant, *DTYPES))}
+_ORDER = {str(name): index for index, name in enumerate((*Variant, *DTYPES))}
 _MOST_NAMED = 4
 
 
 class Caveat(Text):
     """What a reader must know to read the cells rightly."""
 
-    NO_RULES = "noRules"
-    OTHER_RULES = "otherRules"
-    OTHER_CASES = "otherCases"
-    OTHER_PROCESSORS = "processors"
+    NO_CONSTRAINTS = "no-constraints"
+    OTHER_JUDGING = "other-judging"
+    OTHER_CASES = "other-cases"
+    OTHER_PROCESSORS = "other-processors"
     SELECTION = "selection"
     FILTERED = "filtered"
     OVERLAP = "overlap"
     RANK = "rank"
-    NOT_REPLAYED = "notReplayed"
+    NOT_REPLAYED = "not-replayed"
 
 
 def marks_of(problem: Problem) -> tuple[str, ...]:
-    """What a filter finds it by. The first is what it is shown as."""
+    """Returns the marks by which a filter finds a problem. It is shown with the first."""
     return (DOCUMENTED, problem.mark) if problem.fault.kind is Refusal.DOCUMENTED else (problem.mark,)
 
 
@@ -61,18 +61,18 @@ class Filter(NamedTuple):
 class Outcome:
     """What one operator did in a column. Columns that agree in every case share one."""
 
-    def __init__(self, cells: dict[Key, Cell]) -> None:
+    def __init__(self, cells: dict[CellKey, Cell]) -> None:
         self.cells = cells
         self.summary = self.summary_of(cells)
 
-    def summary_of(self, keys: Iterable[Key]) -> Summary:
+    def summary_of(self, keys: Iterable[CellKey]) -> Summary:
         return summed(*[self.cells[key].summary for key in keys])
 
     @functools.cached_property
     def problems(self) -> list[Problem]:
         return problems_of(self.cells)
 
-    def problems_in(self, keys: Sequence[Key]) -> list[Problem]:
+    def problems_in(self, keys: Sequence[CellKey]) -> list[Problem]:
         return [problem.within(keys) for problem in self.problems if not problem.parts.keys().isdisjoint(keys)]
 
 
@@ -90,7 +90,7 @@ class Difference(IntEnum):
 class Row:
     """One operator's variant, over all of its dtypes."""
 
-    def __init__(self, keys: list[Key], outcomes: list[Outcome], wanted: Filter) -> None:
+    def __init__(self, keys: list[CellKey], outcomes: list[Outcome], wanted: Filter) -> None:
         self.op, self.variant, _ = keys[0]
         self.keys, self.outcomes, self.wanted = keys, outcomes, wanted
         parts = [tuple([outcome.cells[key] for key in keys]) for outcome in outcomes]
@@ -117,7 +117,7 @@ class Row:
 
     @functools.cached_property
     def problem(self) -> Problem | None:
-        """What best explains the row: what the filter asks for, and what only some columns have."""
+        """Picks what best explains the row: what the filter asks for, and what only some columns have."""
         if not any(cell.failures or cell.summary.marks for cell in self._distinct.values()):
             return None
         measured = dict.fromkeys(one for one, cell in zip(self.outcomes, self.cells, strict=True) if cell.cases)
@@ -152,17 +152,17 @@ class Grid:
         self.evidence = list(dict.fromkeys(column.loaded.evidence for column in self.columns if column.loaded))
         self.notes = [replace(note, text=without_login(note.text), link=without_login(note.link)) for note in notes]
         self.families = {op: family for column in self.columns for op, family in column.families.items()}
-        keys_of: dict[str, list[Key]] = defaultdict(list)
+        keys_of: dict[str, list[CellKey]] = defaultdict(list)
         for key in set().union(*(column.cells for column in self.columns)):
-            keys_of[key[0]].append(key)
+            keys_of[key.op].append(key)
         # For each operator, its outcome in each column.
         self.outcomes: dict[str, list[Outcome]] = {}
         for op in sorted(keys_of, key=lambda op: (self.family(op), op.lstrip("_"), op)):
-            keys = sorted(keys_of[op], key=lambda key: _position(key[1], key[2]))
+            keys = sorted(keys_of[op], key=lambda key: _position(key.variant, key.dtype))
             found = [tuple(map(column.cell, keys)) for column in self.columns]
             distinct = {cells: Outcome(dict(zip(keys, cells, strict=True))) for cells in dict.fromkeys(found)}
             self.outcomes[op] = [distinct[cells] for cells in found]
-        # Of the cells that the filter takes.
+        # These are the keys of the cells that the filter takes.
         self.keys = [key for outcomes in self.outcomes.values() for key in outcomes[0].cells]
         if wanted != Filter():
             self.keys = [key for key in self.keys if any(wanted.takes(column.cell(key)) for column in self.columns)]
@@ -170,22 +170,22 @@ class Grid:
     def family(self, op: str) -> str:
         return self.families.get(op, "other")
 
-    def previous(self, place: int) -> int | None:
-        """The nearest earlier column that can be compared with this one."""
-        new = self.columns[place]
-        earlier = (at for at in reversed(range(place)) if new.loaded and self.columns[at].loaded)
-        return next((at for at in earlier if not any(incomparable(self.columns[at].run, new.run))), None)
+    def previous(self, index: int) -> int | None:
+        """Returns the nearest earlier column that can be compared with this one."""
+        new = self.columns[index]
+        earlier = (at for at in reversed(range(index)) if new.loaded and self.columns[at].loaded)
+        return next((at for at in earlier if not incomparable(self.columns[at].run, new.run)), None)
 
     @functools.cached_property
     def rows(self) -> list[Row]:
         """A filter chooses rows, and never changes what they sum up."""
         return [
-            Row([key for key in self.outcomes[op][0].cells if key[1] == variant], self.outcomes[op], self.wanted)
+            Row([key for key in self.outcomes[op][0].cells if key.variant == variant], self.outcomes[op], self.wanted)
             for (op, variant), _ in itertools.groupby(self.keys, lambda key: key[:2])
         ]
 
     def first_rows(self) -> list[Row]:
-        """Those that differ, then those that fail or fall back everywhere; with a workload, the most called first."""
+        """Returns the rows that differ, then those that fail or fall back everywhere. The most called come first."""
 
         def rank(row: Row) -> tuple[int, ...]:
             damage = [cell.damage for cell in row.cells if cell.state is not Status.NOT_RUN] or [0]
@@ -200,36 +200,38 @@ class Grid:
 
         return sorted(filter(tells, self.rows), key=rank)
 
-    def totals(self, place: int, as_shown: bool = False) -> dict[str, int]:
-        """Of one column's operators, by state."""
-        summaries = (outcomes[place].summary for outcomes in self.outcomes.values() if self.columns[place].loaded)
+    def totals(self, index: int, as_shown: bool = False) -> dict[str, int]:
+        """Counts one column's operators by their state."""
+        summaries = (outcomes[index].summary for outcomes in self.outcomes.values() if self.columns[index].loaded)
         counted = Counter(summary.shown if as_shown else summary.state for summary in summaries)
         return {state: counted[state] for state in (SHOWN_STATES if as_shown else STATES) if counted[state]}
 
-    def notes_on(self, column: Column, key: Key) -> list[Remark]:
+    def notes_on(self, column: Column, key: CellKey) -> list[Remark]:
         if not self.notes:
             return []
         ids = ["/".join((*key, "")), *(case.id for case in column.cell(key).failures)]
-        return [note for note in self.notes if note.covers(column.asked) and any(map(note.matches, ids))]
+        return [note for note in self.notes if note.covers(column.asked) and any(note.matches(key, one) for one in ids)]
 
-    def note_texts(self, column: Column, key: Key) -> tuple[str, ...]:
-        return tuple(f"{note.text} {note.link}".strip() for note in self.notes_on(column, key))
+    def note_texts(self, column: Column, key: CellKey) -> tuple[str, ...]:
+        return tuple([f"{note.text} {note.link}".strip() for note in self.notes_on(column, key)])
 
     def idle_notes(self) -> list[Remark]:
-        """Those whose operator no whole column has."""
+        """Returns the notes whose operator no whole column has."""
         whole = any(column.loaded and column.selection == Selection() for column in self.columns)
         return [note for note in self.notes if whole and not fnmatch.filter(self.families, note.op)]
 
     def _unlike_cases(self) -> int:
-        """How many cases have other inputs in some columns."""
+        """Counts the cases that have other inputs in some columns."""
         suites = {(column.suite, column.selection): column.run for column in self.columns if column.cells}
         digests: dict[str, set[str]] = defaultdict(set)
-        for case in (case for run in suites.values() if len(suites) > 1 for case in run.cases if case.digest):
-            digests[case.id].add(case.digest)
+        if len(suites) > 1:
+            for case in itertools.chain.from_iterable(run.cases for run in suites.values()):
+                if case.digest:
+                    digests[case.id].add(case.digest)
         return sum(len(found) > 1 for found in digests.values())
 
     def _named(self, chosen: Sequence[Column]) -> str:
-        """Many neighbours are told by the first and the last."""
+        """Names these columns. Many neighbours are named by the first and the last."""
         names = []
         for is_chosen, neighbours in itertools.groupby(self.columns, chosen.__contains__):
             if is_chosen:
@@ -239,11 +241,14 @@ class Grid:
 
     def caveats(self) -> Iterator[tuple[Caveat, tuple[object, ...]]]:
         measured = {column: column.loaded for column in self.columns if column.loaded}
-        lawless = [one for one in measured.values() if one.evidence is Evidence.DRY and not one.cann_rules]
-        if lawless:
-            yield Caveat.NO_RULES, (", ".join(dict.fromkeys(f"{one.cann} / {one.chip}" for one in lawless)),)
+        unconstrained = [one for one in measured.values() if one.evidence is Evidence.DRY and not one.cann_rules]
+        if unconstrained:
+            yield (
+                Caveat.NO_CONSTRAINTS,
+                (", ".join(dict.fromkeys(f"{one.cann} / {one.chip}" for one in unconstrained)),),
+            )
         if len({(column.evidence, column.rules) for column in measured}) > len(self.evidence):
-            yield Caveat.OTHER_RULES, (", ".join(sorted({column.rules for column in measured})),)
+            yield Caveat.OTHER_JUDGING, (", ".join(sorted({column.rules for column in measured})),)
         if unlike := self._unlike_cases():
             yield Caveat.OTHER_CASES, (unlike,)
         if len(processors := sorted({loaded.processor for loaded in measured.values()})) > 1:

@@ -11,27 +11,25 @@ from npucompat.errors import InputError, suggestion
 from npucompat.matrix.pairings import release_order
 from npucompat.matrix.versions import cann_order
 from npucompat.model.facts import WORKS, Evidence, Status
-from npucompat.model.names import DTYPES
-from npucompat.model.records import MIXED, CaseResult, Run, Selection
+from npucompat.model.names import DTYPES, NO_DTYPE
+from npucompat.model.records import MIXED, CaseResult, Run, Selection, placeholder
 
 
-class Lightener:
-    """For a grid, which shows no error or fingerprint of a case that works.
+def slimmed_for_grid(runs: Iterable[Run], earlier: Sequence[Run] = ()) -> list[Run]:
+    """Drops what a grid does not show: the reference's fingerprint, and the error of a case that works.
 
     Without those, most cases equal the same case in the run before, and the two runs can share it.
     """
-
-    def __init__(self) -> None:
-        self._last: list[CaseResult] = []
-
-    def __call__(self, run: Run) -> Run:
+    slimmed, before = [], earlier[-1].cases if earlier else []
+    for run in runs:
         for case in run.cases:
             if case.status in WORKS:
                 case.worst = None
             case.reference = None
-        shared = [old if old == new else new for old, new in zip(self._last, run.cases, strict=False)]
-        self._last = run.cases = shared + run.cases[len(shared) :]
-        return run
+        shared = [old if old == new else new for old, new in zip(before, run.cases, strict=False)]
+        run.cases = before = shared + run.cases[len(shared) :]
+        slimmed.append(run)
+    return slimmed
 
 
 def _identity(run: Run) -> tuple[Any, ...]:
@@ -56,7 +54,7 @@ def _identity(run: Run) -> tuple[Any, ...]:
 def _is_wanted(case: CaseResult, wanted: Selection) -> bool:
     op, _, dtype = case.cell
     # A missing shard's placeholders stand for every dtype.
-    return wanted.includes(op, "" if dtype == "any" and case.status is Status.NOT_RUN else dtype)
+    return wanted.includes(op, "" if dtype == NO_DTYPE and case.status is Status.NOT_RUN else dtype)
 
 
 def _later_failure(sources: Iterable[tuple[CaseResult, Run]], failed: Sequence[Run]) -> str:
@@ -91,7 +89,7 @@ def _joined(runs: Sequence[Run], failed: Sequence[Run], wanted: Selection) -> Ru
         shards = {run.selection.shard for run in runs if run.selection.shard}
         gaps = sorted({(number, count) for _, count in shards for number in range(1, count + 1)} - shards)
         cause = "Missing: " + ", ".join(f"shard {number}/{count}" for number, count in gaps)
-        cases += [CaseResult(f"{op}/functional/any/shard", Status.NOT_RUN, detail=cause) for op in missing]
+        cases += [placeholder(op, "shard", cause) for op in missing]
     elif len(runs) > 1 and cases and all(case.status is not Status.NOT_RUN for case in cases):
         cause = ""
     parts = [run.selection for run in runs]

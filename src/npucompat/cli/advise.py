@@ -21,7 +21,7 @@ from npucompat.matrix.reader import read_optional_matrix
 from npucompat.matrix.successors import Successors
 from npucompat.model.records import FORMAT, Run, rules_for
 from npucompat.pipeline import Pipeline
-from npucompat.report import advice as report
+from npucompat.report.check import advice as report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def _unlike(stored: Run, device: str) -> list[Doubt]:
     if stored.loaded and stored.asked.device != device:
         return [Doubt(Reason.OTHER_EVIDENCE, (stored.loaded.evidence, device))]
     rules = stored.rules, rules_for(device)
-    return [Doubt(Reason.OTHER_RULES, rules)] if stored.loaded and rules[0] != rules[1] else []
+    return [Doubt(Reason.OTHER_JUDGING, rules)] if stored.loaded and rules[0] != rules[1] else []
 
 
 def _result(pipeline: Pipeline, combination: Combination, ops: tuple[str, ...], ahead: list[Combination]) -> Run:
@@ -99,9 +99,9 @@ def run(args: argparse.Namespace) -> int:
     checks = {
         release: _check_command(args, name) for release, one in newer.items() if (name := successors.name_of(one))
     }
-    setting = report.Setting(checks, index.remembered_on, args.within.text if args.within else "")
+    search = report.Search(checks, index.remembered_on, args.within.text if args.within else "")
     if args.format == "text":
-        options.emit(report.as_text(advice, setting, shutil.get_terminal_size(SIZE_IN_A_LOG).columns), args.output)
+        options.emit(report.as_text(advice, search, shutil.get_terminal_size(SIZE_IN_A_LOG).columns), args.output)
     else:
-        options.emit({"md": report.as_markdown, "json": report.as_json}[args.format](advice, setting), args.output)
+        options.emit({"md": report.as_markdown, "json": report.as_json}[args.format](advice, search), args.output)
     return advice.exit_code

@@ -13,7 +13,7 @@ from npucompat.matrix.pairings import release_order
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.matrix.versions import package_version
 from npucompat.model.records import Run
-from npucompat.report import words
+from npucompat.report import phrases, words
 from npucompat.report.terminal import printable
 
 
@@ -38,14 +38,15 @@ def _report(found: Boundary, good: Run) -> None:
         print(f"The change begins in torch_npu {version}: {before.torch_npu}, the release before it, does not have it.")
     else:
         print(f"torch_npu {version} is the first release after {good.asked.torch_npu} with the change.")
-    print(printable(f"  {finding.op}: {finding.kind.value}: {words.cause(finding)}: {words.detail(finding)[:200]}"))
-    print(printable(f"    {finding.cases[0]} ({len(finding.cases)} cases)"))
+    kind, topic = phrases.phrase("kind", finding.kind), phrases.topic(finding.topic)
+    print(printable(f"  {finding.op}: {kind.en}: {topic.en}: {words.detail(finding)[:200]}"))
+    print(printable(f"    {finding.cases[0].id} ({len(finding.cases)} cases)"))
     if found.skipped:
         print(f"It may also have come and gone earlier. These were not measured: {', '.join(found.skipped)}.")
     for name, old, new in (("torch", before.torch, after.asked.torch), ("CANN", before.cann, after.asked.cann)):
         if old != new:
             print(f"{name} changed with it, from {old} to {new}.")
-    print(f"Evidence {after.loaded.evidence}: {words.EVIDENCE_MEANS[after.loaded.evidence]}.")
+    print(phrases.phrase("evidence", after.loaded.evidence).en)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -65,8 +66,9 @@ def run(args: argparse.Namespace) -> int:
     finding = next((one for one in unaccepted if one.kind not in (Kind.UNJUDGED, Kind.FLAKY)), None)
     # Where nothing worked at first, a fix can still be traced.
     is_traceable = finding and finding.kind in (Kind.REGRESSION, Kind.NEW_AND_BROKEN, Kind.FIX)
-    doubts = [one for one in comparison.doubts if not (is_traceable and one.reason is Reason.NOTHING_WORKED)]
-    open_questions = [printable(f"Cannot tell: {one}") for one in words.doubts(comparison._replace(doubts=doubts))]
+    if is_traceable:
+        comparison = comparison.without_doubt(Reason.NOTHING_WORKED)
+    open_questions = [printable(f"Cannot tell: {doubt}") for doubt in words.doubts(comparison)]
     if open_questions and not is_traceable:
         print(*open_questions, sep="\n")
         return CANNOT_TELL

@@ -13,9 +13,9 @@ from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.names import USER_OPERATORS, USER_TESTS
-from npucompat.model.records import Run, Selection
+from npucompat.model.records import Run, Selection, cell_key
 from npucompat.plan.cache import plan_of
-from npucompat.report.check import upgrade
+from npucompat.report.check import documents, text
 from npucompat.results.files import read_runs
 
 SIZE_IN_A_LOG = (160, 60)
@@ -38,7 +38,7 @@ class Stored(NamedTuple):
 def _with_cases(gaps: list[tuple[str, str]], matrix: Matrix, args: argparse.Namespace) -> list[str]:
     """Without the dtypes in which an operator has no case."""
     plan = plan_of(Selection(), matrix.extras, str(args.workload or ""))
-    dtypes = {op: {key.split("/")[2] for key in plan.cases[op]} for op in {op for op, _ in gaps} & plan.cases.keys()}
+    dtypes = {op: {cell_key(key).dtype for key in plan.cases[op]} for op in {op for op, _ in gaps} & plan.cases.keys()}
     return [
         (op or "the other operators") + (f" in {dtype}" if dtype else "")
         for op, dtype in sorted(gaps, key=lambda gap: bool(gap[0]))
@@ -77,16 +77,16 @@ def _stored(place: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
     return Stored(column, doubts)
 
 
-def side_named(text: str, matrix: Matrix, args: argparse.Namespace) -> Combination | Stored:
+def side_named(name: str, matrix: Matrix, args: argparse.Namespace) -> Combination | Stored:
     names = {CURRENT, *(combination.id.casefold() for combination in matrix.combinations)}
-    if Path(text).exists() and text.casefold() not in names:
-        return _stored(Path(text), matrix, args)
-    return setup.combination_named(text, matrix, ", no file or folder,")
+    if Path(name).exists() and name.casefold() not in names:
+        return _stored(Path(name), matrix, args)
+    return setup.combination_named(name, matrix, ", no file or folder,")
 
 
 def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
-    sides = [side_named(text.strip(), matrix, args) for text in (args.old, args.new)]
+    sides = [side_named(name.strip(), matrix, args) for name in (args.old, args.new)]
     runs = [side.run if isinstance(side, Stored) else None for side in sides]
     if combinations := [side for side in sides if isinstance(side, Combination)]:
         pipeline = setup.pipeline_from(args, matrix)
@@ -96,7 +96,8 @@ def run(args: argparse.Namespace) -> int:
     comparison = compare(old, new, matrix.accepted, args.device == "dry", doubts)
     if args.format == "text":
         width, height = shutil.get_terminal_size(SIZE_IN_A_LOG)
-        options.emit(upgrade.as_text(comparison, width, None if args.all or args.output else height), args.output)
+        answer = text.as_text(comparison, width, None if args.all or args.output else height)
     else:
-        options.emit({"md": upgrade.as_markdown, "json": upgrade.as_json}[args.format](comparison), args.output)
+        answer = documents.as_markdown(comparison) if args.format == "md" else documents.as_json(comparison)
+    options.emit(answer, args.output)
     return comparison.exit_code

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npucompat.analysis.cells import SHOWN_STATES
 from npucompat.analysis.grid import Filter, Grid
-from npucompat.analysis.merge import Lightener, merge, of_combinations, of_workload, version_order
+from npucompat.analysis.merge import merge, of_combinations, of_workload, slimmed_for_grid, version_order
 from npucompat.cli import options
 from npucompat.cli.setup import among, selection_from
 from npucompat.environment.releases import published
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     if args.update and (args.output or args.format not in (None, "md")):
         raise InputError("--update writes Markdown into its own file. Leave out --output and --format.")
     selection = selection_from(args)
-    stored = of_workload(list(map(Lightener(), read_runs(args.results))), selection.workload)
+    stored = of_workload(slimmed_for_grid(read_runs(args.results)), selection.workload)
     runs = merge(stored, among(stored, selection))
     matrix = _matrix(args.matrix)
     present = {one.asked.id for one in runs}

@@ -12,7 +12,7 @@ from npucompat.matrix.combinations import MAX_COMBINATIONS
 from npucompat.matrix.images import vendor_image
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_matrix
-from npucompat.report.ranges import sentence
+from npucompat.report import words
 
 _FIELDS = ("id", "torch", "torch_npu", "cann", "python", "soc", "unlisted")
 
@@ -56,6 +56,6 @@ def run(args: argparse.Namespace) -> int:
     rows = [_FIELDS, *([entry[name] for name in _FIELDS] for entry in listed)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += [f"\n{textwrap.fill(sentence(found), 120, subsequent_indent='  ')}" for found in matrix.ranges]
+    lines += [f"\n{textwrap.fill(words.expansion(found), 120, subsequent_indent='  ')}" for found in matrix.ranges]
     options.emit("\n".join(lines) + "\n", None)
     return 0

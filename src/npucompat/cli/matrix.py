@@ -4,7 +4,7 @@ import argparse
 
 from packaging.version import Version
 
-from npucompat.analysis.merge import Lightener
+from npucompat.analysis.merge import slimmed_for_grid
 from npucompat.cli import options, setup
 from npucompat.environment.releases import published
 from npucompat.matrix.model import Combination
@@ -28,19 +28,19 @@ class MatrixRun:
         self.chosen = sorted(chosen, key=lambda entry: (Version(entry.asked.torch), entry.asked.python))
         self.pipeline = setup.pipeline_from(args, self.matrix)
         self.runs: dict[str, Run] = {}
-        self._lightened = Lightener()
         # Whether all the chosen ones are to be measured, not just one session's.
         self.in_full = False
 
     def measure(self, combination: Combination) -> Run:
         following = self.chosen[self.chosen.index(combination) + 1 :] if self.in_full else []
-        self.runs[combination.id] = self._lightened(self.pipeline.result(combination, following))
+        run = self.pipeline.result(combination, following)
+        (self.runs[combination.id],) = slimmed_for_grid([run], list(self.runs.values()))
         return self.runs[combination.id]
 
     def draw(self) -> bool:
         """Whether everything asked for was measured. The other combinations keep their stored columns."""
         others = (entry for entry in self.matrix.combinations if entry not in self.chosen)
-        stored = [self._lightened(run) for entry in others for run in self.pipeline.store_of(entry).stored()]
+        stored = slimmed_for_grid(run for entry in others for run in self.pipeline.store_of(entry).stored())
         setup.draw(self.pipeline, [*self.runs.values(), *stored])
         return all(entry.id in self.runs and self.runs[entry.id].complete for entry in self.chosen)
 

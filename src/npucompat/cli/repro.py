@@ -14,7 +14,7 @@ from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.facts import BROKEN, Check, Route, Status
-from npucompat.model.records import Asked, CaseResult, Run, Selection
+from npucompat.model.records import Asked, CaseResult, Run, Selection, cell_key
 from npucompat.pipeline import Options, Pipeline, say
 from npucompat.plan.batches import batches_of
 from npucompat.report.repro.script import READ_VALUES, has_these_inputs, script
@@ -38,9 +38,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _case(case_id: str, matrix: Matrix, workload: Path | None) -> Case:
     batches = batches_of(Selection(), matrix.extras, str(workload or ""))
-    op = case_id.partition("/")[0]
+    if case_id.count("/") < 3:
+        raise InputError(f"{case_id!r} is no case's id. One looks like gelu/functional/float32/4x5.")
+    op = cell_key(case_id).op
     if op in batches and batches[op].test_file:
-        raise InputError(f"This is one of your own tests: pytest {batches[op].test_file}::{case_id.split('/', 3)[-1]}")
+        raise InputError(f"This is one of your own tests. Run it with: pytest {batches[op].test_file}")
     cases = {case.id: case for case in batches[op].cases()} if op in batches else {}
     if case_id not in cases:
         hint = suggestion(case_id, cases) if cases else suggestion(op, batches)

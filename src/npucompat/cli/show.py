@@ -5,13 +5,13 @@ import shutil
 from pathlib import Path
 
 from npucompat.analysis.grid import Grid
-from npucompat.analysis.merge import Lightener, merge, of_combinations, of_workload
+from npucompat.analysis.merge import merge, of_combinations, of_workload, slimmed_for_grid
 from npucompat.analysis.search import operators_named, search_index, search_key
 from npucompat.cli import options
 from npucompat.errors import InputError, suggestion
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.names import dtype_name
-from npucompat.report import answer
+from npucompat.report import show
 from npucompat.report.repro.calls import other_names
 from npucompat.results.files import read_runs
 
@@ -32,13 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 @options.without_gc()
 def run(args: argparse.Namespace) -> int:
-    runs = merge(of_combinations(of_workload(list(map(Lightener(), read_runs([args.results]))), ""), args.combination))
+    runs = merge(of_combinations(of_workload(slimmed_for_grid(read_runs([args.results])), ""), args.combination))
     grid = Grid(runs, read_optional_matrix(args.matrix).notes)
     ops = operators_named(args.operator, search_index(grid, other_names()))
     if not ops:
         hint = suggestion(search_key(args.operator), grid.outcomes)
         raise InputError(f"{args.operator!r} was not tested, so these results do not tell whether it works.{hint}")
-    text = answer.as_text(grid, ops[:_MOST_SHOWN], args.dtype, shutil.get_terminal_size(_SIZE_IN_A_LOG).columns)
+    text = show.as_text(grid, ops[:_MOST_SHOWN], args.dtype, shutil.get_terminal_size(_SIZE_IN_A_LOG).columns)
     others = f"That name also stands for: {', '.join(ops[_MOST_SHOWN:])}.\n" if ops[_MOST_SHOWN:] else ""
     options.emit(text + others, None)
     return 0

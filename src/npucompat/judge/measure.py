@@ -22,6 +22,7 @@ from npucompat.model.chips import package_family
 from npucompat.model.facts import BROKEN, RAISES, Check, Evidence, Route, Status, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.records import CaseResult
+from npucompat.plan.traits import new_result
 from npucompat.suite import functions
 from npucompat.suite.cases import Accuracy, Case, Mode, Scalar, leaves
 from npucompat.suite.dtypes import FORMATS
@@ -204,7 +205,7 @@ class Measurer:
             raise stray_write
 
     def measure(self, case: Case) -> CaseResult:
-        result = CaseResult(case.id, Status.NOT_RUN, edge=case.edge, calls=case.calls)
+        result = new_result(case)
         try:
             with self.device.allowing_private_formats() if case.has_private_format else contextlib.nullcontext():
                 self._measure(case, result)

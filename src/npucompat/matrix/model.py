@@ -11,7 +11,7 @@ from msgspec import Struct
 from npucompat.errors import InputError, suggestion
 from npucompat.model.facts import Check, Failure
 from npucompat.model.job import DeviceName, Extras, Settings
-from npucompat.model.records import Asked
+from npucompat.model.records import Asked, CellKey
 
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
@@ -77,8 +77,8 @@ class Remark(Struct, frozen=True, kw_only=True):
     def covers(self, asked: Asked) -> bool:
         return self.combination in ("", asked.id, asked.torch_npu)
 
-    def matches(self, case_id: str) -> bool:
-        op, variant, dtype, _ = case_id.split("/", 3)
+    def matches(self, cell: CellKey, case_id: str) -> bool:
+        op, variant, dtype = cell
         return (
             fnmatchcase(op, self.op)
             and self.variant in ("", variant)

@@ -1,14 +1,17 @@
 """What a result file holds. docs/result-format.md describes it for other programs."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from npucompat.model.facts import Check, Evidence, Route, Status
+from npucompat.model.names import NO_DTYPE
+from npucompat.model.traits import NO_TRAITS, Traits
 
 FORMAT = 2
 # Raise the first when any case may be judged otherwise than before, and the second when only a dry run's may.
@@ -53,8 +56,20 @@ class Expected(Struct, frozen=True, omit_defaults=True, gc=False):
     shape: tuple[int, ...] = ()
 
 
+class CellKey(NamedTuple):
+    """The place of a case in the grid."""
+
+    op: str
+    variant: str
+    dtype: str
+
+
+def cell_key(case_id: str) -> CellKey:
+    """An id is the key of its cell and then a label, joined by slashes. The label is a name, which nothing reads."""
+    return CellKey._make(case_id.split("/", 3)[:3])
+
+
 class CaseResult(Struct, omit_defaults=True, gc=False):
-    # operator/variant/dtype/label; only the label may hold further slashes.
     id: str
     status: Status
     route: Route | None = None
@@ -88,12 +103,38 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     calls: int = 0
     # Of its inputs and call. Two results with one id are of the same case only if this is equal too.
     digest: str = ""
+    traits: Traits = NO_TRAITS
+    # A file has this index into `Run.traits` in place of `traits`, since many cases have the same.
+    traits_index: int | None = None
 
     @property
-    def cell(self) -> tuple[str, str, str]:
-        """Operator, variant and dtype."""
-        op, variant, dtype, _ = self.id.split("/", 3)
-        return op, variant, dtype
+    def cell(self) -> CellKey:
+        return cell_key(self.id)
+
+    @property
+    def op(self) -> str:
+        return self.id.partition("/")[0]
+
+    @property
+    def label(self) -> str:
+        return self.id.split("/", 3)[3]
+
+    @property
+    def is_test(self) -> bool:
+        """Tells whether it is one of the user's tests."""
+        return self.op.endswith(".py") and self.cell.dtype == NO_DTYPE
+
+
+def placeholder(op: str, label: str, detail: str = "", calls: int = 0) -> CaseResult:
+    """Returns a `not-run` result that stands for cases whose ids are not known."""
+    return CaseResult(f"{op}/functional/{NO_DTYPE}/{label}", Status.NOT_RUN, detail=detail, calls=calls)
+
+
+def by_operator(cases: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.op].append(case)
+    return groups
 
 
 def same_reference(one: float, other: float) -> bool:
@@ -183,7 +224,7 @@ def absent_calls(cases: Iterable[CaseResult]) -> list[NotReplayed]:
     for case in cases:
         if case.status is Status.ABSENT:
             reason = "the CPU has no result for it" if case.check is Check.NO_REFERENCE else case.detail
-            calls[case.cell[0], reason] += case.calls
+            calls[case.op, reason] += case.calls
     return [NotReplayed(*key, count) for key, count in calls.items()]
 
 
@@ -217,6 +258,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     # The same, counted by "operator: reason".
     not_replayed: dict[str, int] = {}
     cases: list[CaseResult] = []
+    # Only a file has this table. Reading the file hands each case its traits.
+    traits: list[Traits] = []
 
     @property
     def complete(self) -> bool:

@@ -12,9 +12,9 @@ _CHARACTER, _PADDING = 6.6, 12
 _GREEN, _AMBER, _RED, _GREY, _PALE = "#1a7f37", "#9a6700", "#cf222e", "#57606a", "#6e7781"
 
 
-def _message(grid: Grid, place: int) -> tuple[str, str]:
+def _message(grid: Grid, index: int) -> tuple[str, str]:
     """Only hardware earns a traffic-light colour."""
-    column, totals = grid.columns[place], grid.totals(place)
+    column, totals = grid.columns[index], grid.totals(index)
     if not column.loaded:
         return "not-run", _PALE
     present = sum(totals.values()) - totals.get("absent", 0)
@@ -27,10 +27,10 @@ def _message(grid: Grid, place: int) -> tuple[str, str]:
 
 
 def badges(grid: Grid) -> dict[str, str]:
-    """Returns each badge by its file name."""
+    """Returns the badges by the names of their files."""
     drawn = {}
-    for place, column in enumerate(grid.columns):
-        label, (message, colour) = printable(column.name), _message(grid, place)
+    for index, column in enumerate(grid.columns):
+        label, (message, colour) = printable(column.name), _message(grid, index)
         left, right = (round(cell_len(text) * _CHARACTER + _PADDING) for text in (label, message))
         drawn[re.sub(r"^\.|[^\w.+@-]", "_", column.name) + ".svg"] = (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img" '

@@ -5,17 +5,18 @@ import functools
 import io
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 from xml.etree import ElementTree
 
 import msgspec
 
-from npucompat.analysis.cells import NOT_MEASURED, Cell, Key, cell_of
+from npucompat.analysis.cells import NOT_MEASURED, Cell, cell_of
 from npucompat.analysis.columns import Column
 from npucompat.analysis.explain.faults import ColumnWide, column_wide
 from npucompat.analysis.grid import Grid
 from npucompat.matrix.model import Expansion
 from npucompat.model.facts import BROKEN, Route, Status
-from npucompat.model.records import Asked, CaseResult, Loaded, Selection
+from npucompat.model.records import Asked, CaseResult, CellKey, Loaded, Selection
 from npucompat.report import words
 from npucompat.report.terminal import printable_json, printable_lines
 
@@ -23,17 +24,19 @@ _CSV_COLUMNS = (
     "combination", "op", "variant", "dtype", "status", "route", "evidence", "cases", "state", "failing", "calls",
     "kernels", "chip", "versions", "unlisted", "case", "detail", "note", "routes", "documented",
 )  # fmt: skip
+_COLUMN_FIELDS = ("evidence", "asked", "loaded", "date", "suite", "selection", "not_run", "not_replayed")
+# The cases that are told once for their column, and not in their operators' cells.
+_COLUMN_WIDE = {
+    ColumnWide.OVERLAP: CellKey("*", "inplace", "overlap"),
+    ColumnWide.RANK: CellKey("*", "functional", "rank"),
+}
 
-# These cases are reported once for their column, and not in their operators' cells.
-_COLUMN_WIDE = {ColumnWide.OVERLAP: ("*", "inplace", "overlap"), ColumnWide.RANK: ("*", "functional", "rank")}
 
-
-def _cells(grid: Grid, column: Column) -> Iterator[tuple[Key, Cell]]:
+def _cells(grid: Grid, column: Column) -> Iterator[tuple[CellKey, Cell]]:
     """A column that could not be set up still has a row, even if no other column has any."""
+    yield from ((key, column.cell(key)) for key in grid.keys)
     if not grid.outcomes:
-        yield ("", "", ""), NOT_MEASURED
-    for key in grid.keys:
-        yield key, column.cell(key)
+        yield CellKey("", "", ""), NOT_MEASURED
     for cause, key in _COLUMN_WIDE.items():
         cells = [cell for cell in column.cells.values() if cause in cell.column_wide]
         cases = [case for cell in cells for case in cell.results if column_wide(case) is cause]
@@ -60,8 +63,8 @@ def _fields(*values: object) -> str:
     return stream.getvalue().removesuffix("\r\n")
 
 
-def _csv_parts(key: Key, cell: Cell) -> tuple[str, str, str]:
-    """Returns the parts of a row that stand before, between and after the column's own fields."""
+def _csv_parts(key: CellKey, cell: Cell) -> tuple[str, str, str]:
+    """Returns what comes before, between and after the fields that tell of the column."""
     failing = sum([case.status in BROKEN for case in cell.failures])
     routes = " ".join([f"{route.value}={count}" for route, count in cell.routes.items()])
     return (
@@ -79,7 +82,7 @@ def as_csv(grid: Grid) -> str:
         name, facts = _fields(column.name, ""), _fields(column.chip, words.versions(column), column.asked.unlisted)
         for key, cell in _cells(grid, column):
             first, counts, last = parts_of(key, cell)
-            notes = "; ".join(grid.note_texts(column, key)) if grid.notes else ""
+            notes = "; ".join(grid.note_texts(column, key))
             why = _fields(cell.failures[0].id if cell.failures else "", _reason(column, cell), notes)
             stream.write(f"{name}{first},{column.evidence},{counts},{facts},{why},{last}\r\n")
     content = stream.getvalue()
@@ -127,41 +130,32 @@ class GridDocument(msgspec.Struct):
     ranges: list[Expansion] = []
 
 
+def _json_cell(key: CellKey, cell: Cell, notes: tuple[str, ...]) -> GridCell:
+    counts = cell.cases, cell.kernels, cell.calls
+    return GridCell(*key, cell.status, cell.state, cell.summary.slowest, *counts, cell.failures, notes, cell.routes)
+
+
 def as_json(grid: Grid) -> str:
     columns = [
         GridColumn(
-            column.name,
-            column.evidence,
-            column.asked,
-            column.loaded,
-            column.date,
-            column.suite,
-            column.selection,
-            column.not_run,
-            column.not_replayed,
-            grid.totals(place),
-            dict(sorted(column.case_totals.items())),
-            [
-                GridCell(
-                    *key,
-                    cell.status,
-                    cell.state,
-                    cell.summary.slowest,
-                    cell.cases,
-                    cell.kernels,
-                    cell.calls,
-                    cell.failures,
-                    grid.note_texts(column, key) if grid.notes else (),
-                    cell.routes,
-                )
-                for key, cell in _cells(grid, column)
-                if key[0]
-            ],
+            combination=column.name,
+            **{name: getattr(column, name) for name in _COLUMN_FIELDS},
+            operator_totals=grid.totals(index),
+            case_totals=dict(sorted(column.case_totals.items())),
+            cells=[_json_cell(key, cell, grid.note_texts(column, key)) for key, cell in _cells(grid, column) if key.op],
         )
-        for place, column in enumerate(grid.columns)
+        for index, column in enumerate(grid.columns)
     ]
     document = GridDocument(1, words.caveats(grid), dict(sorted(grid.families.items())), columns, grid.ranges)
     return printable_json(msgspec.json.encode(document).decode()) + "\n"
+
+
+def column_facts(column: Column) -> dict[str, Any]:
+    return {"combination": column.asked.id, "evidence": column.evidence, "asked": column.asked, "loaded": column.loaded}
+
+
+def pretty_json(**document: object) -> str:
+    return printable_json(msgspec.json.format(msgspec.json.encode(document)).decode()) + "\n"
 
 
 def _junit_outcome(status: Status) -> str:
@@ -183,7 +177,7 @@ def as_junit(grid: Grid) -> str:
             value = words.versions(column) if name == "versions" else getattr(column, name)
             ElementTree.SubElement(properties, "property", name=name, value=printable_lines(value))
         outcomes: Counter[str] = Counter()
-        for key, cell in _cells(grid, column) if column.loaded else [(("set-up", "", ""), NOT_MEASURED)]:
+        for key, cell in _cells(grid, column) if column.loaded else [(CellKey("set-up", "", ""), NOT_MEASURED)]:
             test = ElementTree.SubElement(
                 suite, "testcase", classname=title, name=printable_lines("/".join(filter(None, key)))
             )

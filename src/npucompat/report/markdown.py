@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from markdown_it import MarkdownIt
 
-from npucompat.analysis.cells import SHOWN_STATES, Cell
+from npucompat.analysis.cells import DOCUMENTED, LIMITED, SHOWN_STATES, Cell
 from npucompat.analysis.columns import Column
 from npucompat.analysis.grid import Grid, Row
 from npucompat.errors import InputError
 from npucompat.model.facts import Route, Status
-from npucompat.report import ranges, words
+from npucompat.report import words
+from npucompat.report.phrases import phrase
 from npucompat.report.terminal import printable
 from npucompat.report.words import SYMBOLS
 
@@ -41,7 +42,7 @@ def _cell(grid: Grid, column: Column, row: Row, cell: Cell) -> str:
     routes = [str(usual)] if usual in (Route.ACLNN, Route.ACLOP, Route.CPU_FALLBACK) else []
     routes += [f"{route} in {cell.routes[route]}" for route, _ in cell.summary.marks if route is not usual]
     route = f" ({', '.join(routes)})" if routes else ""
-    notes = dict.fromkeys(note for key in row.keys if grid.notes for note in grid.notes_on(column, key))
+    notes = dict.fromkeys(note for key in row.keys for note in grid.notes_on(column, key))
     return f"{SYMBOLS[shown]} {shown}{route}" + "".join(f"; {text(f'{note.text} {note.link}')}" for note in notes)
 
 
@@ -55,7 +56,7 @@ def _why(row: Row) -> str:
 
 
 def _rows(grid: Grid, rows: Iterable[Row]) -> Iterator[str]:
-    heads = [f"{place + 1}: {text(column.short_name)} ({column.evidence})" for place, column in enumerate(grid.columns)]
+    heads = [f"{index + 1}: {text(column.short_name)} ({column.evidence})" for index, column in enumerate(grid.columns)]
     lines = (
         [
             code(row.op),
@@ -68,51 +69,36 @@ def _rows(grid: Grid, rows: Iterable[Row]) -> Iterator[str]:
     return table(["Operator", "Variant", *heads, "Why, and a case"], lines)
 
 
+def _combination(grid: Grid, index: int, column: Column) -> list[str]:
+    unlisted = f"; unlisted: {column.asked.unlisted}" if column.asked.unlisted else ""
+    totals = ", ".join(f"{count} {state}" for state, count in grid.totals(index, as_shown=True).items())
+    summary = "; ".join(filter(None, [totals, column.not_run and f"not-run: {text(column.not_run)}"]))
+    facts = text(words.versions(column) + unlisted), f"**{column.evidence}**", text(column.chip), text(column.date)
+    return [str(index + 1), code(column.name), *facts, summary]
+
+
 def _combinations(grid: Grid) -> Iterator[str]:
-    lines = (
-        [
-            str(place + 1),
-            code(column.name),
-            text(words.versions(column) + (f"; unlisted: {column.asked.unlisted}" if column.asked.unlisted else "")),
-            f"**{column.evidence}**",
-            text(column.chip),
-            text(column.date),
-            "; ".join(
-                filter(
-                    None,
-                    [
-                        ", ".join(f"{count} {state}" for state, count in grid.totals(place, True).items()),
-                        column.not_run and f"not-run: {text(column.not_run)}",
-                    ],
-                )
-            ),
-        ]
-        for place, column in enumerate(grid.columns)
-    )
-    return table(["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"], lines)
+    rows = (_combination(grid, index, column) for index, column in enumerate(grid.columns))
+    return table(["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"], rows)
 
 
 def render(grid: Grid, limit: int | None = None) -> str:
     """With `limit`, only that many of the first rows are shown."""
-    notes = [*words.caveats(grid), *map(ranges.sentence, grid.ranges), *words.documented_states(grid)]
+    notes = [*words.caveats(grid), *map(words.expansion, grid.ranges)]
+    if any(column.loaded and column.loaded.cann_rules for column in grid.columns):
+        notes += [f"{SYMBOLS[state]} {state}: {phrase('state', state).en}" for state in (LIMITED, DOCUMENTED)]
     lines = [*_combinations(grid), *(f"- {text(caveat)}" for caveat in notes), ""]
     if limit is not None:
         first = grid.first_rows() or grid.rows
         lines += [*_rows(grid, first[:limit]), f"{min(limit, len(first))} of {len(grid.rows)} rows are shown.", ""]
     else:
         if first := [row for row in grid.first_rows() if row.difference or row.calls]:
-            lines += [
-                "### Rows that differ" if first[0].difference else "### Findings, most called first",
-                "",
-                *_rows(grid, first),
-            ]
+            heading = "Rows that differ" if first[0].difference else "Findings, most called first"
+            lines += [f"### {heading}", "", *_rows(grid, first)]
         for family, rows in itertools.groupby(grid.rows, lambda row: grid.family(row.op)):
             lines += [f"### {text(family.capitalize())}", "", *_rows(grid, rows)]
-        lines += [
-            ", ".join(f"{SYMBOLS[state]} {state}" for state in SHOWN_STATES)
-            + ". `npucompat repro CASE` writes a script for a case.",
-            "",
-        ]
+        legend = ", ".join(f"{SYMBOLS[state]} {state}" for state in SHOWN_STATES)
+        lines += [f"{legend}. `npucompat repro CASE` writes a script for a case.", ""]
     return "\n".join(lines)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from npucompat.model.facts import Evidence
 from npucompat.model.job import Incident, IncidentKind
+from npucompat.report.phrases import phrase
 from npucompat.report.terminal import printable
-from npucompat.report.words import EVIDENCE_MEANS
 
 _TITLES = {
     IncidentKind.NOT_EMULATED: "Not emulated",
@@ -54,7 +54,7 @@ def _lines(incidents: Sequence[Incident], code: int, is_dry: bool) -> Iterator[s
     if not code and is_inconclusive(incidents):
         yield "The program went on, but this run does not show what an NPU would do. So exec exits with 3."
     if is_dry:
-        yield f"This was {EVIDENCE_MEANS[Evidence.DRY]}."
+        yield phrase("evidence", Evidence.DRY).en
 
 
 def summary(incidents: Sequence[Incident], code: int, is_dry: bool) -> str:

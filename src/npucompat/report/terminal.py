@@ -67,12 +67,12 @@ def _cell_text(cell: Cell, width: int) -> Text:
 
 
 def _heading(grid: Grid) -> Iterator[Text]:
-    for place, column in enumerate(grid.columns):
+    for index, column in enumerate(grid.columns):
         facts = [column.evidence if column.loaded else "not-run", column.chip]
-        facts += [f"{SYMBOLS[state]}{count}" for state, count in grid.totals(place, True).items()]
+        facts += [f"{SYMBOLS[state]}{count}" for state, count in grid.totals(index, True).items()]
         if column.asked.unlisted:
             facts.append("unlisted")
-        yield Text.assemble((f"{place + 1} ", "bold"), printable(f"{column.name}  {' '.join(filter(None, facts))}"))
+        yield Text.assemble((f"{index + 1} ", "bold"), printable(f"{column.name}  {' '.join(filter(None, facts))}"))
         if column.not_run:
             yield Text(printable(f"  not-run: {column.not_run[:400]}"), "red")
     for caveat in words.caveats(grid):
@@ -94,11 +94,7 @@ def _name(rows: list[Row], width: int) -> str:
     names = [f"{first.op} {first.variant}".removesuffix(" functional")]
     names += dict.fromkeys(row.op for row in rows if row.op != first.op)
     calls = f" ×{first.calls}" if first.calls else ""
-    for count in range(len(names), 0, -1):
-        name = ", ".join(names[:count]) + (f" +{len(rows) - count}" if len(rows) > count else "") + calls
-        if cell_len(name) <= width:
-            break
-    return name
+    return words.listed(names, width - len(calls), measure=cell_len) + calls
 
 
 def _why(problem: Problem) -> str:

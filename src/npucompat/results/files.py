@@ -1,15 +1,17 @@
 """Reads and writes result files."""
 
-from collections import Counter
+import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from npucompat.errors import InputError
 from npucompat.files import write_atomically
-from npucompat.model.facts import Status
-from npucompat.model.records import FORMAT, CaseResult, Run
+from npucompat.model.records import FORMAT, Run, by_operator, placeholder
+from npucompat.model.traits import NO_TRAITS, Traits
+from npucompat.results.labels import traits_of_old_case
 from npucompat.results.migrations import migrate
 
 SUFFIX = ".result.json"
@@ -21,7 +23,26 @@ class _Stamp(msgspec.Struct):
 
 
 def write_run(path: Path, run: Run) -> None:
-    write_atomically(path, msgspec.json.encode(run) + b"\n")
+    table: dict[Traits, int] = {}
+    cases = [
+        replace(case, traits=NO_TRAITS, traits_index=table.setdefault(case.traits, len(table))) for case in run.cases
+    ]
+    write_atomically(path, msgspec.json.encode(replace(run, cases=cases, traits=list(table))) + b"\n")
+
+
+@functools.cache
+def _shared(traits: Traits) -> Traits:
+    """All runs get the same object for equal traits, which saves memory and makes their cases quick to compare."""
+    return traits
+
+
+def _hand_out_traits(run: Run) -> None:
+    table, run.traits = list(map(_shared, run.traits)), []
+    for case in run.cases:
+        if case.traits_index is None:
+            case.traits = traits_of_old_case(case)
+        else:
+            case.traits, case.traits_index = table[case.traits_index], None
 
 
 def _decoded(path: Path, content: bytes) -> Run:
@@ -41,12 +62,12 @@ def _refuse_if_newer(path: Path, version: int) -> None:
 
 
 def _mark_lost_cases(run: Run) -> None:
-    ids = {case.id for case in run.cases} if run.case_counts else ()
-    found = Counter(case_id.partition("/")[0] for case_id in ids)
+    if not run.case_counts:
+        return
+    cases = by_operator(run.cases)
     for op, count in run.case_counts.items():
-        if found[op] < count:
-            detail = f"the result file has only {found[op]} of its {count} cases"
-            run.cases.append(CaseResult(f"{op}/functional/any/lost", Status.NOT_RUN, detail=detail))
+        if (found := len({case.id for case in cases[op]})) < count:
+            run.cases.append(placeholder(op, "lost", f"the result file has only {found} of its {count} cases"))
 
 
 def read_run(path: Path) -> Run:
@@ -57,9 +78,10 @@ def read_run(path: Path) -> Run:
         run = _decoded(path, content)
         if any(case.id.count("/") < 3 for case in run.cases) or (run.cases and run.loaded is None):
             raise ValueError("a case has no proper id or no evidence")
+        _hand_out_traits(run)
     except RecursionError:
         raise InputError(f"{path}: not a result file, since its lists or tables are nested too deeply.") from None
-    except ValueError as error:
+    except (ValueError, IndexError) as error:
         raise InputError(f"{path}: cut short, damaged or not a result file ({error}). Measure it again.") from None
     migrate(run)
     _mark_lost_cases(run)

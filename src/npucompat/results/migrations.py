@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from npucompat.model.chips import package_family
 from npucompat.model.facts import Check, Status
 from npucompat.model.formats import why_format_lost
+from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import distinct, for_publishing
 from npucompat.model.records import CaseResult, Expected, NotReplayed, Run
 
@@ -47,7 +48,7 @@ def _from_first_release(run: Run) -> None:
         settings = dict(run.loaded.settings)
         capability = settings.pop("cpu_capability", run.loaded.cpu_capability)
         run.loaded = replace(run.loaded, cpu_capability=capability, settings=settings)
-    tests = [case for case in run.cases if "/functional/any/" in case.id]
+    tests = [case for case in run.cases if case.cell.dtype == NO_DTYPE]
     for case, name in zip(tests, distinct(for_publishing(case.id) for case in tests), strict=True):
         case.id = name
     for case in run.cases:

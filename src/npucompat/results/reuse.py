@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from npucompat.model.facts import Check, Status
 from npucompat.model.job import Measured, Plan
 from npucompat.model.names import USER_OPERATORS
-from npucompat.model.records import CaseResult, Run, absent_calls
+from npucompat.model.records import CaseResult, Run, absent_calls, by_operator
 
 
 class Reuse:
@@ -39,9 +39,7 @@ class Reuse:
         return [name for name in now if before.get(name, now[name]) != now[name]]
 
     def _take(self, run: Run) -> None:
-        batches: dict[str, list[CaseResult]] = defaultdict(list)
-        for case in run.cases:
-            batches[case.id.partition("/")[0]].append(case)
+        batches = by_operator(run.cases)
         for name in batches.keys() - self.plan.user_batches:
             digests, kept = self.plan.cases.get(name, {}), self.cases[name]
             for case in batches[name]:
@@ -71,9 +69,8 @@ class Reuse:
         if measured:
             run.not_run = measured.not_run
             for case in measured.cases:
-                name = case.id.partition("/")[0]
-                case.digest = plan.test_files.get(name) or plan.cases[name].get(case.id, "")
-                self.cases[name][case.id] = case
+                case.digest = plan.test_files.get(case.op) or plan.cases[case.op].get(case.id, "")
+                self.cases[case.op][case.id] = case
         if not run.loaded:
             return run
         run.families = plan.families

@@ -15,7 +15,7 @@ from npucompat.devices.variables import variables_for
 from npucompat.errors import SetupError
 from npucompat.model.facts import Status
 from npucompat.model.job import SMOKE_TEST, Job, Measured
-from npucompat.model.records import CaseResult, now
+from npucompat.model.records import CaseResult, now, placeholder
 from npucompat.runner.journal import Journal
 from npucompat.runner.resuming import forget_outdated_results
 
@@ -84,14 +84,15 @@ def _results(job: Job, name: str, journal: Journal, cause: str) -> list[CaseResu
     detail = "pytest collected this test, but it never ended"
     if page.fault() or not page.finished.exists():
         from npucompat.plan.batches import batches_of_job
+        from npucompat.plan.traits import new_result
 
         detail = textwrap.shorten((page.fault() or cause).partition("\n")[0], 200, break_on_hyphens=False)
         for case in batches_of_job(job)[name].cases():
             if not only or case.id in only:
-                due.append(CaseResult(case.id, Status.NOT_RUN, edge=case.edge, calls=case.calls))
-        due = due or [CaseResult(f"{name}/functional/any/rest", Status.NOT_RUN)]
-    for placeholder in due:
-        results.setdefault(placeholder.id, replace(placeholder, detail=detail))
+                due.append(new_result(case))
+        due = due or [placeholder(name, "rest")]
+    for result in due:
+        results.setdefault(result.id, replace(result, detail=detail))
     return list(results.values())
 
 

@@ -13,6 +13,7 @@ from npucompat.model.facts import FATAL, WORKS, Check, Status
 from npucompat.model.job import SMOKE_TEST, Job, Timing
 from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
+from npucompat.plan.traits import traits_of
 from npucompat.runner.journal import Journal
 from npucompat.runner.sandbox import Death, Sandbox
 from npucompat.runner.worker import Errand, Request, Worker
@@ -70,7 +71,7 @@ class Supervisor:
             result.status, result.detail = Status.NOT_RUN, f"torch's CPU reference died: {death.cause}"
         for case in batch.cases():
             if case.id == death.case:
-                result.edge, result.calls = case.edge, case.calls
+                result.traits, result.edge, result.calls = traits_of(case), case.edge, case.calls
                 result.function = functions.path_of(case.operator, case.variant) or ""
         return result
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from npucompat.analysis.explain.traits import Aspect, Trait, traits_of
+from npucompat.analysis.explain.traits import Aspect, Feature, features_of
 from npucompat.model.names import NO_DTYPE
-from npucompat.model.records import CaseResult
+from npucompat.model.records import CaseResult, CellKey, cell_key
+from npucompat.model.traits import Traits
 
-_MOST_TRAITS, _MOST_CLAUSES, _MOST_DTYPES = 3, 3, 4
+_MOST_FEATURES, _MOST_CLAUSES, _MOST_DTYPES = 3, 3, 4
 _DTYPES = Aspect.DTYPE, Aspect.OTHER_DTYPE
 _OPPOSITE = {"True": "False", "False": "True"}
 
@@ -21,7 +22,7 @@ Term = tuple[Aspect, tuple[str, ...]]
 
 
 class Extent(IntEnum):
-    """How many of the cases that meet a clause are meant. Nothing in their ids tells them from the rest."""
+    """How many of the cases that meet a clause are meant. Nothing in their traits tells them from the rest."""
 
     ALL = auto()
     MOST = auto()
@@ -35,30 +36,32 @@ class Clause(NamedTuple):
     extent: Extent = Extent.ALL
 
 
-# Any one of its clauses suffices.
+# A case meets a condition if it meets any one of its clauses.
 Condition = tuple[Clause, ...]
 
 
 def _merged(clauses: list[Clause]) -> Condition:
-    """Clauses that differ in one term become one."""
-    for place in range(-1, -_MOST_TRAITS - 1, -1) if len(clauses) > 1 else ():
+    """Joins the clauses that differ in one term."""
+    if len(clauses) < 2:
+        return tuple(clauses)
+    for index in range(-1, -_MOST_FEATURES - 1, -1):
         alike: dict[object, Clause] = {}
         for clause in clauses:
-            if len(clause.terms) < -place:
+            if len(clause.terms) < -index:
                 alike[clause] = clause
                 continue
             terms = list(clause.terms)
-            aspect, values = terms.pop(place)
+            aspect, values = terms.pop(index)
             if earlier := alike.get(key := (aspect, *terms)):
-                values = earlier.terms[place][1] + values
-            terms.insert(len(clause.terms) + place, (aspect, values))
+                values = earlier.terms[index][1] + values
+            terms.insert(len(clause.terms) + index, (aspect, values))
             alike[key] = Clause(tuple(terms))
         clauses = list(alike.values())
     return tuple(clauses)
 
 
 def without_dtypes(condition: Condition) -> Condition:
-    """A wider condition, which more operators share. Empty if it was of dtypes alone."""
+    """Returns a wider condition, which more operators share. It is empty if there were only dtypes."""
     rest = (clause._replace(terms=tuple(one for one in clause.terms if one[0] not in _DTYPES)) for clause in condition)
     found = tuple(dict.fromkeys(rest))
     return found if all(clause.terms for clause in found) else ()
@@ -67,27 +70,22 @@ def without_dtypes(condition: Condition) -> Condition:
 class CaseSets:
     """One operator's cases. A set of them is an integer with a bit for each."""
 
-    def __init__(self, ids: Sequence[str]) -> None:
-        self.bits = {case_id: 1 << place for place, case_id in enumerate(ids)}
-        self._ids = ids
-        cells: dict[str, int] = defaultdict(int)
-        labels: dict[tuple[str, bool], int] = defaultdict(int)
-        prefix = "\0"
-        for case_id, bit in self.bits.items():
-            # Neighbours are mostly of one cell.
-            if not case_id.startswith(prefix):
-                op, variant, dtype, _ = case_id.split("/", 3)
-                prefix, is_out = f"{op}/{variant}/{dtype}/", variant == "out"
-            cells[prefix] |= bit
-            labels[case_id.removeprefix(prefix), is_out] |= bit
-        self._having: dict[Trait, int] = defaultdict(int)
-        for prefix, cases in cells.items():
-            _, variant, dtype, _ = prefix.split("/")
-            self._having[Aspect.VARIANT, variant] |= cases
-            self._having[Aspect.DTYPE, dtype] |= cases
-        for (label, is_out), cases in labels.items():
-            for trait in traits_of(label, is_out):
-                self._having[trait] |= cases
+    def __init__(self, cases: Sequence[tuple[str, Traits]]) -> None:
+        self._cases = cases
+        self.bits = {case_id: 1 << index for index, (case_id, _) in enumerate(cases)}
+        # Many cases share their cell or their traits, so they are first gathered by those.
+        cells: dict[CellKey, int] = defaultdict(int)
+        calls: dict[Traits, int] = defaultdict(int)
+        for case_id, traits in cases:
+            cells[cell_key(case_id)] |= self.bits[case_id]
+            calls[traits] |= self.bits[case_id]
+        self._having: dict[Feature, int] = defaultdict(int)
+        for key, own in cells.items():
+            self._having[Aspect.VARIANT, key.variant] |= own
+            self._having[Aspect.DTYPE, key.dtype] |= own
+        for traits, own in calls.items():
+            for feature in features_of(traits):
+                self._having[feature] |= own
 
     def of(self, cases: Iterable[CaseResult]) -> int:
         bits = self.bits
@@ -103,34 +101,37 @@ class CaseSets:
 
     def _shortened(self, clause: Clause) -> Clause:
         terms = dict(enumerate(clause.terms))
-        for place, (aspect, values) in enumerate(clause.terms):
+        for index, (aspect, values) in enumerate(clause.terms):
             if aspect is Aspect.DTYPE and len(values) > _MOST_DTYPES:
                 rest = tuple(own for kind, own in self._having if kind is aspect and own not in values)
-                terms[place] = (Aspect.OTHER_DTYPE, rest) if 0 < len(rest) < len(values) - 1 else terms[place]
+                terms[index] = (Aspect.OTHER_DTYPE, rest) if 0 < len(rest) < len(values) - 1 else terms[index]
         return Clause(tuple(sorted(terms.values(), key=lambda term: term[0] in _DTYPES)))
 
-    def _traits_of_first(self, chosen: int, others: int) -> list[Trait]:
-        _, variant, dtype, label = self._ids[(chosen & -chosen).bit_length() - 1].split("/", 3)
+    def _features_of_first(self, chosen: int, others: int) -> list[Feature]:
+        case_id, traits = self._cases[(chosen & -chosen).bit_length() - 1]
+        _, variant, dtype = cell_key(case_id)
         if dtype == NO_DTYPE:
             return []
-        found = {(Aspect.VARIANT, variant), (Aspect.DTYPE, dtype), *traits_of(label, variant == "out")}
-        return sorted(trait for trait in found if others & ~self._having[trait] and not self._is_idle(trait, others))
+        found = {(Aspect.VARIANT, variant), (Aspect.DTYPE, dtype), *features_of(traits)}
+        return sorted(
+            feature for feature in found if others & ~self._having[feature] and not self._is_idle(feature, others)
+        )
 
-    def _is_idle(self, trait: Trait, others: int) -> bool:
+    def _is_idle(self, feature: Feature, others: int) -> bool:
         """A switch explains nothing if the cases fare alike with it on and off."""
-        name, _, value = trait[1].partition("=")
-        opposite = self._having.get((trait[0], f"{name}={_OPPOSITE[value]}")) if value in _OPPOSITE else None
+        name, _, value = feature[1].partition("=")
+        opposite = self._having.get((feature[0], f"{name}={_OPPOSITE[value]}")) if value in _OPPOSITE else None
         return opposite is not None and not opposite & others
 
-    def _best(self, traits: list[Trait], chosen: int, others: int, neither: int) -> tuple[tuple[Trait, ...], int]:
-        """The fewest traits that most of the chosen cases have, and none of the others."""
-        best: tuple[tuple[Trait, ...], int] = (), 0
+    def _best(self, features: list[Feature], chosen: int, others: int, neither: int) -> tuple[tuple[Feature, ...], int]:
+        """Returns the fewest features that most of the chosen cases have, and none of the others."""
+        best: tuple[tuple[Feature, ...], int] = (), 0
         score = 0, False
-        for size in range(1, _MOST_TRAITS + 1):
-            for some in itertools.combinations(traits, size):
+        for size in range(1, _MOST_FEATURES + 1):
+            for some in itertools.combinations(features, size):
                 cases = -1
-                for trait in some:
-                    cases &= self._having[trait]
+                for feature in some:
+                    cases &= self._having[feature]
                 if not cases & others and (own := ((cases & chosen).bit_count(), not cases & neither)) > score:
                     best, score = (some, cases), own
             if not chosen & ~best[1] and (score[1] or size > 1):
@@ -138,15 +139,15 @@ class CaseSets:
         return best
 
     def condition(self, chosen: int, others: int) -> Condition:
-        """What the chosen cases meet and the others do not. The remaining cases may go either way."""
+        """Returns what the chosen cases meet and the others do not. The remaining cases may go either way."""
         if not others:
             return (Clause(()),)
         clauses, left, unexplained = [], chosen, 0
         while left:
-            traits = self._traits_of_first(left, others)
-            found, cases = self._best(traits, left, others, ~(chosen | others))
-            # Enough traits pick out any one case, and explain nothing.
-            if found and (len(found) < _MOST_TRAITS or (cases & left).bit_count() > 1):
+            features = self._features_of_first(left, others)
+            found, cases = self._best(features, left, others, ~(chosen | others))
+            # Enough features pick out any one case, and explain nothing.
+            if found and (len(found) < _MOST_FEATURES or (cases & left).bit_count() > 1):
                 clauses.append(Clause(tuple((aspect, (value,)) for aspect, value in found)))
                 unexplained &= ~cases
             else:
@@ -159,13 +160,13 @@ class CaseSets:
         if not unexplained:
             return exact
         rough = self._roughly(unexplained, chosen, others)
-        # Among failures that come and go with the values, a trait that happens to fit is no explanation.
+        # Among failures that come and go with the values, a feature that happens to fit is no explanation.
         outside = chosen & ~self.meeting(rough) if rough.terms or rough.extent is Extent.MOST else chosen
         return *(clause for clause in exact if self.meeting(clause) & outside), rough
 
     def _roughly(self, cases: int, chosen: int, others: int) -> Clause:
-        """All that these cases have in common."""
-        shared = (one for one in self._traits_of_first(cases, others) if not cases & ~self._having[one])
+        """Returns all that these cases have in common."""
+        shared = (one for one in self._features_of_first(cases, others) if not cases & ~self._having[one])
         terms: dict[object, Term] = {one: (one[0], (one[1],)) for one in shared}
         for aspect in (Aspect.VARIANT, Aspect.DTYPE):
             having = {value: own & cases for (kind, value), own in self._having.items() if kind is aspect}
@@ -178,10 +179,10 @@ class CaseSets:
 
 
 @functools.lru_cache(maxsize=4)
-def _sets_of(ids: tuple[str, ...]) -> CaseSets:
-    return CaseSets(list(dict.fromkeys(ids)))
+def _sets_of(cases: tuple[tuple[str, Traits], ...]) -> CaseSets:
+    return CaseSets(list(dict(cases).items()))
 
 
 def sets_of(cases: Iterable[CaseResult]) -> CaseSets:
-    """An operator mostly has the same cases in every column."""
-    return _sets_of(tuple([case.id for case in cases]))
+    """An operator mostly has the same cases in every column, so the last sets are kept."""
+    return _sets_of(tuple([(case.id, case.traits) for case in cases]))

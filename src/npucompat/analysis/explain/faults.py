@@ -2,12 +2,9 @@
 
 import functools
 import re
-from collections.abc import Sequence
-from enum import IntEnum
 from typing import NamedTuple
 
-from npucompat.analysis.explain.traits import Aspect, traits_of
-from npucompat.model.facts import FATAL, RAISES, Check, Route, Status, Text
+from npucompat.model.facts import RAISES, Check, Route, Status, Text
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult
 
@@ -26,7 +23,7 @@ class Refusal(Text):
     ASSERT = "internal-assert"
 
 
-# In the words of torch, torch_npu and CANN. The first that matches counts.
+# These are the words of torch, torch_npu and CANN. The first that matches counts.
 _SIGNS = {
     Refusal.CHANNELS_LAST: r"MemoryFormat::Contiguous is supported|Only contiguous_format|contiguous memory format",
     Refusal.OUT_RESIZE: r"_copy_from_and_resize now only support",
@@ -37,13 +34,13 @@ _SIGNS = {
     Refusal.DTYPE: r"not implemented for '?(?:DT_|[A-Z])|dtype support list|has incorrect dtype|OPS invalid type",
     Refusal.ASSERT: r"INTERNAL ASSERT",
 }
-# Those that cost time.
+# These routes cost time.
 SLOW_ROUTES = (Route.CPU_FALLBACK, Route.ACLOP)
 
 
 class Fault(NamedTuple):
     kind: Refusal | Check | Status | Route
-    # Of an exception that is no known refusal: its message, without the numbers and names that vary.
+    # An exception that is no known refusal has its message here, without the numbers and names that vary.
     sign: str = ""
 
 
@@ -74,7 +71,7 @@ class ColumnWide(Text):
     RANK = "rank"
 
 
-_HIGHEST_RANK_OF_CANN = 8
+HIGHEST_RANK_OF_CANN = 8
 _FROM_CANN = re.compile(r"call aclnn\w+ failed")
 
 
@@ -82,40 +79,9 @@ def column_wide(case: CaseResult) -> ColumnWide | None:
     if not case.edge:
         return None
     on_device = case.route in (Route.ACLNN, Route.ACLOP, Route.NATIVE)
-    if case.check is Check.MISSING_ERROR and on_device and case.id.endswith("/overlap"):
+    if case.check is Check.MISSING_ERROR and on_device and case.traits.layout == "overlap":
         return ColumnWide.OVERLAP
-    if case.status in RAISES and (case.documented or _FROM_CANN.search(case.detail)):
-        ranks = [int(rank) for aspect, rank in traits_of(case.id.split("/", 3)[3], False) if aspect is Aspect.RANK]
-        if max(ranks, default=0) > _HIGHEST_RANK_OF_CANN:
-            return ColumnWide.RANK
+    is_refused_by_cann = case.status in RAISES and (case.documented or _FROM_CANN.search(case.detail))
+    if is_refused_by_cann and any(len(tensor.shape) > HIGHEST_RANK_OF_CANN for tensor in case.traits.tensors):
+        return ColumnWide.RANK
     return None
-
-
-class Harm(IntEnum):
-    """From the worst down. A wrong result is worse than an exception, which at least is noticed."""
-
-    WRONG = 0
-    FATAL = 1
-    RAISES = 2
-    MISSING_ERROR = 3
-    ON_THE_CPU = 4
-    DOCUMENTED = 5
-    LEGACY = 6
-    UNKNOWN = 7
-
-
-_HARM_OF_KIND: dict[object, Harm] = {
-    Status.ABSENT: Harm.RAISES,
-    Check.MISSING_ERROR: Harm.MISSING_ERROR,
-    Route.CPU_FALLBACK: Harm.ON_THE_CPU,
-    Refusal.DOCUMENTED: Harm.DOCUMENTED,
-    Route.ACLOP: Harm.LEGACY,
-}
-_HARM_OF_STATUS = {Status.FAIL: Harm.WRONG} | dict.fromkeys(FATAL, Harm.FATAL) | dict.fromkeys(RAISES, Harm.RAISES)
-
-
-def worst_first(fault: Fault, cases: Sequence[CaseResult]) -> tuple[int, ...]:
-    """Orders causes: by a workload's calls, then what breaks ordinary calls, what breaks edge cases, and the rest."""
-    harm = _HARM_OF_KIND.get(fault.kind) or _HARM_OF_STATUS.get(cases[0].status, Harm.UNKNOWN)
-    calls, edge_only = sum([case.calls for case in cases]), all(case.edge for case in cases)
-    return -calls, 2 if harm > Harm.MISSING_ERROR else edge_only, harm, -len(cases)

@@ -1,15 +1,16 @@
-"""All that is wrong with one operator in one column, by cause."""
+"""Finds all that is wrong with one operator in one column, by cause."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from npucompat.analysis.cells import Cell, Key
+from npucompat.analysis.cells import Cell
 from npucompat.analysis.explain.conditions import Condition, sets_of
-from npucompat.analysis.explain.faults import SLOW_ROUTES, Fault, fault_of, worst_first
-from npucompat.analysis.explain.workarounds import Workaround, workaround
-from npucompat.model.facts import BROKEN, WORKS, Route, Status
-from npucompat.model.records import CaseResult
+from npucompat.analysis.explain.faults import SLOW_ROUTES, Fault, fault_of
+from npucompat.analysis.explain.workarounds import Workaround, Workarounds
+from npucompat.analysis.ranking import Rank, case_rank, rank
+from npucompat.model.facts import BROKEN, WORKS, Route, Status, Variant
+from npucompat.model.records import CaseResult, CellKey
 
 
 class Part(NamedTuple):
@@ -27,26 +28,25 @@ class Problem(NamedTuple):
     # What a filter finds it by: its cases' status, or their slow route.
     mark: Status | Route
     condition: Condition
-    parts: dict[Key, Part]
-    # Lowest for the worst.
-    rank: tuple[int, ...]
+    parts: dict[CellKey, Part]
+    rank: Rank
 
-    def within(self, keys: Sequence[Key]) -> "Problem":
+    def within(self, keys: Sequence[CellKey]) -> "Problem":
         parts = {key: part for key, part in self.parts.items() if key in keys}
         clauses = tuple(one for one in self.condition if any(one in part.condition for part in parts.values()))
         return self._replace(condition=clauses, parts=parts)
 
 
 def _is_backward(case: CaseResult) -> bool:
-    return "/backward/" in case.id
+    return case.cell.variant == Variant.BACKWARD
 
 
 class Explainer:
-    """Of one operator's cases in one run."""
+    """Finds the conditions under which some of one operator's cases in one run fail, or take a route."""
 
     def __init__(self, cases: Sequence[CaseResult]) -> None:
         self._cases, self._sets = cases, sets_of(cases)
-        self.by_id = {case.id: case for case in cases}
+        self.workarounds = Workarounds(cases)
         absent, host = Status.ABSENT, Route.HOST
         self._unbroken = [case for case in cases if case.status not in BROKEN and case.status is not absent]
         self._not_failing = self._sets.of(self._unbroken)
@@ -64,7 +64,7 @@ class Explainer:
     def most_telling(self, cases: Sequence[CaseResult]) -> CaseResult:
         """An operator's first cases are its plainest."""
         bits = self._sets.bits
-        return min(cases, key=lambda case: (case.edge, -case.calls, bits[case.id]))
+        return min(cases, key=lambda case: (case_rank(case), bits[case.id]))
 
     def met_by(self, cases: Sequence[CaseResult], condition: Condition) -> Condition:
         if len(condition) == 1:
@@ -102,9 +102,9 @@ def _troubles(cell: Cell) -> Iterator[tuple[Fault, Status | Route, CaseResult]]:
             yield from ((fault, route, case) for case in [case for case in slow if not case.edge] or slow)
 
 
-def problems_of(cells: Mapping[Key, Cell]) -> list[Problem]:
-    """The worst first."""
-    groups: dict[tuple[Fault, Status | Route], dict[Key, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
+def problems_of(cells: Mapping[CellKey, Cell]) -> list[Problem]:
+    """Returns the problems of one operator's cells, the worst first."""
+    groups: dict[tuple[Fault, Status | Route], dict[CellKey, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
     for key, cell in cells.items():
         if cell.failures or cell.summary.marks or cell.state is Status.NEEDS_DEVICE:
             for fault, mark, case in _troubles(cell):
@@ -120,7 +120,7 @@ def problems_of(cells: Mapping[Key, Cell]) -> list[Problem]:
         parts = {}
         for key, own in by_cell.items():
             example = explainer.most_telling(own)
-            way = workaround(example, condition, explainer.by_id, route) if route or mark in BROKEN else None
+            way = explainer.workarounds.of(example, condition, route) if route or mark in BROKEN else None
             parts[key] = Part(len(own), explainer.met_by(own, condition), example, way)
-        problems.append(Problem(fault, mark, condition, parts, worst_first(fault, cases)))
+        problems.append(Problem(fault, mark, condition, parts, rank(fault, cases)))
     return sorted(problems, key=lambda problem: problem.rank)

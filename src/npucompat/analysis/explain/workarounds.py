@@ -1,18 +1,21 @@
-"""A workaround is another case of the operator, which works in the same run."""
+"""Finds a workaround: another case of the operator, which works in the same run."""
 
 import functools
-import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from npucompat.analysis.explain.conditions import Condition
-from npucompat.analysis.explain.traits import Aspect, label_of
-from npucompat.model.facts import WORKS, Route, Text
+from npucompat.analysis.explain.traits import Aspect, as_written
+from npucompat.model.facts import WORKS, Route, Text, Variant
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult
+from npucompat.model.traits import Traits
 
-_OTHER_DTYPES = {"float": ("float32",), "bfloa": ("float32",), "compl": ()}
-_WHOLE = ("int32", "int64")
+# A call's variant, dtype and traits.
+_Call = tuple[str, str, Traits]
 
 
 class Remedy(Text):
@@ -37,33 +40,55 @@ def _arguments_in(condition: Condition) -> set[str]:
     return {value for aspect, values in terms if aspect is Aspect.ARGUMENT for value in values}
 
 
-def _candidates(case: CaseResult, condition: Condition) -> Iterator[tuple[Remedy, str, str]]:
-    op, variant, dtype, text = case.id.split("/", 3)
-    label, cell, plain = label_of(text, variant == "out"), f"{op}/{variant}/{dtype}/", text.partition("/")[0]
-    # Such a case passes by raising an error.
-    if dtype == NO_DTYPE or label.target == "refused" or label.layout == "overlap":
+def _in_plain_format(traits: Traits) -> Traits:
+    arguments = (
+        replace(argument, tensors=tuple(replace(tensor, npu_format=None) for tensor in argument.tensors))
+        for argument in traits.arguments
+    )
+    return replace(traits, arguments=tuple(arguments))
+
+
+def _other_dtypes(dtype: str) -> tuple[str, ...]:
+    if "complex" in dtype:
+        return ()
+    return ("float32",) if "float" in dtype else ("int32", "int64")
+
+
+def _candidates(case: CaseResult, condition: Condition) -> Iterator[tuple[Remedy, str, _Call]]:
+    (_, variant, dtype), traits = case.cell, case.traits
+    # An invalid call passes by raising an error, so it needs no way around.
+    if dtype == NO_DTYPE or traits.out == "refused" or traits.layout == "overlap":
         return
-    if label.target:
-        yield Remedy.PREPARE_OUT, "", f"{cell}{plain}/prefilled"
-    elif label.layout:
-        yield Remedy.CONTIGUOUS, "", cell + plain
-    if ".format" in text:
-        yield Remedy.PLAIN_FORMAT, "", cell + re.sub(r"\.format-?\d+", "", text)
-    blamed = _arguments_in(condition)
-    for argument in label.arguments.split(",") if blamed else ():
-        if "=" in argument and argument in blamed:
-            yield Remedy.LEAVE_OUT, argument, cell + text.replace(f",{argument}", "", 1)
-    if variant in ("out", "inplace"):
-        yield Remedy.FUNCTIONAL, "", f"{op}/functional/{dtype}/{plain}"
-    for other in _OTHER_DTYPES.get(dtype[:5], _WHOLE):
-        yield Remedy.CAST, other, f"{op}/{variant}/{other}/{text}"
+    if traits.out:
+        yield Remedy.PREPARE_OUT, "", (variant, dtype, replace(traits, layout="", out="prefilled"))
+    elif traits.layout:
+        yield Remedy.CONTIGUOUS, "", (variant, dtype, replace(traits, layout=""))
+    if any(tensor.npu_format is not None for tensor in traits.tensors):
+        yield Remedy.PLAIN_FORMAT, "", (variant, dtype, _in_plain_format(traits))
+    for argument in traits.arguments:
+        if argument.name and as_written(argument) in _arguments_in(condition):
+            others = tuple(other for other in traits.arguments if other is not argument)
+            yield Remedy.LEAVE_OUT, as_written(argument), (variant, dtype, replace(traits, arguments=others))
+    if variant in (Variant.OUT, Variant.INPLACE):
+        yield Remedy.FUNCTIONAL, "", (Variant.FUNCTIONAL.value, dtype, replace(traits, layout="", out=""))
+    for other_dtype in _other_dtypes(dtype):
+        yield Remedy.CAST, other_dtype, (variant, other_dtype, traits)
 
 
-def workaround(
-    case: CaseResult, condition: Condition, cases: Mapping[str, CaseResult], avoiding: Route | None = None
-) -> Workaround | None:
-    for remedy, subject, case_id in _candidates(case, condition):
-        other = cases.get(case_id)
-        if other and other.status in WORKS and not (avoiding and other.route in (avoiding, Route.CPU_FALLBACK)):
-            return Workaround(remedy, subject, other)
-    return None
+class Workarounds:
+    """Looks for workarounds among one operator's cases in one run."""
+
+    def __init__(self, cases: Sequence[CaseResult]) -> None:
+        # Calls that differ only in the range of their values have the same traits. All of them must work.
+        self._cases: dict[_Call, list[CaseResult]] = defaultdict(list)
+        for case in cases:
+            _, variant, dtype = case.cell
+            self._cases[variant, dtype, case.traits].append(case)
+
+    def of(self, case: CaseResult, condition: Condition, avoiding: Route | None = None) -> Workaround | None:
+        slow = (avoiding, Route.CPU_FALLBACK) if avoiding else ()
+        for remedy, subject, call in _candidates(case, condition):
+            found = self._cases.get(call)
+            if found and all(other.status in WORKS and other.route not in slow for other in found):
+                return Workaround(remedy, subject, found[0])
+        return None

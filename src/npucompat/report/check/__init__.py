@@ -1,1 +1,1 @@
-"""The answer of `npucompat check`."""
+"""The answers of `npucompat check` and `npucompat advise`."""

@@ -18,7 +18,7 @@ def _literal(values: Array) -> str:
 
 
 def _recipes(case: Case, tensor: Tensor, earlier: Sequence[Tensor]) -> Iterator[str]:
-    """Expressions that may give the values. The caller tries them."""
+    """Yields expressions that may give the values. The caller tries them."""
     low, high, size = tensor.domain.low, tensor.domain.high, int(np.prod(tensor.shape))
     skips = {0}
     for other in earlier[:6]:
@@ -37,15 +37,15 @@ def _recipes(case: Case, tensor: Tensor, earlier: Sequence[Tensor]) -> Iterator[
         )
 
 
-def values_source(case: Case, place: int, stored: Array, dtype: str) -> str:
-    """An expression for the values in row-major order, as a list or a numpy array."""
+def values_source(case: Case, index: int, stored: Array, dtype: str) -> str:
+    """Returns an expression for the values in row-major order, as a list or a numpy array."""
     values = decode(stored, dtype).reshape(-1)
     for period in range(1, min(values.size // 2, _MOST_LITERALS) + 1):
         if values.size > 8 and np.resize(values[:period], values.size).tobytes() == values.tobytes():
             return f"np.resize({_literal(values[:period])}, {values.size})"
     if values.size > 8:
         tensors = case.sample.tensors()
-        for recipe in _recipes(case, tensors[place], tensors[:place]):
+        for recipe in _recipes(case, tensors[index], tensors[:index]):
             # The recipe is made of this module's own text and of numbers.
             if encode(eval(recipe, {"np": np}), dtype).tobytes() == stored.tobytes():
                 return recipe

@@ -15,12 +15,14 @@ from npucompat.model.facts import BROKEN, Check, Evidence, Route, Status, Varian
 from npucompat.model.job import Tolerance
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import INFINITE, CaseResult, Loaded, Worst
+from npucompat.model.traits import DTYPE_GAP, Argument
 from npucompat.plan.digests import case_digests
-from npucompat.report.repro.calls import Source
+from npucompat.plan.traits import arguments_of
+from npucompat.report.repro.calls import call_source
 from npucompat.report.repro.definitions import Definitions, NotCopyable
 from npucompat.report.repro.inputs import values_source
 from npucompat.suite import values
-from npucompat.suite.cases import NOT_FOR_FORMULAS, Case, Constant, Dtype, Mode, Placeholder, Scalar, Tensor
+from npucompat.suite.cases import NOT_FOR_FORMULAS, Case, Mode, Sample
 from npucompat.suite.derive import WIDER
 from npucompat.suite.dtypes import FORMATS
 from npucompat.suite.functions import as_called, candidates
@@ -28,25 +30,15 @@ from npucompat.suite.layouts import input_geometries
 from npucompat.suite.limits import LIMITS
 
 READ_VALUES = (Check.VALUES, Check.INPUT_CHANGED, Check.WROTE_OUTSIDE)
-# In the names of the profiler's events. Only a copy to the device allocates with `empty_tensor`.
+# This matches the names of the profiler's events. Only a copy to the device allocates with `empty_tensor`.
 TO_THE_HOST = r"_to_cpu|_to_copy (?:(?!empty_tensor)\S+ )*?aten::copy_"
 
 
-def _arguments(case: Case, prefix: str, device: str) -> list[str]:
-    numbers = iter(range(len(case.sample.tensors())))
-
-    def change(leaf: Any) -> Any:
-        kind = type(leaf)
-        if kind is Tensor:
-            return Source(f"{prefix}{next(numbers)}")
-        if kind in (Dtype, Constant):
-            return Source(f"torch.{leaf.name or case.dtype}")
-        return Source(device) if leaf is Placeholder.DEVICE else leaf.value if kind is Scalar else leaf
-
-    args, kwargs = case.sample.map(change)
-    # A workload chooses its own keywords, and they must not become code.
-    named = (f"{key}={value!r}" if key.isidentifier() else f"**{ {key: value}!r}" for key, value in kwargs.items())
-    return [*map(repr, args), *named]
+def _arguments(case: Case, sample: Sample, prefix: str = "x") -> tuple[Argument, ...]:
+    """The script has each input on the device, on the CPU and as an array, each under its own prefix."""
+    names = [f"{prefix}{index}" for index in range(len(sample.tensors()))]
+    arguments = arguments_of(sample, names, "device" if prefix == "x" else '"cpu"')
+    return tuple(replace(one, source=one.source.replace(DTYPE_GAP, case.dtype)) for one in arguments)
 
 
 def _unbound(program: Any) -> Any:
@@ -67,38 +59,34 @@ def _function(case: Case, variant: Variant, known: str = "") -> str:
     return f"({' or '.join(lookups)})"
 
 
-def _call(case: Case, function: str, arguments: list[str]) -> str:
-    return f"{function}({', '.join(arguments)})" + (f".{case.operator.then}()" if case.operator.then else "")
+def _call(case: Case, variant: Variant, known: str, arguments: Sequence[Argument], out: str = "") -> str:
+    source = call_source(_function(case, variant, known), arguments, variant, out)
+    return f"{source}.{case.operator.then}()" if case.operator.then else source
 
 
 def _device_call(case: Case, result: CaseResult) -> str:
-    function = _function(case, case.variant, result.function)
-    arguments = _arguments(replace(case, sample=as_called(case)), "x", "device")
-    if case.variant is Variant.OUT:
-        arguments.append("out=outs[0] if len(outs) == 1 else tuple(outs)")
-    elif case.variant is Variant.MODULE:
-        count = len(case.sample.args)
-        function, arguments = f"{function}({', '.join(arguments[count:])})", arguments[:count]
-    elif case.variant is Variant.BACKWARD and case.operator.inplace_only:
-        arguments[0] += ".clone()"
-    return _call(case, function, arguments)
+    arguments = list(_arguments(case, as_called(case)))
+    if case.variant is Variant.BACKWARD and case.operator.inplace_only:
+        arguments[0] = Argument(f"{arguments[0].source}.clone()")
+    out = "outs[0] if len(outs) == 1 else tuple(outs)" if case.variant is Variant.OUT else ""
+    return _call(case, case.variant, result.function, arguments, out)
 
 
 def _cpu_call(case: Case, result: CaseResult) -> str:
     variant = Variant.INPLACE if case.operator.inplace_only else Variant.FUNCTIONAL
-    return _call(case, _function(case, variant, result.function), _arguments(case, "cpu", '"cpu"'))
+    return _call(case, variant, result.function, _arguments(case, case.sample, "cpu"))
 
 
 def _inputs(case: Case) -> Iterator[dict[str, Any]]:
     tensors = case.sample.tensors()
     described = zip(tensors, values.inputs(case), input_geometries(case, tensors), strict=True)
-    for place, (tensor, stored, layout) in enumerate(described):
+    for index, (tensor, stored, layout) in enumerate(described):
         dtype = tensor.dtype or case.dtype
         yield {
-            "place": place,
+            "index": index,
             "spec": tensor,
             "dtype": dtype,
-            "source": values_source(case, place, stored, dtype),
+            "source": values_source(case, index, stored, dtype),
             "layout": layout,
             "grad": case.variant is Variant.BACKWARD and tensor.grad and dtype in FORMATS,
         }
@@ -108,8 +96,8 @@ def _hook(case: Case, function: Callable[..., Any], definitions: Definitions) ->
     """Calls one of the operator's numpy functions as the judge does."""
     # Such a function takes no dtype and no device.
     kwargs = {name: value for name, value in case.sample.kwargs.items() if name not in NOT_FOR_FORMULAS}
-    arguments = _arguments(replace(case, sample=replace(case.sample, kwargs=kwargs)), "array", '"cpu"')
-    return f"{definitions.expression(function)}({', '.join(['[array(y) for y in outputs]', *arguments])})"
+    arguments = _arguments(case, replace(case.sample, kwargs=kwargs), "array")
+    return call_source(definitions.expression(function), [Argument("[array(y) for y in outputs]"), *arguments])
 
 
 def _element(worst: Worst) -> dict[str, Any]:
@@ -142,7 +130,7 @@ def _check_of_values(case: Case, result: CaseResult) -> dict[str, Any]:
 
 
 def _check(case: Case, result: CaseResult) -> dict[str, Any]:
-    """Which of the template's checks shows this result, and what it needs."""
+    """Returns which of the template's checks shows this result, and what that check needs."""
     broken = result.status in BROKEN
     must_raise = case.mode in (Mode.REFUSED, Mode.OVERLAP) or result.check is Check.RIGHTLY_REFUSED
     if result.route is Route.CPU_FALLBACK and not broken:
@@ -151,7 +139,7 @@ def _check(case: Case, result: CaseResult) -> dict[str, Any]:
         return {"kind": Check.MISSING_ERROR}
     if (about := result.expected) and about.dtype:
         dtype = re.sub(r"\W", "", about.dtype)
-        return {"kind": "form", "place": about.number, "dtype": dtype, "shape": list(about.shape)}
+        return {"kind": "form", "index": about.number, "dtype": dtype, "shape": list(about.shape)}
     if about:
         return {"kind": result.check, "number": about.number}
     if broken and result.status is not Status.FAIL:
@@ -217,7 +205,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         program=case.operator.program and inspect.getsource(_unbound(case.operator.program)).strip(),
         device_call=_device_call(case, result),
         cpu_call=_cpu_call(case, result),
-        target=next(iter(_arguments(case, "x", "device")), ""),
+        target=next((argument.source for argument in _arguments(case, case.sample)), ""),
         wider=WIDER,
         gradients=needs_gradients(case.variant, result),
         seed=values.seed_number(case.seed),

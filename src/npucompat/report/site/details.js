@@ -38,16 +38,16 @@ function verdictView(scope, column, brief) {
 
 // The variants that these changes are in, and their dtypes unless that is all of them.
 function whereOf(scope, changes) {
-  const named = (places, part) => distinct(places.map((place) => scope.op.keys[place][part]));
-  const places = changes.map((change) => change.place);
-  const dtypes = named(places, 1).length < named(scope.places, 1).length ? named(places, 1) : [];
-  return [named(places, 0).map((variant) => label(variant)), dtypes].filter((part) => part.length).map((part) => part.join(", ")).join(" · ");
+  const named = (indices, part) => distinct(indices.map((index) => scope.op.keys[index][part]));
+  const indices = changes.map((change) => change.index);
+  const dtypes = named(indices, 1).length < named(scope.indices, 1).length ? named(indices, 1) : [];
+  return [named(indices, 0).map((variant) => label(variant)), dtypes].filter((part) => part.length).map((part) => part.join(", ")).join(" · ");
 }
 
 function historyView(scope, columns) {
   const steps = columns.length === 2 ? [columns] : columns.filter((column) => column.previous !== null).map((column) => [data.columns[column.previous], column]);
   const items = steps.flatMap(([older, newer]) => [...groupBy(changesOf(scope, older, newer).sort(byRank), (change) => change.topic).values()].map((own) => (
-    el("li", { "data-kind": own[0].kind }, el("span", { class: "name" }, nameOf(newer)), " ", el("strong", {}, label(`was:${own[0].kind}`)), " ",
+    el("li", { "data-kind": own[0].kind }, el("span", { class: "name" }, nameOf(newer)), " ", el("strong", {}, label(`kind:${own[0].kind}`)), " ",
       said(own[0].title), " ", el("small", {}, `${counted("cases", total(own, (change) => change.cases))} · ${whereOf(scope, own)}`))
   )));
   return items.length ? el("ul", { class: "changes" }, items) : null;
@@ -57,7 +57,7 @@ function detailsView(scope, column) {
   const cells = cellsOf(scope, column);
   const routes = [...groupBy(cells.flatMap((cell) => cell.routes), ([route]) => route)].map(([route, own]) => [route, total(own, ([, count]) => count)]);
   const facts = [
-    ["tested", cells.some((cell) => cell.cases) && `${counted("cases", total(cells, (cell) => cell.cases))} · ${distinct(scope.places.map((place) => scope.op.keys[place][1])).join(", ")}`],
+    ["tested", cells.some((cell) => cell.cases) && `${counted("cases", total(cells, (cell) => cell.cases))} · ${distinct(scope.indices.map((index) => scope.op.keys[index][1])).join(", ")}`],
     ["route", routes.sort((one, other) => other[1] - one[1]).map(([route, count]) => label("inCases", label(route), count)).join(label(";"))],
     ["kernels", distinct(cells.flatMap((cell) => cell.kernels)).join(", ")],
     ["history", historyView(scope, data.columns)],
@@ -115,7 +115,7 @@ function topicView(changes, scopes, older, newer, open) {
   const { kind, title, fault } = changes[0];
   const column = kind === "fix" ? older : newer;
   const entries = [...groupBy(changes, (change) => change.op)].map(([op, own]) => {
-    const problem = problemsOf({ op, places: own.map((change) => change.place) }, column).find((one) => one.fault === fault);
+    const problem = problemsOf({ op, indices: own.map((change) => change.index) }, column).find((one) => one.fault === fault);
     return { scope: scopes.get(op), when: problem ? conditionOf(problem) : whereOf(scopes.get(op), own) };
   });
   return foldedView(open, [said(title), tally(total(changes, (change) => change.cases), entries.length)], operatorLines(entries, column));
@@ -123,7 +123,7 @@ function topicView(changes, scopes, older, newer, open) {
 
 function comparisonView(rows, [older, newer]) {
   const heading = el("h2", {}, `${nameOf(older)} → ${nameOf(newer)} `, evidenceTag(newer));
-  const table = data.pairs[older.place][newer.place];
+  const table = data.pairs[older.index][newer.index];
   if (typeof table === "string") return el("div", { class: "card", id: "comparison" }, heading, el("p", {}, label("cannotTell", label(`why:${table}`))));
   const scopes = new Map(rows.map((row) => [row.op, row]));
   const changes = rows.flatMap((row) => changesOf(row, older, newer)).sort(byRank);

@@ -4,8 +4,8 @@ let chinese = false;
 const said = (phrase) => phrase[Number(chinese)];
 
 function label(name, ...values) {
-  const text = Object.hasOwn(LABELS, name) ? said(LABELS[name]) : name;
-  return values.length ? text.replace(/\{(\d)\}/g, (_, place) => values[place]) : text;
+  const text = Object.hasOwn(data.labels, name) ? said(data.labels[name]) : name;
+  return values.length ? text.replace(/\{(\d)\}/g, (_, index) => values[index]) : text;
 }
 
 const counted = (name, count) => label(count === 1 ? `one:${name}` : name, count);
@@ -17,7 +17,7 @@ function el(tag, attributes = {}, ...children) {
   return element;
 }
 
-const evidenceTag = (column) => el("span", { class: "evidence", "data-evidence": column.evidence }, label(`evidence:${column.evidence}`));
+const evidenceTag = (column) => el("span", { class: "evidence", "data-evidence": column.evidence }, label(`tag:${column.evidence}`));
 const stateTag = (state, count = "") => el("span", { "data-state": state }, `${STATES.get(state).symbol} ${count} ${label(state)}`);
 const routeTag = (route, whole, text = "") => el("small", { class: whole ? "badge" : "badge partly", "data-route": route }, label(`mark:${route}`), text && el("span", { class: "when" }, ` ${text}`));
 const markTag = ([mark]) => (STATES.has(mark) ? el("span", { class: "symbol", "data-state": mark }, STATES.get(mark).symbol) : routeTag(mark, true));
@@ -32,7 +32,7 @@ const detailsLink = (scope, column, ...text) => el("button", { type: "button", c
 // The short legend above the table, of the states that it shows.
 function keyView(shown) {
   return [...STATES].filter(([state]) => shown.has(state)).map(([state, { symbol }]) => (
-    el("span", { "data-state": state }, `${symbol} ${label(Object.hasOwn(LABELS, `key:${state}`) ? `key:${state}` : state)}`)
+    el("span", { "data-state": state }, `${symbol} ${label(Object.hasOwn(data.labels, `key:${state}`) ? `key:${state}` : state)}`)
   ));
 }
 
@@ -45,7 +45,7 @@ function legendView() {
     [el("small", { class: "badge" }, "+2"), label("means:more")],
     [el("small", { class: "badge" }, label("note")), label("means:note")],
     ["▁ ▨", label("means:narrow")],
-    ...["npu", "dry"].map((evidence) => [evidenceTag({ evidence }), label(`means:${evidence}`)]),
+    ...["npu", "dry"].map((evidence) => [evidenceTag({ evidence }), label(`evidence:${evidence}`)]),
   ];
   return el("dl", { id: "legend" }, marks.map(([mark, means]) => el("div", {}, el("dt", {}, mark), el("dd", {}, means))));
 }

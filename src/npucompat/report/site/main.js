@@ -110,7 +110,7 @@ function subject() {
 
 function drawDetails() {
   const { column, scope } = subject();
-  if (!column || !scope?.places?.length) return dialog.close();
+  if (!column || !scope?.indices?.length) return dialog.close();
   fill(dialog, detailsView(scope, column));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
@@ -186,10 +186,10 @@ grid.addEventListener("keydown", (event) => {
   if (!step) return;
   event.preventDefault();
   const cell = event.target.closest("td, th");
-  const place = cell.cellIndex + step[1];
+  const index = cell.cellIndex + step[1];
   let next;
   for (let at = cell.parentElement.rowIndex + step[0]; grid.rows[at] && !next; at += step[0] || Infinity) {
-    next = grid.rows[at].cells[place]?.querySelector("button");
+    next = grid.rows[at].cells[index]?.querySelector("button");
   }
   if (next) makeTabStop(next);
   next?.focus();

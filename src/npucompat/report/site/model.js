@@ -6,7 +6,7 @@ async function loadData() {
 }
 
 const data = await loadData();
-data.columns.forEach((column, place) => { column.place = place; });
+data.columns.forEach((column, index) => { column.index = index; });
 data.cells = data.cells.map(([summary, routes, kernels, cases, calls, look]) => (
   { summary: data.summaries[summary], routes, kernels, cases, calls, look }
 ));
@@ -28,46 +28,46 @@ function groupBy(items, name) {
 
 // An operator's cells of one variant and one dtype. An empty name stands for all.
 function scopeOf(op, variant, dtype) {
-  const places = op.keys.flatMap((key, place) => ((!variant || key[0] === variant) && (!dtype || key[1] === dtype) ? [place] : []));
-  return { op, variant, dtype, places };
+  const indices = op.keys.flatMap((key, index) => ((!variant || key[0] === variant) && (!dtype || key[1] === dtype) ? [index] : []));
+  return { op, variant, dtype, indices };
 }
 
-const outcomeOf = (op, column) => op.outcomes[op.columns[column.place]];
-const cellsOf = ({ op, places }, column) => places.map((place) => data.cells[outcomeOf(op, column)[0][place]]);
+const outcomeOf = (op, column) => op.outcomes[op.columns[column.index]];
+const cellsOf = ({ op, indices }, column) => indices.map((index) => data.cells[outcomeOf(op, column)[0][index]]);
 
 function summaryOf(scope, column) {
   if (scope.variant && scope.dtype) return cellsOf(scope, column)[0].summary;
   return data.summaries[outcomeOf(scope.op, column)[1][`${scope.variant}/${scope.dtype}`]];
 }
 
-function problemsOf({ op, places }, column) {
+function problemsOf({ op, indices }, column) {
   return outcomeOf(op, column)[2].flatMap(([fault, marks, all, rank]) => {
-    const parts = all.filter(([place]) => places.includes(place));
+    const parts = all.filter(([index]) => indices.includes(index));
     return parts.length ? [{ op, fault, marks, parts, rank: data.ranks[rank], cases: total(parts, (part) => part[1]) }] : [];
   });
 }
 
-function exampleOf({ op, parts: [[place, , , workaround, flaky, ...texts]] }) {
-  const [variant, dtype] = op.keys[place];
+function exampleOf({ op, parts: [[index, , , workaround, flaky, ...texts]] }) {
+  const [variant, dtype] = op.keys[index];
   const filled = (text, own) => data.texts[text].replaceAll(data.dtypeGap, own);
   const [name, call, detail, error, snippet] = texts.map((text) => filled(text, dtype));
   const way = workaround && { remedy: data.remedies[workaround[0]], call: filled(workaround[1], workaround[2]), status: workaround[3] };
   return { id: [op.name, variant, dtype, name].join("/"), isTest: dtype === "any", call, detail, error, snippet, flaky, way };
 }
 
-function notesOf({ op, places }, column) {
-  return distinct(op.notes.filter(([at, place]) => at === column.place && places.includes(place)).map((note) => data.notes[note[2]]));
+function notesOf({ op, indices }, column) {
+  return distinct(op.notes.filter(([at, index]) => at === column.index && indices.includes(index)).map((note) => data.notes[note[2]]));
 }
 
 // What changed from one column to another: an entry for each topic and cell.
-function changesOf({ op, places }, older, newer) {
-  const table = data.pairs[older.place][newer.place];
-  return places.flatMap((place) => {
-    const [forms, found] = op.changes[place] ?? [[], {}];
-    const topics = found[`${forms[op.columns[older.place]]} ${forms[op.columns[newer.place]]} ${table}`] ?? [];
+function changesOf({ op, indices }, older, newer) {
+  const table = data.pairs[older.index][newer.index];
+  return indices.flatMap((index) => {
+    const [forms, found] = op.changes[index] ?? [[], {}];
+    const topics = found[`${forms[op.columns[older.index]]} ${forms[op.columns[newer.index]]} ${table}`] ?? [];
     return topics.map(([topic, cases, rank]) => {
       const [kind, title, fault] = data.topics[topic];
-      return { op, place, topic, kind, title, rank: data.ranks[rank], fault, cases };
+      return { op, index, topic, kind, title, rank: data.ranks[rank], fault, cases };
     });
   });
 }
@@ -93,7 +93,7 @@ function searched(text) {
     for (const tier of key.startsWith("acl") ? index : index.slice(0, -1)) {
       for (const [known, names] of Object.entries(tier)) if (known.includes(key)) add(names, index.length);
     }
-    const inFamily = (op) => op.family === key || CHINESE_FAMILIES[op.family]?.includes(key);
+    const inFamily = (op) => op.family === key || data.chineseFamilies[op.family]?.includes(key);
     add(data.operators.filter(inFamily).map((op) => op.name), index.length);
   }
   return ranks;
@@ -109,12 +109,12 @@ function nearNames(text) {
 
 function differs(scope, columns) {
   const looks = columns.map((column) => cellsOf(scope, column).map((cell) => cell.look));
-  return scope.places.some((_, at) => new Set(looks.map((own) => own[at]).filter(Boolean)).size > 1);
+  return scope.indices.some((_, at) => new Set(looks.map((own) => own[at]).filter(Boolean)).size > 1);
 }
 
 // dtype and variant narrow what a cell sums up. The other filters only choose rows.
 function isWanted(scope, columns, view) {
-  return scope.places.length && (!view.differ || differs(scope, columns)) && columns.some((column) => {
+  return scope.indices.length && (!view.differ || differs(scope, columns)) && columns.some((column) => {
     const { shown, state, routes } = summaryOf(scope, column);
     return (!view.route || routes.includes(view.route)) && (
       !view.status || [shown, state].includes(view.status) || problemsOf(scope, column).some(({ marks }) => marks.includes(view.status))

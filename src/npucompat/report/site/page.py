@@ -13,12 +13,12 @@ import msgspec
 from markupsafe import Markup
 
 from npucompat.analysis.grid import Grid, Outcome
-from npucompat.report import phrases, ranges, words
+from npucompat.report import phrases, words
 from npucompat.report.site.payload import payload
 from npucompat.report.terminal import printable
 
 _SITE = Path(__file__).parent
-_SCRIPTS = ("labels.js", "model.js", "elements.js", "table.js", "details.js", "main.js")
+_SCRIPTS = ("model.js", "elements.js", "table.js", "details.js", "main.js")
 
 
 def _plain_cell(outcome: Outcome) -> tuple[str, str]:
@@ -28,7 +28,7 @@ def _plain_cell(outcome: Outcome) -> tuple[str, str]:
 
 
 def _plain_rows(grid: Grid) -> Iterator[tuple[str, list[Any]]]:
-    """The operators that differ or have a fault. Neighbours that read the same are one cell."""
+    """Yields the operators that differ or have a fault. Neighbours that read the same are one cell."""
     for op in dict.fromkeys(key[0] for key in grid.keys):
         cells = {outcome: _plain_cell(outcome) for outcome in set(grid.outcomes[op])}
         spans = [(*cell, len(list(run))) for cell, run in itertools.groupby(map(cells.__getitem__, grid.outcomes[op]))]
@@ -51,8 +51,8 @@ def render(grid: Grid) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         caveats=words.caveats(grid),
-        ranges=[(ranges.heading(one), one.releases) for one in grid.ranges],
+        ranges=[(phrases.expansion(one), one.releases) for one in grid.ranges],
         columns=[(column, words.versions(column)) for column in grid.columns],
         rows=_plain_rows(grid),
-        legend=[(words.SYMBOLS[state], state, means.en) for state, means in phrases.STATE_MEANS.items()],
+        legend=[(symbol, state, phrases.phrase("state", state).en) for state, symbol in words.SYMBOLS.items()],
     )

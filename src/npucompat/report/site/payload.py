@@ -2,22 +2,26 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from npucompat.analysis import search
-from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, Cell, Key, Summary
+from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, Cell, Summary
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.columns import Column
-from npucompat.analysis.compare import hosts_of, incomparable
+from npucompat.analysis.compare import incomparable
 from npucompat.analysis.explain.problems import Part, Problem
-from npucompat.analysis.explain.topics import comparable_form, order_of, topics_between
+from npucompat.analysis.findings import causes_in_grid, hosts_of, rank_of
 from npucompat.analysis.grid import Grid, Outcome, marks_of
 from npucompat.model.facts import BROKEN, Route
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import INFINITE, CaseResult
+from npucompat.model.records import INFINITE, CaseResult, CellKey
+from npucompat.model.traits import DTYPE_GAP
 from npucompat.report import phrases, words
-from npucompat.report.repro.calls import DTYPE, call_of, other_names
+from npucompat.report.phrases import phrase
+from npucompat.report.repro.calls import call_line, function_of, other_names
 from npucompat.report.repro.snippet import snippet
 
 
@@ -29,7 +33,7 @@ class _Pool(dict[Any, int]):
         return len(self) - 1
 
 
-def _column(grid: Grid, place: int, column: Column) -> dict[str, Any]:
+def _column(grid: Grid, index: int, column: Column) -> dict[str, Any]:
     source = column.loaded or column.asked
     return {
         "name": column.name,
@@ -45,18 +49,27 @@ def _column(grid: Grid, place: int, column: Column) -> dict[str, Any]:
         "unlisted": column.asked.unlisted,
         "processor": column.loaded and column.loaded.processor,
         "facts": {**column.loaded.components, **column.loaded.settings} if column.loaded else {},
-        "totals": list(grid.totals(place, as_shown=True).items()),
-        "previous": grid.previous(place),
+        "totals": list(grid.totals(index, as_shown=True).items()),
+        "previous": grid.previous(index),
     }
 
 
 def _error_size(case: CaseResult) -> str:
     worst = case.worst if case.status in BROKEN else None
-    return "" if not worst else "∞" if worst.error >= INFINITE else f"{worst.error:g} ({worst.ulps:g} ULP)"
+    if not worst:
+        return ""
+    return "∞" if worst.error >= INFINITE else f"{worst.error:g} ({worst.ulps:g} ULP)"
 
 
 def _summary(summary: Summary) -> dict[str, Any]:
     return {"shown": summary.shown, "state": summary.state, "marks": summary.marks, "routes": sorted(summary.routes)}
+
+
+def _comparable_form(cell: Cell) -> Sequence[CaseResult]:
+    """Returns the cases without the CANN release that each documented refusal names, so that far fewer cells differ."""
+    if not cell.failures:
+        return cell.results
+    return [replace(case, detail="") if case.documented else case for case in cell.results]
 
 
 class _Payload:
@@ -68,25 +81,23 @@ class _Payload:
         self.pairs = [[self._pair(old, new) for new in grid.columns] for old in grid.columns]
 
     def _pair(self, old: Column, new: Column) -> int | str:
-        """Which of the tables of changes is for these two, or why there is none."""
+        """Returns which of the tables of changes is for these two columns, or why there is none."""
         if not (old.loaded and new.loaded):
             return "NOT_RUN"
-        doubt = next(incomparable(old.run, new.run), None)
+        doubt = incomparable(old.run, new.run)
         return doubt.reason.name if doubt else self.hosts[hosts_of(old.loaded, new.loaded)]
 
-    def _part(self, place: int, key: Key, part: Part, problem: Problem, device: str) -> list[Any]:
-        case, texts = part.example, self.texts
-        name, call, code, way_out = case.id.split("/", 3)[3], call_of(case), "", None
-        if call and (case.status in BROKEN or problem.mark is Route.CPU_FALLBACK):
-            code = snippet(call, case, device)
+    def _part(self, index: int, part: Part, problem: Problem, device: str) -> list[Any]:
+        case, texts, code, way_out = part.example, self.texts, "", None
+        if case.status in BROKEN or problem.mark is Route.CPU_FALLBACK:
+            code = snippet(case, device)
         if part.workaround:
             remedy, subject, other = part.workaround
-            _, variant, dtype = other.cell
-            own = call_of(other, case.function if variant == key[1] else "")
-            way_out = self.remedies[remedy, subject], texts[own and own.line], dtype, other.status
+            line = call_line(other, function_of(case) if other.cell.variant == case.cell.variant else "")
+            way_out = self.remedies[remedy, subject], texts[line], other.cell.dtype, other.status
         clauses = [self.clauses[clause] for clause in part.condition]
-        told = name, call.line if call else name, for_publishing(case.detail), _error_size(case), code
-        return [place, part.cases, clauses, way_out, case.flaky, *[texts[text] for text in told]]
+        told = case.label, call_line(case), for_publishing(case.detail), _error_size(case), code
+        return [index, part.cases, clauses, way_out, case.flaky, *[texts[text] for text in told]]
 
     def _cell(self, cell: Cell) -> int:
         look = cell.look and self.looks[cell.look] + 1
@@ -94,14 +105,14 @@ class _Payload:
         return self.cells[summary, routes, cell.kernels, cell.cases, cell.calls, look]
 
     def _outcome(
-        self, outcome: Outcome, scopes: dict[str, list[Key]], numbers: dict[Cell, int], device: str
+        self, outcome: Outcome, scopes: dict[str, list[CellKey]], numbers: dict[Cell, int], device: str
     ) -> list[Any]:
-        places = {key: place for place, key in enumerate(outcome.cells)}
+        indices = {key: index for index, key in enumerate(outcome.cells)}
         problems = [
             [
                 self.faults[problem.fault],
                 marks_of(problem),
-                [self._part(places[key], key, part, problem, device) for key, part in problem.parts.items()],
+                [self._part(indices[key], part, problem, device) for key, part in problem.parts.items()],
                 self.ranks[problem.rank[:-1]],
             ]
             for problem in outcome.problems
@@ -110,24 +121,28 @@ class _Payload:
         return [[numbers[cell] for cell in outcome.cells.values()], sums, problems]
 
     def _changes(self, cells: list[Cell]) -> tuple[list[int], dict[str, Any]] | None:
-        """For one key: the form that each outcome has, and what changes from each form to each other."""
+        """Returns the form that each of one key's cells has, and what changes from each form to each other."""
         forms: list[Sequence[CaseResult]] = []
         form_of = {}
         for cell in dict.fromkeys(cells):
-            if (form := comparable_form(cell)) not in forms:
+            if (form := _comparable_form(cell)) not in forms:
                 forms.append(form)
             form_of[cell] = forms.index(form)
-        table = {}
+        table = defaultdict(list)
         for ((old, before), (new, after)), hosts in itertools.product(
             itertools.permutations(enumerate(forms), 2), self.hosts
         ):
-            if found := topics_between(before, after, hosts):
-                table[f"{old} {new} {self.hosts[hosts]}"] = [
-                    # The page adds up the cases, whose number is the last part of a rank.
-                    (self.topics[topic], len(pairs), self.ranks[order_of(topic, pairs)[:-1]])
-                    for topic, pairs in found.items()
-                ]
+            for findings in causes_in_grid(before, after, hosts):
+                rank = rank_of(findings)
+                # The page adds up the cases, whose number is the last part of a rank.
+                change = self.topics[findings[0].topic], -rank.cases, self.ranks[rank[:-1]]
+                table[f"{old} {new} {self.hosts[hosts]}"].append(change)
         return ([form_of[cell] for cell in cells], table) if table else None
+
+    def _notes(self, keys: list[CellKey]) -> Iterator[tuple[int, int, int]]:
+        for at, column in enumerate(self.grid.columns):
+            for index, key in enumerate(keys):
+                yield from ((at, index, self.grid.notes.index(note)) for note in self.grid.notes_on(column, key))
 
     def operator(self, op: str) -> dict[str, Any]:
         grid, outcomes = self.grid, _Pool()
@@ -137,10 +152,10 @@ class _Payload:
             for outcome, column in zip(grid.outcomes[op], grid.columns, strict=True)
         }
         keys = list(grid.outcomes[op][0].cells)
-        scopes: dict[str, list[Key]] = defaultdict(list, {"/": keys})
+        scopes: dict[str, list[CellKey]] = defaultdict(list, {"/": keys})
         for key in keys:
-            scopes[f"{key[1]}/"].append(key)
-            scopes[f"/{key[2]}"].append(key)
+            scopes[f"{key.variant}/"].append(key)
+            scopes[f"/{key.dtype}"].append(key)
         across = list(zip(*(outcome.cells.values() for outcome in outcomes), strict=True))
         numbers = {cell: self._cell(cell) for cell in dict.fromkeys(itertools.chain(*across))}
         return {
@@ -150,24 +165,21 @@ class _Payload:
             "columns": of_columns,
             "outcomes": [self._outcome(outcome, scopes, numbers, devices[outcome]) for outcome in outcomes],
             "changes": [self._changes(list(cells)) if len(set(cells)) > 1 else None for cells in across],
-            "notes": [
-                (at, place, grid.notes.index(note))
-                for (at, column), (place, key) in itertools.product(
-                    enumerate(grid.columns if grid.notes else ()), enumerate(keys)
-                )
-                for note in grid.notes_on(column, key)
-            ],
+            "notes": list(self._notes(keys)) if grid.notes else [],
         }
 
 
 def payload(grid: Grid) -> dict[str, Any]:
     made = _Payload(grid)
-    operators = [made.operator(op) for op in dict.fromkeys(key[0] for key in grid.keys)]
-    order = {rank: place for place, rank in enumerate(sorted(made.ranks))}
+    operators = [made.operator(op) for op in dict.fromkeys(key.op for key in grid.keys)]
+    order = {rank: index for index, rank in enumerate(sorted(made.ranks))}
+    labels = {f"{part}:{key}": text for part in ("kind", "evidence") for key, text in phrases.TABLE[part].items()}
     return {
-        "states": [(state, words.SYMBOLS[state], phrases.STATE_MEANS[state]) for state in SHOWN_STATES],
+        "labels": phrases.TABLE["page"] | labels,
+        "chineseFamilies": phrases.TABLE["family"],
+        "states": [(state, words.SYMBOLS[state], phrase("state", state)) for state in SHOWN_STATES],
         "broken": sorted({*BROKEN, DOCUMENTED}),
-        "caveats": words.caveat_phrases(grid),
+        "caveats": phrases.caveats(grid),
         "columns": [_column(grid, *item) for item in enumerate(grid.columns)],
         "pairs": made.pairs,
         "kinds": list(Kind),
@@ -176,11 +188,11 @@ def payload(grid: Grid) -> dict[str, Any]:
         "cells": list(made.cells),
         "summaries": list(map(_summary, made.summaries)),
         "texts": list(made.texts),
-        "dtypeGap": DTYPE,
+        "dtypeGap": DTYPE_GAP,
         "faults": [(phrases.fault(fault), bool(fault.sign)) for fault in made.faults],
         "clauses": list(map(phrases.clause, made.clauses)),
-        "remedies": [phrases.remedy(*remedy) for remedy in made.remedies],
-        "topics": [(one.change.kind, words.topic(one), made.faults.get(one.fault)) for one in made.topics],
+        "remedies": [phrase("remedy", remedy).of(subject) for remedy, subject in made.remedies],
+        "topics": [(one.change.kind, phrases.topic(one), made.faults.get(one.fault)) for one in made.topics],
         "search": {"telling": search.TELLING, "noise": search.NOISE, "index": search.search_index(grid, other_names())},
         "notes": [(note.text, note.link) for note in grid.notes],
     }

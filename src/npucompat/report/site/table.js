@@ -34,7 +34,7 @@ const cellsView = (scope, ranges, view) => ranges.map((range) => cellView(scope,
 function openedRows(row, ranges, view) {
   const history = historyView(row, shownColumns(view));
   const rows = history ? [el("tr", { class: "history" }, el("td", { colspan: ranges.length + 1 }, history))] : [];
-  const wanted = row.places.map((place) => scopeOf(row.op, ...row.op.keys[place])).filter((scope) => isWanted(scope, shownColumns(view), view));
+  const wanted = row.indices.map((index) => scopeOf(row.op, ...row.op.keys[index])).filter((scope) => isWanted(scope, shownColumns(view), view));
   for (const [variant, scopes] of groupBy(wanted, (scope) => scope.variant)) {
     rows.push(
       el("tr", { class: "variant" }, el("th", { scope: "row" }, label(variant)), cellsView(scopeOf(row.op, variant, row.dtype), ranges, view)),
@@ -59,7 +59,7 @@ function headView(range) {
     range.length === 1 && barView(last));
 }
 
-const familyName = (family) => (chinese && CHINESE_FAMILIES[family]) || family[0].toUpperCase() + family.slice(1);
+const familyName = (family) => (chinese && data.chineseFamilies[family]) || family[0].toUpperCase() + family.slice(1);
 
 // Yields the head, then each family, so that a large grid can be built as it is scrolled to.
 function* gridParts(rows, ranges, view, opened) {

@@ -5,14 +5,13 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from npucompat.analysis.cells import Key
 from npucompat.analysis.columns import Column
-from npucompat.analysis.compare import hosts_of
 from npucompat.analysis.explain.problems import Problem
-from npucompat.analysis.explain.topics import Topic, topics_between
+from npucompat.analysis.findings import causes_in_grid, hosts_of
 from npucompat.analysis.grid import Grid, Outcome, marks_of
 from npucompat.model.facts import Route
 from npucompat.model.privacy import for_publishing
+from npucompat.model.records import CellKey
 from npucompat.report import phrases, words
 from npucompat.report.repro.calls import call_text
 from npucompat.report.terminal import printable
@@ -25,49 +24,48 @@ def _problem(problem: Problem) -> Iterator[str]:
     yield f"      {call_text(first.example)}"
     if first.example.detail and not isinstance(problem.mark, Route):
         yield f"      {for_publishing(first.example.detail)}"
-    if way := first.workaround:
-        yield f"      Workaround ({way.case.status}): {phrases.remedy(way.remedy, way.subject).en}."
+    if first.workaround:
+        yield f"      {words.workaround(first.workaround)}."
 
 
-def _outcome(outcome: Outcome, keys: Sequence[Key]) -> tuple[str, ...]:
+def _outcome(outcome: Outcome, keys: Sequence[CellKey]) -> tuple[str, ...]:
     shown = outcome.summary_of(keys).shown
     routes = sum((Counter(outcome.cells[key].routes) for key in keys), Counter[Route]())
-    lines = [f"  {words.SYMBOLS[shown]} {shown}. {phrases.STATE_MEANS[shown].en}"]
+    lines = [f"  {words.SYMBOLS[shown]} {shown}. {phrases.phrase('state', shown).en}"]
     if routes:
         lines.append(f"  Route: {words.routes(routes)}.")
     return *lines, *(line for problem in outcome.problems_in(keys) for line in _problem(problem))
 
 
-def _changes(grid: Grid, keys: Sequence[Key]) -> Iterator[str]:
-    for place, new in enumerate(grid.columns):
-        old = None if (earlier := grid.previous(place)) is None else grid.columns[earlier]
+def _changes(grid: Grid, keys: Sequence[CellKey]) -> Iterator[str]:
+    for index, new in enumerate(grid.columns):
+        old = None if (earlier := grid.previous(index)) is None else grid.columns[earlier]
         if not (old and old.loaded and new.loaded):
             continue
-        hosts = hosts_of(old.loaded, new.loaded)
-        found: dict[Topic, list[str]] = {}
-        for key in keys:
-            for topic, cases in topics_between(old.cell(key).results, new.cell(key).results, hosts).items():
-                found.setdefault(topic, []).extend([key[1]] * len(cases))
-        for topic, variants in sorted(found.items(), key=lambda item: list(words.KINDS).index(item[0].change.kind)):
-            where = f"{words.counted(len(variants), 'case')}: {', '.join(dict.fromkeys(variants))}"
-            step = f"{old.short_name} → {new.short_name}"
-            yield f"  {step}: {words.KINDS[topic.change.kind]}: {words.topic(topic).en} ({where})"
+        before, after = ([case for key in keys for case in column.cell(key).results] for column in (old, new))
+        for findings in causes_in_grid(before, after, hosts_of(old.loaded, new.loaded)):
+            cases = [case for finding in findings for case in finding.cases]
+            where = (
+                f"{words.counted(len(cases), 'case')}: {', '.join(dict.fromkeys(one.cell.variant for one in cases))}"
+            )
+            kind, topic = phrases.phrase("kind", findings[0].kind), phrases.topic(findings[0].topic)
+            yield f"  {old.short_name} → {new.short_name}: {kind.en}: {topic.en} ({where})"
 
 
-def _column(grid: Grid, column: Column, keys: Sequence[Key]) -> Iterator[str]:
-    yield f"{words.versions(column) or column.name} [{f'{column.evidence} {column.chip}'.strip()}]"
+def _column(grid: Grid, column: Column, keys: Sequence[CellKey]) -> Iterator[str]:
+    yield words.stack(column)
     if column.not_run:
         yield f"  not-run: {column.not_run}"
     yield from dict.fromkeys(f"  Note: {note}" for key in keys for note in grid.note_texts(column, key))
 
 
 def _operator(grid: Grid, op: str, dtypes: Sequence[str]) -> Iterator[str]:
-    keys = [key for key in grid.outcomes[op][0].cells if not dtypes or key[2] in dtypes]
+    keys = [key for key in grid.outcomes[op][0].cells if not dtypes or key.dtype in dtypes]
     if not keys:
-        tested = dict.fromkeys(key[2] for key in grid.outcomes[op][0].cells)
+        tested = dict.fromkeys(key.dtype for key in grid.outcomes[op][0].cells)
         yield f"{op} was not tested in {' or '.join(dtypes)}, only in {', '.join(tested)}."
         return
-    yield f"{op}, in {', '.join(dict.fromkeys(key[2] for key in keys))}"
+    yield f"{op}, in {', '.join(dict.fromkeys(key.dtype for key in keys))}"
     told = [(column, _outcome(outcome, keys)) for column, outcome in zip(grid.columns, grid.outcomes[op], strict=True)]
     for lines, alike in itertools.groupby(told, lambda entry: entry[1]):
         yield from ("", *(line for column, _ in alike for line in _column(grid, column, keys)), *lines)

@@ -1,0 +1,57 @@
+"""The one order in which `check`, `show` and the page tell of causes, and of the cases of a cause."""
+
+from collections.abc import Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from npucompat.analysis.explain.faults import Fault, Refusal
+from npucompat.model.facts import FATAL, RAISES, Check, Route, Status
+from npucompat.model.records import CaseResult
+
+
+class Harm(IntEnum):
+    """Harms are declared from the worst down. A wrong result is worse than an exception, which at least is noticed."""
+
+    WRONG = auto()
+    FATAL = auto()
+    RAISES = auto()
+    MISSING_ERROR = auto()
+    ON_THE_CPU = auto()
+    DOCUMENTED = auto()
+    LEGACY = auto()
+    UNKNOWN = auto()
+
+
+_HARM_OF_FAULT: dict[object, Harm] = {
+    Status.ABSENT: Harm.RAISES,
+    Check.MISSING_ERROR: Harm.MISSING_ERROR,
+    Route.CPU_FALLBACK: Harm.ON_THE_CPU,
+    Refusal.DOCUMENTED: Harm.DOCUMENTED,
+    Route.ACLOP: Harm.LEGACY,
+}
+_HARM_OF_STATUS = {Status.FAIL: Harm.WRONG} | dict.fromkeys(FATAL, Harm.FATAL) | dict.fromkeys(RAISES, Harm.RAISES)
+
+
+class Rank(NamedTuple):
+    """The lowest rank is the worst. Counts are negated, so that more comes first."""
+
+    calls: int
+    # The cause touches only calls that failed before, and so no working code.
+    was_broken: bool
+    # The cause breaks no call: it costs time, is only documented, or is unknown.
+    is_minor: bool
+    is_edge_only: bool
+    harm: Harm
+    cases: int
+
+
+def rank(fault: Fault, cases: Sequence[CaseResult], was_broken: bool = False) -> Rank:
+    harm = _HARM_OF_FAULT.get(fault.kind) or _HARM_OF_STATUS.get(cases[0].status, Harm.UNKNOWN)
+    is_minor = harm > Harm.MISSING_ERROR
+    is_edge_only = not is_minor and all(case.edge for case in cases)
+    return Rank(-sum([case.calls for case in cases]), was_broken, is_minor, is_edge_only, harm, -len(cases))
+
+
+def case_rank(case: CaseResult) -> tuple[bool, bool, int]:
+    """The most telling case was seen and not only documented, is ordinary, and is called most."""
+    return case.documented, case.edge, -case.calls

@@ -1,0 +1,120 @@
+"""What the answer of `npucompat check` says, in whichever format."""
+
+import glob
+import json
+
+from msgspec.structs import replace
+
+from npucompat.analysis.api_changes import ApiChange
+from npucompat.analysis.changes import BLOCKING, Kind
+from npucompat.analysis.compare import CANNOT_TELL, REGRESSED, Comparison, names_of
+from npucompat.analysis.explain.entries import Entry
+from npucompat.analysis.explain.faults import ColumnWide, column_wide
+from npucompat.analysis.findings import Finding, rank_of
+from npucompat.analysis.grid import Grid
+from npucompat.errors import suggestion
+from npucompat.model.facts import Evidence
+from npucompat.model.names import NO_DTYPE
+from npucompat.model.privacy import for_publishing
+from npucompat.model.records import Run
+from npucompat.report import phrases, words
+from npucompat.report.phrases import phrase
+
+
+def sides(*runs: Run) -> Grid:
+    """Returns a grid with no cases, which has the versions and the caveats of these runs."""
+    return Grid(replace(run, cases=[]) for run in runs)
+
+
+def side_lines(grid: Grid) -> list[str]:
+    return [f"{name}: {words.stack(column)}" for name, column in zip(("old", "new"), grid.columns, strict=False)]
+
+
+def no_regression(found: Comparison, evidence: Evidence) -> str:
+    judged = words.counted(found.compared_cases - len(found.without_verdict), "judged case")
+    text = f"{phrase('no-regression', evidence).en} in {judged}"
+    count = sum(not case.invalid for case in found.without_verdict)
+    return f"{text}; {count} more had no verdict" if count else text
+
+
+def headline(found: Comparison) -> str:
+    if found.exit_code == REGRESSED:
+        cases = [case for finding in found.of_kind(Kind.REGRESSION) for case in finding.cases]
+        operators = words.counted(len({case.op for case in cases}), "operator")
+        return f"REGRESSIONS: {len(cases)} of {found.compared_cases} cases, in {operators}"
+    if found.exit_code == CANNOT_TELL or not found.new.loaded:
+        return "CANNOT TELL"
+    evidence = found.new.loaded.evidence
+    text = f"{'SAFE on an NPU' if evidence is Evidence.NPU else 'Result'}: {no_regression(found, evidence)}."
+    unread = [phrase("kind", kind).en.lower() for kind in (Kind.BEHAVIOUR, Kind.STRIDES) if found.of_kind(kind)]
+    return f"{text} Review the {' and the '.join(unread)}." if unread else text
+
+
+def title(entry: Entry) -> str:
+    first = entry.findings[0]
+    if all(column_wide(case) is ColumnWide.OVERLAP for case in entry.cases):
+        return phrase("change", ColumnWide.OVERLAP).en
+    text = phrases.topic(first.topic).en
+    if rank_of(entry.findings).was_broken:
+        text += ", in calls that failed before"
+    return f"{text}: {words.detail(first)}" if first.accepted_by else text
+
+
+def operator_names(findings: list[Finding]) -> list[str]:
+    return [f"{finding.op} ×{finding.calls}" if finding.calls else finding.op for finding in findings]
+
+
+def affected(entry: Entry, most: int | None = None) -> list[str]:
+    """Tells what a call must have to be affected, and of which operators, in at most `most` lines."""
+    lines = []
+    for condition, shares in entry.by_condition(most).items():
+        names = ", ".join(operator_names([share.finding for share in shares]))
+        lines.append(f"{phrases.condition(condition)}: {names}" if condition else names)
+    return lines
+
+
+def _api_change(change: ApiChange) -> str:
+    if change.is_setting:
+        return f"setting {change.name}: {change.old or 'unset'} → {change.new or 'unset'}"
+    text = f"changed {change.name}: {change.old} → {change.new}" if change.new else f"removed {change.name}"
+    return for_publishing(text)
+
+
+def lists(found: Comparison) -> dict[str, list[str]]:
+    """Returns what the answer lists beside its findings, by heading."""
+    known, unjudged = found.new.families, found.without_verdict
+    return {
+        "Operators with calls that have no verdict": names_of(case for case in unjudged if not case.invalid),
+        "Operators that leave it to CANN to refuse an invalid call": names_of(one for one in unjudged if one.invalid),
+        "Kernels newly needed from CANN": found.new_kernels,
+        "torch_npu API": list(map(_api_change, found.api_changes)),
+        "[[accept]] entries that match nothing": [
+            f"{one.case or one.op} ({for_publishing(one.text)}){'' if one.op in known else suggestion(one.op, known)}"
+            for one in found.unused_acceptances
+        ],
+    }
+
+
+def existing_failures(found: Comparison) -> str:
+    documented = sum(case.documented for case in found.existing_failures)
+    share = f", {documented} of them documented" if documented else ""
+    return f"Existing failures: {len(found.existing_failures)}{share}."
+
+
+def _accepted_cases(finding: Finding) -> list[dict[str, str]]:
+    """Each of the user's tests and recorded calls gets an entry of its own, which can cover no other."""
+    if finding.calls or finding.dtypes == [NO_DTYPE]:
+        return [{"case": case.id.replace("*", "\\*")} for case in finding.cases]
+    named = {"variant": finding.variants, "dtype": finding.dtypes}
+    return [{"op": glob.escape(finding.op)} | {key: values[0] for key, values in named.items() if len(values) == 1}]
+
+
+def accept_entries(found: Comparison) -> list[str]:
+    """Returns entries for matrix.toml. Each covers its finding, and no other failure of the same cases."""
+    entries = []
+    for finding in found.of_kind(*BLOCKING):
+        for keys in _accepted_cases(finding):
+            keys |= {"failure": finding.change.failure, "reason": "Say why this does not affect you."}
+            lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
+            entries.append("\n".join(("[[accept]]", *lines)))
+    return list(dict.fromkeys(entries))

@@ -1,0 +1,154 @@
+"""The answer of `npucompat check` as text. On a screen, the least important lines are left out until the rest fits."""
+
+import shlex
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from npucompat.analysis.changes import Kind
+from npucompat.analysis.compare import Comparison, Reason, names_of
+from npucompat.analysis.explain.entries import Entry, entries_of
+from npucompat.analysis.explain.faults import fault_of
+from npucompat.analysis.ranking import rank
+from npucompat.model.names import NO_DTYPE
+from npucompat.report import phrases, words
+from npucompat.report.check import content
+from npucompat.report.repro.calls import call_text
+from npucompat.report.terminal import printable
+
+_MOST_CONDITIONS, _MOST_LINES, _CLOSING_LINES = 2, 4, 2
+
+
+class Need(IntEnum):
+    """How much a reader needs some lines, from the most down."""
+
+    REGRESSION = auto()
+    OTHER_KIND = auto()
+    WORKAROUND = auto()
+    CALL = auto()
+    MESSAGE = auto()
+    FURTHER_CAUSE = auto()
+    COMMAND = auto()
+    ACCEPT_ENTRY = auto()
+
+
+class Block(NamedTuple):
+    """Lines that are shown or left out together."""
+
+    need: Need
+    lines: list[str]
+    # The closing line names this if the block is left out.
+    subject: str = ""
+
+
+def _wrapped(text: str, width: int | None, indent: int = 0) -> list[str]:
+    margin = " " * indent
+    if not width:
+        return [margin + text]
+    return textwrap.wrap(
+        text, width, initial_indent=margin, subsequent_indent=margin, max_lines=_MOST_LINES, placeholder=" …"
+    )
+
+
+def _cut(line: str, width: int | None) -> str:
+    return line if not width or len(line) <= width else line[: width - 1] + "…"
+
+
+def _in_full(entry: Entry, width: int | None) -> Iterator[Block]:
+    (finding, _, workaround), case = entry.shares[0], entry.cases[0]
+    lines = [_cut(f"  {content.title(entry)} ({words.counted(len(entry.cases), 'case')})", width)]
+    for line in content.affected(entry, width and _MOST_CONDITIONS):
+        lines += _wrapped(line, width, indent=4)
+    yield Block(Need.REGRESSION, lines, "more regressions")
+    facts = {
+        Need.CALL: call_text(case),
+        Need.MESSAGE: "" if finding.accepted_by else words.detail(finding),
+        Need.WORKAROUND: words.workaround(workaround) if workaround else "",
+    }
+    yield from (Block(need, [_cut(f"      {text}", width)]) for need, text in facts.items() if text)
+    if case.cell.dtype != NO_DTYPE:
+        # What is there to be copied is never cut.
+        yield Block(Need.COMMAND, [f"      npucompat repro {shlex.quote(case.id)}"])
+
+
+def _in_brief(entry: Entry, room: int) -> str:
+    title = content.title(entry)
+    return f"{title} ({words.listed(content.operator_names(entry.findings), max(room - len(title) - 3, 1))})"
+
+
+def _section(kind: Kind, entries: list[Entry], width: int | None) -> Iterator[Block]:
+    name = phrases.phrase("kind", kind).en
+    operators = words.counted(len({finding.op for entry in entries for finding in entry.findings}), "operator")
+    heading = f"{name}:" if kind is Kind.REGRESSION else f"{name} in {operators}:"
+    if kind is Kind.REGRESSION or not width:
+        yield Block(Need.REGRESSION, [heading])
+        for entry in entries:
+            yield from _in_full(entry, width)
+        return
+    first = f"{heading} {_in_brief(entries[0], width - len(heading) - 4)}{', …' if entries[1:] else ''}"
+    yield Block(Need.OTHER_KIND, [_cut(first, width)], name.lower())
+    for entry in entries[1:_MOST_LINES]:
+        yield Block(Need.FURTHER_CAUSE, [_cut(f"  {_in_brief(entry, width - 2)}", width)])
+
+
+def _existing_failures(found: Comparison) -> Iterator[str]:
+    """Lists each of the user's tests, and each operator with a count and its first case."""
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for case in sorted(found.existing_failures, key=lambda case: rank(fault_of(case), [case])):
+        groups[phrases.fault(fault_of(case)).en][names_of([case])[0]].append(case.id)
+    for title, rows in groups.items():
+        yield f"  {title}"
+        for name, ids in rows.items():
+            yield f"    {name}: {len(ids)} cases, such as {ids[0]}" if ids[1:] else f"    {ids[0]}"
+
+
+def _blocks(found: Comparison, width: int | None) -> Iterator[Block]:
+    for kind, entries in entries_of(found, *Kind).items():
+        yield from _section(kind, entries, width)
+    for title, items in content.lists(found).items():
+        if items and width:
+            line = _cut(f"{title} ({len(items)}): {', '.join(items)}", width)
+            yield Block(Need.OTHER_KIND, [line], title[0].lower() + title[1:])
+        elif items:
+            yield Block(Need.OTHER_KIND, [f"{title}:", *(f"  {item}" for item in items)])
+    if found.compared_cases:
+        lines = [content.existing_failures(found), *(() if width else _existing_failures(found))]
+        yield Block(Need.OTHER_KIND, lines, "existing failures")
+    if entries_to_paste := content.accept_entries(found)[: 1 if width else None]:
+        heading = f"To accept {'these' if entries_to_paste[1:] else 'the first'}, add to matrix.toml:"
+        yield Block(Need.ACCEPT_ENTRY, [heading, *"\n".join(entries_to_paste).split("\n")])
+
+
+def _fitted(blocks: list[Block], width: int, room: int) -> list[Block]:
+    """Keeps the blocks that are needed most, in their order, and names what is left out."""
+    chosen = set()
+    for index in sorted(range(len(blocks)), key=lambda index: blocks[index].need):
+        room -= len(blocks[index].lines)
+        if room < _CLOSING_LINES:
+            break
+        chosen.add(index)
+    closing = "--all lists everything."
+    if left_out := [block.subject for index, block in enumerate(blocks) if index not in chosen and block.subject]:
+        closing += f" Not shown: {words.listed(list(dict.fromkeys(left_out)), _CLOSING_LINES * (width - 30))}."
+    kept = [*(blocks[index] for index in sorted(chosen)), Block(Need.REGRESSION, _wrapped(closing, width))]
+    # The entry comes last, so that all from its heading on can be pasted.
+    return sorted(kept, key=lambda block: block.need is Need.ACCEPT_ENTRY)
+
+
+def as_text(found: Comparison, width: int, height: int | None) -> str:
+    """Without a height, the answer is whole, and its lines are not cut."""
+    sides, told = content.sides(found.old, found.new), found
+    if found.of_kind(Kind.REGRESSION):
+        # The caveat then says enough of a dry run, and the section "Not judged" of single cases.
+        told = found.without_doubt(Reason.DRY)._replace(findings=[])
+    screen = width if height else None
+    lines = [_cut(line, screen) for line in (content.headline(found), *content.side_lines(sides))]
+    for note in (*(f"Cannot tell: {doubt}" for doubt in words.doubts(told)), *words.caveats(sides)):
+        lines += _wrapped(note, screen)
+    blocks = list(_blocks(found, screen))
+    if height:
+        blocks = _fitted(blocks, width, height - len(lines) - 1)
+    lines += [line for block in blocks for line in block.lines]
+    return "".join(f"{printable(line)}\n" for line in lines)
