@@ -13,14 +13,13 @@ from support.records import case, run_of
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
 from npucompat.analysis.search import operators_named, search_index
-from npucompat.model.traits import DTYPE_GAP
 from npucompat.plan.traits import traits_of
 from npucompat.report import words
 from npucompat.report.check import documents
 from npucompat.report.check.text import as_text
 from npucompat.report.formats import FORMATS
 from npucompat.report.repro.calls import call_text, other_names
-from npucompat.report.repro.snippet import snippet
+from npucompat.report.repro.script import snippet
 from npucompat.results.files import write_run
 from npucompat.suite import catalogue, functions
 
@@ -210,7 +209,7 @@ def test_a_case_is_shown_as_its_call(case_id, call):
 
 def test_a_result_file_cannot_put_code_into_a_snippet():
     hostile = case("sin/functional/float32/4x5", "error", function="torch.sin; import os")
-    assert not snippet(hostile)
+    assert snippet(hostile) and "import os" not in snippet(hostile) + call_text(hostile)
     recorded = case("sin/functional/float32/4.float32,exit()+0a1b2c", "error", function="torch.sin", calls=1)
     assert not snippet(recorded) and call_text(recorded).startswith("torch.sin(x, 'exit()')")
 
@@ -221,9 +220,9 @@ def test_the_snippets_of_an_operator_run(op):
     for one in (one for one in catalogue.cases_of(operator, ["float32"]) if not one.has_private_format):
         if one.mode not in ("refused", "overlap", "wider", "reshaped") and one.id not in CPU_FAULTS:
             result = case(one.id, "unsupported", function=functions.path_of(operator, one.variant))
-            source = snippet(result, "cpu").replace(DTYPE_GAP, "float32")
-            exec(source.rpartition("print")[0], names := {})
-            made += isinstance(names["result"], (torch.Tensor, tuple))
+            source = snippet(result, "cpu")
+            exec(source, names := {})
+            made += isinstance(names.get("result"), (torch.Tensor, tuple))
     assert made > 10
 
 

@@ -11,9 +11,7 @@ from support.records import case
 
 from npucompat.model.facts import BROKEN, RAISES, Check, Route, Status
 from npucompat.model.records import Worst
-from npucompat.model.traits import DTYPE_GAP
-from npucompat.report.repro.script import script
-from npucompat.report.repro.snippet import snippet
+from npucompat.report.repro.script import script, snippet
 from npucompat.results.files import read_runs, write_run
 from npucompat.suite import catalogue
 from npucompat.workload.replay import replay_of
@@ -64,7 +62,7 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder):
     sources = {}
     for one in faults:
         sources[f"script {one.id}"] = script(case_named(one.id), one, run.loaded, "dry")
-        sources[f"snippet {one.id}"] = snippet(one).replace(DTYPE_GAP, one.cell[2])
+        sources[f"snippet {one.id}"] = snippet(one)
     (folder / "sources.json").write_text(json.dumps({name: text for name, text in sources.items() if text}))
     done = npucompat("exec", RELEASE, "--", "python", scripts.__file__, "sources.json", cwd=folder, expect=None)
 

@@ -229,7 +229,8 @@ def test_a_shared_link_opens_the_call_its_workaround_and_a_snippet(visit):
     expect(page.locator("img")).to_have_count(0)
     page.click("dialog summary")
     page.locator("[data-copy]").first.click()
-    assert page.evaluate("navigator.clipboard.readText()").startswith("# gelu/out/float32/4x5/empty\n")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied.startswith("# gelu/out/float32/4x5/empty\n") and "import torch_npu\n" in copied
 
 
 def test_back_closes_a_dialog_that_the_keyboard_opened(visit):

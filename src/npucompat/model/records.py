@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from operator import attrgetter
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from npucompat.model.facts import Check, Evidence, Route, Status
 from npucompat.model.names import NO_DTYPE
@@ -20,6 +20,7 @@ JUDGING_VERSION, EMULATOR_VERSION = 3, 3
 INFINITE = 1e300
 # Joins the CPU capabilities, or the suites, of a column whose parts differ in them.
 MIXED = "+"
+NO_TABLE = Raw(b"[]")
 
 
 def rules_for(device: str) -> str:
@@ -66,7 +67,7 @@ class CellKey(NamedTuple):
 
 def cell_key(case_id: str) -> CellKey:
     """An id is the key of its cell and then a label, joined by slashes. The label is a name, which nothing reads."""
-    return CellKey._make(case_id.split("/", 3)[:3])
+    return tuple.__new__(CellKey, case_id.split("/", 3)[:3])
 
 
 class CaseResult(Struct, omit_defaults=True, gc=False):
@@ -258,8 +259,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     # The same, counted by "operator: reason".
     not_replayed: dict[str, int] = {}
     cases: list[CaseResult] = []
-    # Only a file has this table. Reading the file hands each case its traits.
-    traits: list[Traits] = []
+    # Only a file has this list of Traits. Reading the file hands each case its own.
+    traits: Raw = NO_TABLE
 
     @property
     def complete(self) -> bool:

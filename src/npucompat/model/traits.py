@@ -33,6 +33,8 @@ class Traits(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True)
     layout: str = ""
     # How the tensor for `out=` is prepared.
     out: str = ""
+    # They were read from the id in an old file, which does not tell a vector's length from a number.
+    guessed: bool = False
 
     @property
     def tensors(self) -> list[Operand]:

@@ -49,7 +49,7 @@ def _cell(grid: Grid, column: Column, row: Row, cell: Cell) -> str:
 def _why(row: Row) -> str:
     if not (problem := row.problem):
         return ""
-    case = next(iter(problem.parts.values())).example
+    case = problem.example
     # Only an exception that is no known refusal needs its own words.
     detail = f": {text(case.detail[:120])}" if problem.fault.sign or case.status is Status.NOT_RUN else ""
     return f"{text(words.problem(problem))}. {code(case.id)}{detail}"

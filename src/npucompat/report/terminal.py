@@ -98,7 +98,7 @@ def _name(rows: list[Row], width: int) -> str:
 
 
 def _why(problem: Problem) -> str:
-    case = next(iter(problem.parts.values())).example
+    case = problem.example
     return f"{words.problem(problem)}. {case.id}: {case.detail}".removesuffix(": ")
 
 

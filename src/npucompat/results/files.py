@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from npucompat.errors import InputError
 from npucompat.files import write_atomically
-from npucompat.model.records import FORMAT, Run, by_operator, placeholder
+from npucompat.model.records import FORMAT, NO_TABLE, Run, by_operator, placeholder
 from npucompat.model.traits import NO_TRAITS, Traits
 from npucompat.results.labels import traits_of_old_case
 from npucompat.results.migrations import migrate
@@ -27,17 +27,18 @@ def write_run(path: Path, run: Run) -> None:
     cases = [
         replace(case, traits=NO_TRAITS, traits_index=table.setdefault(case.traits, len(table))) for case in run.cases
     ]
-    write_atomically(path, msgspec.json.encode(replace(run, cases=cases, traits=list(table))) + b"\n")
+    stored = replace(run, cases=cases, traits=msgspec.Raw(msgspec.json.encode(list(table))))
+    write_atomically(path, msgspec.json.encode(stored) + b"\n")
 
 
-@functools.cache
-def _shared(traits: Traits) -> Traits:
-    """All runs get the same object for equal traits, which saves memory and makes their cases quick to compare."""
-    return traits
+@functools.lru_cache(maxsize=2)
+def _table_of_traits(stored: bytes) -> list[Traits]:
+    """Most runs have the same table. Sharing it saves time and memory, and makes their cases quick to compare."""
+    return msgspec.json.decode(stored, type=list[Traits])
 
 
 def _hand_out_traits(run: Run) -> None:
-    table, run.traits = list(map(_shared, run.traits)), []
+    table, run.traits = _table_of_traits(bytes(run.traits)), NO_TABLE
     for case in run.cases:
         if case.traits_index is None:
             case.traits = traits_of_old_case(case)

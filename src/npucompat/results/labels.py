@@ -50,7 +50,7 @@ def _traits_in(label: str, has_out: bool) -> Traits:
     arguments, values, endings = match.groups("")
     layouts = endings.split("/")[1:]
     out = layouts.pop() if has_out and layouts else ""
-    return Traits(_arguments(arguments), values, "/".join(layouts), out)
+    return Traits(_arguments(arguments), values, "/".join(layouts), out, guessed=True)
 
 
 def traits_of_old_case(case: CaseResult) -> Traits:

@@ -31,6 +31,10 @@ class Problem(NamedTuple):
     parts: dict[CellKey, Part]
     rank: Rank
 
+    @property
+    def example(self) -> CaseResult:
+        return next(iter(self.parts.values())).example
+
     def within(self, keys: Sequence[CellKey]) -> "Problem":
         parts = {key: part for key, part in self.parts.items() if key in keys}
         clauses = tuple(one for one in self.condition if any(one in part.condition for part in parts.values()))

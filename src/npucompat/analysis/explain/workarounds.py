@@ -79,16 +79,15 @@ class Workarounds:
     """Looks for workarounds among one operator's cases in one run."""
 
     def __init__(self, cases: Sequence[CaseResult]) -> None:
-        # Calls that differ only in the range of their values have the same traits. All of them must work.
-        self._cases: dict[_Call, list[CaseResult]] = defaultdict(list)
+        self._cases: dict[Traits, list[CaseResult]] = defaultdict(list)
         for case in cases:
-            _, variant, dtype = case.cell
-            self._cases[variant, dtype, case.traits].append(case)
+            self._cases[case.traits].append(case)
 
     def of(self, case: CaseResult, condition: Condition, avoiding: Route | None = None) -> Workaround | None:
         slow = (avoiding, Route.CPU_FALLBACK) if avoiding else ()
-        for remedy, subject, call in _candidates(case, condition):
-            found = self._cases.get(call)
+        for remedy, subject, (variant, dtype, traits) in _candidates(case, condition):
+            # Calls that differ only in the range of their values have the same traits. All of them must work.
+            found = [other for other in self._cases.get(traits, ()) if other.cell[1:] == (variant, dtype)]
             if found and all(other.status in WORKS and other.route not in slow for other in found):
                 return Workaround(remedy, subject, found[0])
         return None

@@ -69,15 +69,17 @@ def call_line(result: CaseResult, function: str = "") -> str:
 
     A result that works does not name its function, so `function` can give that of another case.
     """
-    op, variant, _ = result.cell
-    if result.cell.dtype == NO_DTYPE:
+    (op, variant, dtype), traits = result.cell, result.traits
+    if dtype == NO_DTYPE:
         return result.label
-    # The traits that were read from the id of an old result cannot tell a vector's length from a number.
-    case = declared_case(result)
-    if variant == Variant.MODULE and case:
-        op = f"torch.nn.{case.operator.module}"
-    name = function_of(result) or function or (f"{op}_" if variant == Variant.INPLACE else op)
-    return _line(name, variant, traits_of(case, as_called(case)) if case else result.traits)
+    operator = catalogue.operators().get(op)
+    # A loss takes other arguments when it gets `out=`.
+    needs_case = traits.guessed or (variant == Variant.OUT and operator and operator.family == "losses")
+    if needs_case and (case := declared_case(result)):
+        traits = traits_of(case, as_called(case))
+    if variant == Variant.MODULE and operator:
+        op = f"torch.nn.{operator.module}"
+    return _line(function_of(result) or function or (f"{op}_" if variant == Variant.INPLACE else op), variant, traits)
 
 
 def call_text(result: CaseResult) -> str:

@@ -40,7 +40,8 @@ def _recipes(case: Case, tensor: Tensor, earlier: Sequence[Tensor]) -> Iterator[
 def values_source(case: Case, index: int, stored: Array, dtype: str) -> str:
     """Returns an expression for the values in row-major order, as a list or a numpy array."""
     values = decode(stored, dtype).reshape(-1)
-    for period in range(1, min(values.size // 2, _MOST_LITERALS) + 1):
+    starts = values[1 : min(values.size // 2, _MOST_LITERALS) + 1]
+    for period in np.flatnonzero((starts == values[:1]) | (starts != starts)) + 1:
         if values.size > 8 and np.resize(values[:period], values.size).tobytes() == values.tobytes():
             return f"np.resize({_literal(values[:period])}, {values.size})"
     if values.size > 8:

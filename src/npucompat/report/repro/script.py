@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from npucompat.model.records import INFINITE, CaseResult, Loaded, Worst
 from npucompat.model.traits import DTYPE_GAP, Argument
 from npucompat.plan.digests import case_digests
 from npucompat.plan.traits import arguments_of
-from npucompat.report.repro.calls import call_source
+from npucompat.report.repro.calls import call_source, declared_case
 from npucompat.report.repro.definitions import Definitions, NotCopyable
 from npucompat.report.repro.inputs import values_source
 from npucompat.suite import values
@@ -30,8 +31,9 @@ from npucompat.suite.layouts import input_geometries
 from npucompat.suite.limits import LIMITS
 
 READ_VALUES = (Check.VALUES, Check.INPUT_CHANGED, Check.WROTE_OUTSIDE)
+_LONGEST_SNIPPET, _MOST_ELEMENTS_IN_A_SNIPPET = 4000, 20_000
 # This matches the names of the profiler's events. Only a copy to the device allocates with `empty_tensor`.
-TO_THE_HOST = r"_to_cpu|_to_copy (?:(?!empty_tensor)\S+ )*?aten::copy_"
+_TO_THE_HOST = r"_to_cpu|_to_copy (?:(?!empty_tensor)\S+ )*?aten::copy_"
 
 
 def _arguments(case: Case, sample: Sample, prefix: str = "x") -> tuple[Argument, ...]:
@@ -157,7 +159,7 @@ def has_these_inputs(case: Case, result: CaseResult, tolerances: Sequence[Tolera
     return result.digest in ("", case_digests([case], tolerances)[case.id])
 
 
-def needs_gradients(variant: str, result: CaseResult) -> bool:
+def _needs_gradients(variant: str, result: CaseResult) -> bool:
     """A backward case may already fail in its forward call."""
     of_form = result.check in (Check.DTYPE, Check.SHAPE, Check.OUTPUTS)
     return variant == Variant.BACKWARD and not (of_form and result.expected and not result.expected.of_gradient)
@@ -186,7 +188,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.tests["uses"] = lambda code, module: bool(re.search(rf"\b{module}\.\w+", code))
+    templates.tests["mentions"] = lambda code, pattern: bool(re.search(rf"\b(?:{pattern})\b", code))
     return templates.get_template("script.py.jinja")
 
 
@@ -207,11 +209,22 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         cpu_call=_cpu_call(case, result),
         target=next((argument.source for argument in _arguments(case, case.sample)), ""),
         wider=WIDER,
-        gradients=needs_gradients(case.variant, result),
+        gradients=_needs_gradients(case.variant, result),
         seed=values.seed_number(case.seed),
         cotangent_seed=values.seed_number(case.seed + values.COTANGENT),
         # A 950 cannot copy a private format to the host.
         casts_back=case.has_private_format and bool(loaded and package_family(loaded.chip) == "950"),
-        to_the_host=TO_THE_HOST,
+        to_the_host=_TO_THE_HOST,
         check=_check(case, result),
     )
+
+
+def snippet(result: CaseResult, device: str = "npu") -> str:
+    """Returns the script that the page shows. It is empty if it would be long, or could not show the fault."""
+    case = declared_case(result)
+    if not case or (result.check in READ_VALUES and not has_these_inputs(case, result)):
+        return ""
+    if sum(math.prod(tensor.shape) for tensor in case.sample.tensors()) > _MOST_ELEMENTS_IN_A_SNIPPET:
+        return ""
+    source = script(case, result, None, device)
+    return source if len(source) <= _LONGEST_SNIPPET and "SystemExit(3)" not in source else ""

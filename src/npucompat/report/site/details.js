@@ -9,7 +9,7 @@ const worstFirst = (groups) => [...groups.values()]
 const byRank = (one, other) => data.kinds.indexOf(one.kind) - data.kinds.indexOf(other.kind) || one.rank - other.rank;
 
 function problemView(problem, brief) {
-  const { id, isTest, call, detail, error, snippet, flaky, way } = exampleOf(problem);
+  const { id, isTest, call, detail, error, flaky, way } = exampleOf(problem);
   const isRoute = !STATES.has(problem.marks[0]);
   const command = !isTest && problem.marks[0] !== "not-run" && `npucompat repro ${shellWord(id)}`;
   return el("article", {},
@@ -19,7 +19,7 @@ function problemView(problem, brief) {
     way && el("div", { class: "workaround" },
       el("strong", {}, label("workaround")), said(way.remedy), " ", el("small", {}, stateTag(way.status)), !brief && el("pre", { class: "call" }, way.call)),
     !brief && command && el("details", {}, el("summary", {}, label("repro")),
-      snippet && [el("p", {}, label("snippet")), copyable(snippet)], el("p", {}, label("exact")), copyable(command)));
+      problem.snippet && [el("p", {}, label("snippet")), copyable(problem.snippet)], el("p", {}, label("exact")), copyable(command)));
 }
 
 function noteView([text, link]) {

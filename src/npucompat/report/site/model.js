@@ -41,18 +41,18 @@ function summaryOf(scope, column) {
 }
 
 function problemsOf({ op, indices }, column) {
-  return outcomeOf(op, column)[2].flatMap(([fault, marks, all, rank]) => {
+  return outcomeOf(op, column)[2].flatMap(([fault, marks, all, rank, snippet]) => {
     const parts = all.filter(([index]) => indices.includes(index));
-    return parts.length ? [{ op, fault, marks, parts, rank: data.ranks[rank], cases: total(parts, (part) => part[1]) }] : [];
+    return parts.length ? [{ op, fault, marks, parts, snippet: data.texts[snippet], rank: data.ranks[rank], cases: total(parts, (part) => part[1]) }] : [];
   });
 }
 
 function exampleOf({ op, parts: [[index, , , workaround, flaky, ...texts]] }) {
   const [variant, dtype] = op.keys[index];
   const filled = (text, own) => data.texts[text].replaceAll(data.dtypeGap, own);
-  const [name, call, detail, error, snippet] = texts.map((text) => filled(text, dtype));
+  const [name, call, detail, error] = texts.map((text) => filled(text, dtype));
   const way = workaround && { remedy: data.remedies[workaround[0]], call: filled(workaround[1], workaround[2]), status: workaround[3] };
-  return { id: [op.name, variant, dtype, name].join("/"), isTest: dtype === "any", call, detail, error, snippet, flaky, way };
+  return { id: [op.name, variant, dtype, name].join("/"), isTest: dtype === "any", call, detail, error, flaky, way };
 }
 
 function notesOf({ op, indices }, column) {

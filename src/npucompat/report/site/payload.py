@@ -22,7 +22,7 @@ from npucompat.model.traits import DTYPE_GAP
 from npucompat.report import phrases, words
 from npucompat.report.phrases import phrase
 from npucompat.report.repro.calls import call_line, function_of, other_names
-from npucompat.report.repro.snippet import snippet
+from npucompat.report.repro.script import snippet
 
 
 class _Pool(dict[Any, int]):
@@ -78,6 +78,7 @@ class _Payload:
         self.texts, self.summaries, self.cells, self.looks = _Pool(), _Pool(), _Pool(), _Pool()
         self.clauses, self.faults, self.remedies, self.topics, self.hosts = _Pool(), _Pool(), _Pool(), _Pool(), _Pool()
         self.ranks = _Pool()
+        self.snippets: dict[object, int] = {}
         self.pairs = [[self._pair(old, new) for new in grid.columns] for old in grid.columns]
 
     def _pair(self, old: Column, new: Column) -> int | str:
@@ -87,16 +88,24 @@ class _Payload:
         doubt = incomparable(old.run, new.run)
         return doubt.reason.name if doubt else self.hosts[hosts_of(old.loaded, new.loaded)]
 
-    def _part(self, index: int, part: Part, problem: Problem, device: str) -> list[Any]:
-        case, texts, code, way_out = part.example, self.texts, "", None
-        if case.status in BROKEN or problem.mark is Route.CPU_FALLBACK:
-            code = snippet(case, device)
+    def _snippet(self, problem: Problem, device: str) -> int:
+        case = problem.example
+        # The call itself tells all about a documented refusal.
+        if case.documented or not (case.status in BROKEN or problem.mark is Route.CPU_FALLBACK):
+            return self.texts[""]
+        key = case.id, case.status, case.check, case.expected, case.worst, device
+        if key not in self.snippets:
+            self.snippets[key] = self.texts[snippet(case, device)]
+        return self.snippets[key]
+
+    def _part(self, index: int, part: Part) -> list[Any]:
+        case, texts, way_out = part.example, self.texts, None
         if part.workaround:
             remedy, subject, other = part.workaround
             line = call_line(other, function_of(case) if other.cell.variant == case.cell.variant else "")
             way_out = self.remedies[remedy, subject], texts[line], other.cell.dtype, other.status
         clauses = [self.clauses[clause] for clause in part.condition]
-        told = case.label, call_line(case), for_publishing(case.detail), _error_size(case), code
+        told = case.label, call_line(case), for_publishing(case.detail), _error_size(case)
         return [index, part.cases, clauses, way_out, case.flaky, *[texts[text] for text in told]]
 
     def _cell(self, cell: Cell) -> int:
@@ -112,8 +121,9 @@ class _Payload:
             [
                 self.faults[problem.fault],
                 marks_of(problem),
-                [self._part(indices[key], part, problem, device) for key, part in problem.parts.items()],
+                [self._part(indices[key], part) for key, part in problem.parts.items()],
                 self.ranks[problem.rank[:-1]],
+                self._snippet(problem, device),
             ]
             for problem in outcome.problems
         ]
