@@ -1,7 +1,8 @@
 # /// script
 # dependencies = [
-#   "filelock", "jinja2", "markdown-it-py", "msgspec>=0.18", "nox>=2026.12.24", "numpy", "packaging", "pyelftools",
-#   "pytest>=8", "pytest-xdist>=3.5", "rich", "tomli; python_version < '3.11'", "uv>=0.11.25",
+#   "filelock", "httpx2[socks]", "jinja2", "markdown-it-py", "msgspec>=0.18", "nox>=2026.12.24", "numpy", "packaging",
+#   "pyelftools", "pytest>=8", "pytest-xdist>=3.5", "rich", "tomli; python_version < '3.11'", "unearth>=0.19",
+#   "uv>=0.11.25",
 # ]
 # ///
 """The sessions of this checkout. With only nox installed, nox fetches the dependencies above by itself."""

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from timing import NPUCOMPAT, row
 
-from npucompat.environment import storage
+from npucompat.environment.disk import storage
 
 RELEASES = [
     "2.8.0.post5", "2.9.0", "2.9.0.post2", "2.9.0.post4", "2.9.0.post6", "2.9.0.post8", "2.9.0.post9", "2.10.0.post7",

@@ -2,14 +2,32 @@
 
 import contextlib
 import os
+import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 
 def cache_folder() -> Path:
     """Holds only what can be built again."""
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("NPUCOMPAT_CACHE") or Path(base, "npucompat")).absolute()
+
+
+@contextlib.contextmanager
+def locked(path: Path, waiting: str = "") -> Iterator[None]:
+    """Holds the lock file. If someone else has it, `waiting` is printed first."""
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        if waiting:
+            print(waiting, file=sys.stderr, flush=True)
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def copy_access(source: Path, target: Path) -> None:

@@ -1,18 +1,16 @@
 """Child processes that never outlive their parent, however it ends."""
 
-import contextlib
 import ctypes
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from npucompat.errors import InputError
 
 _PR_SET_PDEATHSIG = 1
-_SECONDS_BETWEEN_LOOKS = 0.1
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -30,19 +28,11 @@ def start(command: Sequence[object], env: Mapping[str, str] | None = None, **opt
 
 
 def run(
-    command: Sequence[object],
-    env: Mapping[str, str] | None = None,
-    timeout: float | None = None,
-    watch: Callable[[subprocess.Popen[str]], None] | None = None,
+    command: Sequence[object], env: Mapping[str, str] | None = None, timeout: float | None = None
 ) -> tuple[int, str]:
-    """The exit code, and everything that the command printed. In place of a timeout, `watch` can end it by raising."""
+    """Returns the exit code, and everything that the command printed."""
     with start(command, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace") as process:
         try:
-            while watch:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    output, _ = process.communicate(timeout=_SECONDS_BETWEEN_LOOKS)
-                    return process.returncode, output
-                watch(process)
             output, _ = process.communicate(timeout=timeout)
         finally:
             process.kill()
@@ -50,7 +40,7 @@ def run(
 
 
 def run_in_foreground(command: Sequence[object], env: Mapping[str, str]) -> tuple[int, bool]:
-    """The exit code as a shell gives it, and whether the program was stopped from outside."""
+    """Returns the exit code as a shell gives it, and whether the program was stopped from outside."""
     try:
         process = start(command, env, stdin=None)
     except OSError as error:
@@ -72,11 +62,11 @@ def run_in_foreground(command: Sequence[object], env: Mapping[str, str]) -> tupl
 
 
 def ending(code: int) -> str:
-    """How a process ended, in words."""
+    """Tells in words how a process ended."""
     names = {-int(number): number.name for number in signal.Signals}
     return f"killed by {names[code]}" if code in names else f"exit code {code}"
 
 
 def last_lines(output: str, most: int) -> str:
-    """Cut between words, since half of a secret would no longer be recognised."""
+    """Cuts the output between words, because half of a secret would no longer be recognised."""
     return (output if len(output) <= most else re.sub(r"^\S*", "", output[-most:])).strip()

@@ -13,7 +13,7 @@ import nox
 from npucompat import cli
 from npucompat.cli import matrix as matrix_command
 from npucompat.cli.matrix import MatrixRun
-from npucompat.environment.releases import published
+from npucompat.environment.indexes.releases import published
 from npucompat.errors import InputError, SetupError
 from npucompat.matrix.reader import DEFAULT_PATH, read_matrix
 

@@ -1,6 +1,13 @@
-"""Small wheels for the real uv to install."""
+"""Small wheels and repositories for the real uv to install."""
 
+import sysconfig
 import zipfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from npucompat.model.job import REQUIREMENTS
+from support.commands import run
 
 
 def wheel(folder, name, version="1", files=None, requires=()):
@@ -15,3 +22,29 @@ def wheel(folder, name, version="1", files=None, requires=()):
         for inside, content in (files | {f"{stem}.dist-info/RECORD": record}).items():
             archive.writestr(inside, content)
     return path
+
+
+def commit_all(folder):
+    """Makes the folder a git repository if it is none, and returns the id of a new commit of all its files."""
+    for words in ("init -b main", "add .", "commit -m change"):
+        run(["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *words.split()], folder)
+    return run(["git", "rev-parse", "HEAD"], folder).stdout.strip()
+
+
+def add_requirements(folder):
+    """Adds stand-ins for the suite's requirements. They lead to the packages that run these tests, except pip."""
+    (real := folder / "real").mkdir(parents=True)
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not package.name.startswith("pip"):
+            (real / package.name).symlink_to(package)
+    for name in REQUIREMENTS:
+        wheel(folder, Requirement(name).name, "99")
+    wheel(folder, "msgspec", "99", {"real.pth": str(real)})
+
+
+def install_only_from(folder, tmp_path, monkeypatch):
+    """Makes npucompat install from this folder alone, into an empty cache with uv caches of its own."""
+    monkeypatch.delenv("UV_CACHE_DIR")
+    variables = {"NPUCOMPAT_CACHE": tmp_path / "cache", "XDG_CACHE_HOME": tmp_path / "home", "PIP_FIND_LINKS": folder}
+    for name, value in (variables | {"PIP_NO_INDEX": 1, "NPUCOMPAT_CPU_INDEX": "off"}).items():
+        monkeypatch.setenv(name, str(value))

@@ -12,7 +12,7 @@ from npucompat.analysis.compare import CANNOT_TELL, Doubt, Reason
 from npucompat.analysis.coverage import is_up_to_date
 from npucompat.cli import options, setup
 from npucompat.cli.check import SIDE, SIZE_IN_A_LOG, Stored, side_named
-from npucompat.environment.releases import published
+from npucompat.environment.indexes.releases import published
 from npucompat.errors import InputError, SetupError
 from npucompat.matrix.expansion import why_empty
 from npucompat.matrix.model import Combination
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.old} has no torch_npu, so no release is newer. Name a torch_npu version.")
     pipeline, successors = setup.pipeline_from(args, matrix), Successors(old, matrix)
     try:
-        index = published(frozenset([successors.python]))
+        index = published()
     except SetupError as error:
         print(f"npucompat: Cannot tell: {error}", file=sys.stderr)
         return CANNOT_TELL

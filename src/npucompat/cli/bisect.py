@@ -6,7 +6,7 @@ from npucompat.analysis.bisection import Boundary, search
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.compare import CANNOT_TELL, Reason, compare
 from npucompat.cli import options, setup
-from npucompat.environment.releases import published
+from npucompat.environment.indexes.releases import published
 from npucompat.errors import InputError
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.pairings import release_order
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
         evidence = bad.loaded and bad.loaded.evidence
         print(f"{', '.join(args.op)} is the same in {args.good} and {args.bad}, on {evidence} evidence.")
         return 1
-    index, ends = published(frozenset([good.asked.python])), (release_order(args.good), release_order(args.bad))
+    index, ends = published(), (release_order(args.good), release_order(args.bad))
     candidates = [one for one in index.releases(args.betas) if ends[0] < release_order(one) < ends[1]]
     candidates = [one for one in candidates if index.has_wheel(one, good.asked.python)]
     found = search(good, bad, finding, candidates, measured)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npucompat.analysis.compare import Doubt, Reason, compare
 from npucompat.analysis.merge import merge, never_measured, of_workload
 from npucompat.cli import options, setup
-from npucompat.environment.stack import CURRENT
+from npucompat.environment.launching.stack import CURRENT
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix

@@ -1,16 +1,13 @@
 """npucompat disk: shows and frees the space that npucompat's cache takes."""
 
 import argparse
-import contextlib
 import math
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from npucompat.cli import options
-from npucompat.environment import room, storage, wheels
-from npucompat.environment.install import Environment
-from npucompat.environment.requirements import recipe_for
+from npucompat.environment.disk import budget, storage
+from npucompat.environment.python.recipe import recipe_for
+from npucompat.environment.python.venv import Environment
 from npucompat.errors import InputError
 from npucompat.files import cache_folder
 from npucompat.matrix.reader import read_optional_matrix
@@ -18,6 +15,7 @@ from npucompat.model.job import DeviceName
 
 _DEVICES: tuple[DeviceName, ...] = ("npu", "dry", "cpu", "cuda")
 _BY_PRODUCTS = {
+    "unpacked wheels": storage.WHEELS,
     "compiled emulators": storage.EMULATORS,
     "CANN's compiled kernels": storage.KERNELS,
     "CANN downloads": storage.DOWNLOADS,
@@ -37,38 +35,32 @@ def _show(size: int, name: str) -> None:
 
 def _free_environments(unwanted: list[Path]) -> None:
     count = 0
-    with storage.freeing():
+    with storage.changing("Waiting for an install to end."):
         for folder in unwanted:
-            try:
-                storage.free_environment(folder)
-            except BlockingIOError:
-                print(f"{folder.name} is in use, and stays.")
-            else:
+            if storage.free_environments([folder]):
                 count += 1
-        wheels.remove_unused()
-        if not storage.environments():
-            wheels.remove_all()
+            else:
+                print(f"{folder.name} is in use, and stays.")
+        for torch in storage.torch_versions():
+            if not storage.environments(torch):
+                storage.free_torch(torch)
     print(f"Removed {count} environment{'' if count == 1 else 's'}.")
 
 
 def _free_by_products(everything: bool) -> None:
-    dear = (*storage.KERNELS, *storage.NOTES) if everything else ()
-    # Whoever is downloading CANN holds the lock.
-    with contextlib.suppress(Timeout), FileLock(cache_folder() / "cann.lock", timeout=0):
-        for path in storage.found(*storage.DOWNLOADS):
-            storage.remove(path)
-        try:
-            with storage.cache_in_use(alone=True):
-                for path in storage.found(*storage.EMULATORS, *dear):
-                    storage.remove(path)
-        except BlockingIOError:
-            print("npucompat is running, so what it has compiled stays.")
+    slow_to_rebuild = (*storage.KERNELS, *storage.NOTES) if everything else ()
+    try:
+        with storage.cache_in_use(alone=True):
+            for path in storage.found(*storage.DOWNLOADS, *storage.EMULATORS, *slow_to_rebuild):
+                storage.remove(path)
+    except BlockingIOError:
+        print("npucompat is running, so what it has compiled or is downloading stays.")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.all and not args.free:
         raise InputError("--all needs --free.")
-    limit = room.chosen_limit() or room.DEFAULT_LIMIT
+    limit = budget.chosen_limit() or budget.DEFAULT_LIMIT
     matrix = read_optional_matrix(args.matrix)
     needed = {
         Environment(recipe_for(one, device, matrix.cpu_index)).folder
@@ -81,9 +73,8 @@ def run(args: argparse.Namespace) -> int:
         _free_by_products(args.all)
     for folder in storage.environments():
         _show(storage.size([folder]), folder.name + ("" if folder in needed else "  (not in the matrix)"))
-    parts = {"unpacked wheels": list(storage.wheels_folder().glob("*"))}
-    for name, paths in (parts | {name: storage.found(*patterns) for name, patterns in _BY_PRODUCTS.items()}).items():
-        if paths:
+    for name, patterns in _BY_PRODUCTS.items():
+        if paths := storage.found(*patterns):
             _show(storage.size(paths), name)
     within = "no limit" if math.isinf(limit) else f"limit {limit / 1e9:g} GB"
     _show(storage.size(storage.everything()), f"together, in {cache_folder()} ({within}); shared files count once")

@@ -11,7 +11,7 @@ from npucompat.doctor import bundle, checkup
 from npucompat.doctor.diagnoses import WITHOUT_CAUSE, LoggedError, diagnose, explain, explain_text
 from npucompat.doctor.reading import numbered_lines
 from npucompat.doctor.remedies import Diagnosis
-from npucompat.environment.stack import current_combination
+from npucompat.environment.launching.stack import current_combination
 from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.privacy import Redactor, shortened

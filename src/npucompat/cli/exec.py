@@ -10,7 +10,7 @@ from npucompat.cli import options, setup
 from npucompat.errors import InputError
 from npucompat.matrix.combinations import requirement
 from npucompat.matrix.reader import read_optional_matrix
-from npucompat.pipeline import Options, Pipeline, say
+from npucompat.pipeline import Options, Pipeline
 from npucompat.report.program import is_inconclusive, summary
 
 # `check` gives the same code where it cannot tell.
@@ -40,5 +40,5 @@ def run(args: argparse.Namespace) -> int:
     code, incidents = pipeline.run_command(combination, args.program)
     text = summary(incidents, code, is_dry=combination.device == "dry")
     print(file=sys.stderr)
-    say(combination, f"exit code {code} ({combination.device})\n{text}")
+    combination.say(f"exit code {code} ({combination.device})\n{text}")
     return _CANNOT_TELL if not code and is_inconclusive(incidents) else code

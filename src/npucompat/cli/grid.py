@@ -9,7 +9,7 @@ from npucompat.analysis.grid import Filter, Grid
 from npucompat.analysis.merge import merge, of_combinations, of_workload, slimmed_for_grid, version_order
 from npucompat.cli import options
 from npucompat.cli.setup import among, selection_from
-from npucompat.environment.releases import published
+from npucompat.environment.indexes.releases import published
 from npucompat.errors import InputError, SetupError
 from npucompat.files import write_atomically
 from npucompat.matrix.model import Matrix

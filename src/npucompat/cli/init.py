@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from npucompat.environment.releases import published
+from npucompat.environment.indexes.releases import published
 from npucompat.matrix.images import vendor_image
 from npucompat.matrix.model import Matrix
 from npucompat.matrix.reader import read_matrix
@@ -16,7 +16,7 @@ from npucompat.matrix.reader import read_matrix
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 _PIPELINES = {"github": Path(".github/workflows/npucompat.yml"), "gitlab": Path(".gitlab-ci.yml")}
 _SECRET_STORES = {"github": "repository secret", "gitlab": "masked CI variable"}
-# A query; a login, unless it is ssh's user; a password, which may hold a slash and is no port.
+# This finds a query, a login other than ssh's user, and a password, which may hold a slash and is no port.
 _MAY_BE_SECRET = re.compile(r"\?|(?<!ssh)://[^/]*@|(?:^|://)[^/@:\[]*:(?!//|\d+/)[^@]*@")
 _PASSWORD_FROM_CI = re.compile(r"(?<=://)[\w.-]+:\$(?:\{\w+\}|[A-Z_]+)@")
 
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _own_source() -> str:
-    """Empty unless this npucompat came from a repository that any runner can reach. It is on no registry."""
+    """Returns where this npucompat came from, if any runner can reach that repository. npucompat is on no registry."""
     origin = json.loads(importlib.metadata.distribution("npucompat").read_text("direct_url.json") or "{}")
     if "vcs_info" not in origin or not origin["url"].startswith("https://") or _MAY_BE_SECRET.search(origin["url"]):
         return ""

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from npucompat.cli import options
-from npucompat.environment.releases import published
+from npucompat.environment.indexes.releases import published
 from npucompat.matrix.combinations import MAX_COMBINATIONS
 from npucompat.matrix.images import vendor_image
 from npucompat.matrix.model import Combination, Matrix
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _entry(combination: Combination, matrix: Matrix) -> dict[str, str]:
-    """With a container image: the vendor's, or else one without CANN, which is then installed in it."""
+    """Adds a container image: the vendor's, or else a plain one, in which CANN is then installed."""
     asked = combination.asked
     return {name: getattr(asked, name) for name in _FIELDS} | {
         "image": vendor_image(asked) or f"python:{asked.python}",

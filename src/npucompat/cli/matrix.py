@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from npucompat.analysis.merge import slimmed_for_grid
 from npucompat.cli import options, setup
-from npucompat.environment.releases import published
+from npucompat.environment.indexes.releases import published
 from npucompat.matrix.model import Combination
 from npucompat.matrix.reader import read_matrix
 from npucompat.model.records import Run
@@ -24,11 +24,11 @@ class MatrixRun:
         self.matrix = read_matrix(args.matrix, published)
         named = {entry.id for name in args.ids for entry in self.matrix.named(name)}
         chosen = (entry for entry in self.matrix.combinations if entry.id in named or not named)
-        # In the order of work. Each torch is downloaded once, and neighbours share CUDA's libraries.
+        # They are measured in this order, so that each torch is downloaded once.
         self.chosen = sorted(chosen, key=lambda entry: (Version(entry.asked.torch), entry.asked.python))
         self.pipeline = setup.pipeline_from(args, self.matrix)
         self.runs: dict[str, Run] = {}
-        # Whether all the chosen ones are to be measured, not just one session's.
+        # This is false if a nox session measures one combination alone.
         self.in_full = False
 
     def measure(self, combination: Combination) -> Run:
@@ -38,7 +38,7 @@ class MatrixRun:
         return self.runs[combination.id]
 
     def draw(self) -> bool:
-        """Whether everything asked for was measured. The other combinations keep their stored columns."""
+        """Returns whether everything asked for was measured. The other combinations keep their stored columns."""
         others = (entry for entry in self.matrix.combinations if entry not in self.chosen)
         stored = slimmed_for_grid(run for entry in others for run in self.pipeline.store_of(entry).stored())
         setup.draw(self.pipeline, [*self.runs.values(), *stored])

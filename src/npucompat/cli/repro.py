@@ -8,14 +8,14 @@ from pathlib import Path
 from npucompat.analysis.compare import CANNOT_TELL
 from npucompat.analysis.merge import version_order
 from npucompat.cli import options
-from npucompat.environment.stack import CURRENT, current_combination
+from npucompat.environment.launching.stack import CURRENT, current_combination
 from npucompat.errors import InputError, suggestion
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.facts import BROKEN, Check, Route, Status
 from npucompat.model.records import Asked, CaseResult, Run, Selection, cell_key
-from npucompat.pipeline import Options, Pipeline, say
+from npucompat.pipeline import Options, Pipeline
 from npucompat.plan.batches import batches_of
 from npucompat.report.repro.script import READ_VALUES, has_these_inputs, script
 from npucompat.results.files import read_runs
@@ -109,5 +109,5 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "repro.py")).write_text(source, encoding="utf-8")
         code, _ = pipeline.run_command(combination, [*python, str(file)], watched=False)
-    say(combination, f"the script ended with exit code {code}")
+    combination.say(f"the script ended with exit code {code}")
     return code if code in (0, CANNOT_TELL) else 1

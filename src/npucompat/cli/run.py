@@ -3,7 +3,7 @@
 import argparse
 
 from npucompat.cli import options, setup
-from npucompat.environment.stack import current_combination
+from npucompat.environment.launching.stack import current_combination
 from npucompat.matrix.reader import read_optional_matrix
 
 

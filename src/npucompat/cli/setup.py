@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from npucompat.analysis.merge import merge
 from npucompat.cli.options import without_gc
-from npucompat.environment.releases import published
-from npucompat.environment.stack import CURRENT, current_combination
+from npucompat.environment.indexes.releases import published
+from npucompat.environment.launching.stack import CURRENT, current_combination
 from npucompat.errors import InputError, SetupError, suggestion
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
@@ -36,11 +36,12 @@ def _matched(patterns: Sequence[str], names: Collection[str]) -> tuple[str, ...]
 
 
 def among(runs: Sequence[Run], selection: Selection) -> Selection:
-    """The selection, with its patterns replaced by the operators of stored runs."""
+    """Replaces the selection's patterns by the operators of stored runs."""
     known = {op for run in runs for op in run.families}
     ops = _matched(selection.ops, known)
-    for op in (op for op in ops if known and op not in known):
-        raise InputError(f"--op: these results have no operator {op!r}.{suggestion(op, known)}")
+    for op in ops:
+        if known and op not in known:
+            raise InputError(f"--op: these results have no operator {op!r}.{suggestion(op, known)}")
     return replace(selection, ops=ops)
 
 
@@ -98,7 +99,10 @@ def draw(pipeline: Pipeline, runs: Sequence[Run], stem: str = "grid") -> None:
 
     selection, out = pipeline.options.selection, pipeline.options.out
     # The grid of a whole run stays in place.
-    stem += "-workload" if selection.workload else ("-part" if selection != Selection() else "")
+    if selection.workload:
+        stem += "-workload"
+    elif selection != Selection():
+        stem += "-part"
     grid = Grid(merge(runs), pipeline.matrix.notes, ranges=pipeline.matrix.ranges)
     sys.stderr.writelines(words.idle_notes(grid))
     terminal.show(grid, f"All of it: {out / stem}.html, .md, .csv, .json")

@@ -3,8 +3,8 @@
 import argparse
 
 from npucompat.cli import options, setup
-from npucompat.environment.releases import published
-from npucompat.environment.stack import CURRENT
+from npucompat.environment.indexes.releases import published
+from npucompat.environment.launching.stack import CURRENT
 from npucompat.matrix.reader import read_optional_matrix
 
 
@@ -25,9 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix, None if args.names else published)
     listed = [one for one in matrix.combinations if one.asked.torch_npu]
-    chosen = [] if args.names else listed
-    for name in map(str.strip, args.names or ([] if listed else [CURRENT])):
+    chosen = []
+    for name in map(str.strip, args.names):
         chosen += [one for one in listed if one.asked.torch_npu == name] or [setup.combination_named(name, matrix)]
+    chosen = chosen or listed or [setup.combination_named(CURRENT, matrix)]
     pipeline = setup.pipeline_from(args, matrix)
     passed = [pipeline.smoke_test(combination) for combination in chosen]
     return 0 if all(passed) else 1

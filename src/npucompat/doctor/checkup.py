@@ -12,8 +12,9 @@ from packaging.requirements import Requirement
 from npucompat import processes
 from npucompat.doctor import remedies
 from npucompat.doctor.remedies import Diagnosis
-from npucompat.environment import cann, host
-from npucompat.environment.stack import installed_version
+from npucompat.environment import host
+from npucompat.environment.cann import toolkit
+from npucompat.environment.launching.stack import installed_version
 from npucompat.matrix.model import CPU_INDEX
 from npucompat.model.records import Asked
 
@@ -33,10 +34,10 @@ def facts(stack: Asked) -> Iterator[tuple[str, str]]:
     yield "Python", f"{platform.python_version()} on {platform.machine()}"
     for package in ("torch", "torch_npu", "numpy"):
         yield package, installed_version(package) or "not installed"
-    active = cann.active_cann()
+    active = toolkit.active_cann()
     parts = ", ".join(f"{name} {version}" for name, version in active.components().items()) if active else ""
     yield "active CANN", f"{parts} in {active.home}" if active else "none"
-    yield "CANN on disk", ", ".join(f"{one.version} in {one.home}" for one in cann.installed()) or "none"
+    yield "CANN on disk", ", ".join(f"{one.version} in {one.home}" for one in toolkit.installed()) or "none"
     yield "driver", host.driver_version() or ("of unknown version" if host.has_driver() else "none")
     if stack.torch_npu:
         yield "vendor pairing", f"no: {stack.unlisted}" if stack.unlisted else f"yes, with CANN {stack.cann}"
@@ -68,12 +69,12 @@ def problems(stack: Asked) -> Iterator[Diagnosis]:
         yield mismatch
     if missing := _unmet(("numpy", "pyyaml", "setuptools")):
         yield Diagnosis("torch_npu imports packages that it does not declare.", f"pip install {' '.join(missing)}")
-    active = cann.active_cann()
+    active = toolkit.active_cann()
     if active is None:
         yield Diagnosis("CANN is not activated.", remedies.activation(stack))
         return
     if not active.kernel_libraries:
         fix = f"install {remedies.ops_package(active.version)}, with --install-path={active.prefix}"
         yield Diagnosis(f"CANN {active.version} has no operator package.", fix)
-    if missing := _unmet(cann.python_requirements(active.version)):
+    if missing := _unmet(toolkit.python_requirements(active.version)):
         yield Diagnosis("CANN's operator compiler lacks Python packages.", f"pip install {shlex.join(missing)}")

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from npucompat.environment import cann
+from npucompat.environment.cann import toolkit
 from npucompat.matrix import pairings
 from npucompat.matrix.model import CPU_INDEX
 from npucompat.matrix.versions import cann_order
@@ -49,7 +49,7 @@ def mismatch(stack: Asked) -> Diagnosis | None:
 
 @functools.cache
 def activation(stack: Asked) -> str:
-    if found := sorted(cann.installed(), key=lambda one: (one.version == stack.cann, cann_order(one.version))):
+    if found := sorted(toolkit.installed(), key=lambda one: (one.version == stack.cann, cann_order(one.version))):
         return f"source {shlex.quote(str(found[-1].script))}"
     return (
         f"source CANN's set_env.sh. None is in /usr/local/Ascend or ~/Ascend here: install CANN "
@@ -97,7 +97,7 @@ def fields_for(stack: Asked, text: str, groups: Mapping[str, str]) -> dict[str, 
         paired_cann = f"CANN {pairings.cann_for(stack.torch_npu)}"
     return {
         "activation": activation(stack),
-        "cann_packages": shlex.join(cann.python_requirements(stack.cann or "8.0.0")),
+        "cann_packages": shlex.join(toolkit.python_requirements(stack.cann or "8.0.0")),
         "cpu_index": CPU_INDEX,
         "dtype": _DTYPES.get(dtype, dtype),
         "kernel": kernel[1] if kernel else "The kernel",

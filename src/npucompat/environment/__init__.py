@@ -1,1 +1,1 @@
-"""Installs a combination, finds and activates its CANN, and starts the runner in it."""
+"""Gives a combination its Python packages and its CANN, and starts the runner in it."""

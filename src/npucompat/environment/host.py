@@ -5,8 +5,9 @@ import platform
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
-from npucompat.environment.cann import Cann, active_nnal, info_value
+from npucompat.environment.cann.toolkit import Cann, active_nnal, info_value
 from npucompat.model.job import DeviceName
 
 NO_DRIVER = "This host has no Ascend driver: there is no /dev/davinci_manager and no driver/version.info."
@@ -33,15 +34,14 @@ def driver_libraries() -> list[Path]:
 
 
 def components(cann: Cann | None, device: DeviceName, variables: Mapping[str, str]) -> dict[str, str]:
-    """NNAL counts only if it is active."""
+    """Returns the versions of CANN's parts and of the driver. NNAL counts only if it is active."""
     of_host = {"nnal": active_nnal(variables), "driver": driver_version()} if device == "npu" else {"nnal": ""}
     return {name: version for name, version in ((cann.components() if cann else {}) | of_host).items() if version}
 
 
 def choose_device(wanted: str, with_torch_npu: bool) -> DeviceName:
-    explicit: dict[str, DeviceName] = {"npu": "npu", "dry": "dry", "cpu": "cpu", "cuda": "cuda"}
-    if wanted in explicit:
-        return explicit[wanted]
+    if wanted != "auto":
+        return cast(DeviceName, wanted)
     if not with_torch_npu:
         return "cpu"
     return "npu" if has_driver() else "dry"
@@ -57,7 +57,7 @@ def worker_count(device: DeviceName, wanted: int | None, variables: dict[str, st
 
 
 def identity(device: DeviceName) -> list[str]:
-    """Changes with the hardware that a result depends on. It is only ever stored as part of a digest."""
+    """Describes the hardware that a result depends on. Only a digest of this is stored."""
     processor = re.findall(
         r"^(?:model name|flags|Features|CPU part).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE
     )

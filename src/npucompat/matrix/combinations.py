@@ -159,7 +159,7 @@ class Entry:
 def from_command_line(
     entry: Mapping[str, object], defaults: Mapping[str, object], published: Published | None = None
 ) -> Combination:
-    """With those defaults that do not contradict it. Of a default that is a list, the first value counts."""
+    """Fills in the defaults that do not contradict the entry. Of a default that is a list, the first value counts."""
     kept = {key: value for key, value in defaults.items() if key not in ("id", "torch", "torch_npu")}
     tables = Table(entry, "the command line", KEYS), Table(kept, "[defaults]", KEYS)
     return next(Entry(*tables).combinations(published or Published()))

@@ -10,37 +10,28 @@ from npucompat.matrix.published import Published, remembered
 from npucompat.matrix.ranges import Range
 from npucompat.matrix.tables import Table
 
-# Asks the user's index for the wheels of some Pythons, which is the business of a higher layer.
-Index = Callable[[frozenset[str]], Published]
+# A higher layer asks the user's index.
+Index = Callable[[], Published]
 
 
 def why_empty(wanted: Range, published: Published, betas: bool, pythons: Collection[str]) -> str:
     if matching := list(filter(wanted.admits, published.releases(betas))):
-        python = f"Python {' or '.join(pythons)} on " * all(pythons)
+        python = f"Python {' or '.join(pythons)} on " if pythons and all(pythons) else ""
         hint = f"Its releases, such as {matching[-1]}, have no wheel for {python}{platform.machine()}."
     elif previews := list(filter(wanted.admits, published.releases(True))):
         hint = f"It has only betas, such as {previews[-1]}, and those count only with `betas`."
     else:
         releases = published.releases(betas) or published.releases(True)
         hint = f"They go from {releases[0]} to {releases[-1]}."
-    source = f"release in the list remembered from {published.date}" if published.index_is_down else "published release"
+    source = f"release in the list remembered from {published.date}" if published.remembered_on else "published release"
     return f"{wanted.text!r} matches no {source}. {hint}"
-
-
-def _expansion(entry: Entry, wanted: Range, published: Published, own: list[Combination]) -> Expansion:
-    releases = entry.releases_in(wanted, published)
-    return Expansion(
-        range=wanted.text,
-        releases=tuple(releases),
-        combinations=tuple(one.id for one in own if one.asked.torch_npu in releases),
-        remembered_on=published.remembered_on,
-    )
 
 
 def expand(top: Table, defaults: Table, index: Index | None) -> tuple[tuple[Combination, ...], tuple[Expansion, ...]]:
     entries = [Entry(table, defaults) for table in top.entries("combination", KEYS)]
-    pythons = frozenset(python for entry in entries if entry.ranges for python in entry.pythons)
-    published = Published() if not pythons else index(pythons) if index else remembered()
+    published = Published()
+    if any(entry.ranges for entry in entries):
+        published = index() if index else remembered()
     found: dict[str, Combination] = {}
     spelt_out, expansions = set[str](), []
     for entry in entries:
@@ -53,10 +44,13 @@ def expand(top: Table, defaults: Table, index: Index | None) -> tuple[tuple[Comb
                 raise entry.table.error(
                     "id", f"{combination.id!r} is there already. Remove one, or give this one an id."
                 )
-            spelt_out.update([key] * is_exact)
+            if is_exact:
+                spelt_out.add(key)
         for wanted in entry.ranges:
-            expansions.append(_expansion(entry, wanted, published, own))
-            if index and not expansions[-1].releases:
+            releases = tuple(entry.releases_in(wanted, published))
+            ids = tuple(one.id for one in own if one.asked.torch_npu in releases)
+            expansions.append(Expansion(wanted.text, releases, ids, published.remembered_on))
+            if index and not releases:
                 raise entry.table.error("torch_npu", why_empty(wanted, published, entry.betas, entry.pythons))
         if len(found) > MAX_COMBINATIONS:
             raise InputError(f"{top.where}: a matrix may have at most {MAX_COMBINATIONS} combinations.")

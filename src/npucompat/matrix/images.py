@@ -5,8 +5,8 @@ from npucompat.model.records import Asked
 
 _BEFORE_THE_950 = ("310p", "910", "910b", "a3")
 _THREE = ("3.11", "3.10", "3.12")
-# For each CANN and family of chips, the Pythons of its Ubuntu 22.04 images. Up to 9.0.1, these are the Dockerfiles of
-# Ascend/cann-container-image. The later ones are tags that public projects build on.
+# This gives the Pythons of the Ubuntu 22.04 images for each CANN and family of chips. Up to 9.0.1, they come from the
+# Dockerfiles of Ascend/cann-container-image. The later ones are tags that public projects build on.
 _PYTHONS: dict[str, dict[str, tuple[str, ...]]] = {
     "8.1.RC1": dict.fromkeys(("310p", "910b", "a3"), ("3.11", "3.10")),
     **{cann: dict.fromkeys(_BEFORE_THE_950, ("3.11",)) for cann in ("8.2.RC1", "8.2.RC2", "8.3.RC1", "8.3.RC2")},
@@ -24,7 +24,7 @@ _PYTHONS: dict[str, dict[str, tuple[str, ...]]] = {
 
 
 def vendor_image(asked: Asked) -> str:
-    """With the combination's Python if there is one; empty if none is known."""
+    """Prefers the image with the combination's Python. The name is empty if no image is known."""
     family = package_family(asked.soc).lower()
     pythons = _PYTHONS.get(asked.cann, {}).get(family)
     if not pythons:

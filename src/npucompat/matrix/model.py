@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import cast
@@ -11,6 +12,7 @@ from msgspec import Struct
 from npucompat.errors import InputError, suggestion
 from npucompat.model.facts import Check, Failure
 from npucompat.model.job import DeviceName, Extras, Settings
+from npucompat.model.privacy import Redactor
 from npucompat.model.records import Asked, CellKey
 
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
@@ -21,26 +23,31 @@ class Combination(Struct, frozen=True, kw_only=True):
     packages: tuple[str, ...] = ()
     env: dict[str, str] = {}
     settings: Settings = Settings()
-    # It is the running environment.
+    # This combination is the running environment.
     current: bool = False
 
     @property
     def device(self) -> DeviceName:
-        """Once the pipeline has chosen it."""
+        """The device is known only after `Pipeline.resolve`."""
         return cast(DeviceName, self.asked.device)
 
     @property
     def id(self) -> str:
         return self.asked.id
 
+    def say(self, text: str) -> None:
+        """Tells the user how the work on this combination is going."""
+        # One write keeps the line whole while another thread installs.
+        sys.stderr.write(f"{self.id}: {Redactor(self.env).without_secrets(text)}\n")
 
-class Expansion(Struct, frozen=True, kw_only=True):
+
+class Expansion(Struct, frozen=True):
     """What one range of torch_npu releases became."""
 
     range: str
     releases: tuple[str, ...]
     combinations: tuple[str, ...]
-    # If the index did not answer: the day of the remembered list that was used.
+    # If the index did not answer, this is the day of the remembered list that was used.
     remembered_on: str = ""
 
 
@@ -48,9 +55,9 @@ class CannSource(Struct, frozen=True, kw_only=True):
     """Where one CANN version is, or how to install it."""
 
     path: Path | None = None
-    # Installers in the order in which they run: paths or URLs. None for the vendor's.
+    # The installers are paths or URLs, in the order in which they run. None stands for the vendor's.
     installers: tuple[str, ...] | None = None
-    # By file name.
+    # The keys are file names.
     sha256: dict[str, str] = {}
 
 
@@ -68,7 +75,7 @@ class Remark(Struct, frozen=True, kw_only=True):
     op: str
     variant: str = ""
     dtype: str = ""
-    # A combination's id or its torch_npu version.
+    # This is a combination's id or its torch_npu version.
     combination: str = ""
     case: str = ""
     link: str = ""
@@ -91,10 +98,10 @@ class Matrix(Struct, frozen=True, kw_only=True):
     path: Path | None = None
     combinations: tuple[Combination, ...] = ()
     ranges: tuple[Expansion, ...] = ()
-    # The [defaults] table, for combinations that are named on the command line.
+    # The [defaults] table also serves combinations that are named on the command line.
     defaults: dict[str, object] = {}
     cann: dict[str, CannSource] = {}
-    # Empty if it is switched off.
+    # This is empty if the CPU index is switched off.
     cpu_index: str = CPU_INDEX
     accept_cann_licence: bool = False
     extras: Extras = Extras()
@@ -106,7 +113,7 @@ class Matrix(Struct, frozen=True, kw_only=True):
         return next((entry for entry in self.combinations if entry.id.casefold() == name.casefold()), None)
 
     def named(self, name: str) -> list[Combination]:
-        """By id, or else by torch_npu version."""
+        """Finds combinations by id, or else by torch_npu version."""
         if by_id := self.with_id(name):
             return [by_id]
         found = [entry for entry in self.combinations if entry.asked.torch_npu == name]

@@ -38,7 +38,7 @@ def torch_for(torch_npu: str) -> str:
 
 
 def _nearest_line(torch_npu: str) -> Line:
-    """For a wheel that the table lacks: the line of the closest stable wheel before it."""
+    """A release that the table lacks gets the line of the closest stable release before it."""
     if torch_npu in lines():
         return lines()[torch_npu]
     stable = sorted((version for version in lines() if not is_preview(version)), key=Version)
@@ -66,12 +66,12 @@ def is_preview(torch_npu: str) -> bool:
 
 
 def release_order(torch_npu: str) -> tuple[Version, Version, Version]:
-    """By torch, then by vendor line: a beta of the next line can have a lower .postN than a fix to this one."""
+    """Sorts by torch, then by vendor line: a beta of the next line can have a lower .postN than a fix to this one."""
     return Version(torch_for(torch_npu)), Version(_nearest_line(torch_npu).name), Version(torch_npu)
 
 
 def why_unlisted(torch: str, torch_npu: str, cann: str, python: str) -> str:
-    """Empty if the vendor lists this combination."""
+    """Returns why the vendor does not list this combination. It is empty if the vendor does."""
     if not torch_npu:
         return ""
     line, reasons = lines().get(torch_npu), []

@@ -13,33 +13,26 @@ from npucompat.matrix.pythons import minor_version, python_among, python_for
 
 
 class Published(msgspec.Struct, frozen=True, kw_only=True):
-    # Of each release, the Pythons for which a wheel for this machine was sought and found, the oldest first.
+    # This maps each release to the Pythons for which it has a wheel on this machine, the oldest first.
     wheels: dict[str, tuple[str, ...]] = {}
-    # The day on which the index gave this list.
+    # The index gave this list on this day.
     date: str = ""
-    # A digest of the settings that chose that index.
-    source: str = ""
-    # The index was asked just now, and did not answer.
-    index_is_down: bool = False
+    # This repeats the date if the index was asked just now, and did not answer.
+    remembered_on: str = ""
 
     def releases(self, betas: bool) -> list[str]:
-        """In the vendor's order."""
+        """Lists the releases in the vendor's order."""
         return sorted((version for version in self.wheels if betas or not is_preview(version)), key=release_order)
 
     def has_wheel(self, release: str, python: str = "") -> bool:
-        """For that Python, or for any."""
+        """Tells whether the release has a wheel for that Python, or for any if none is given."""
         pythons = self.wheels.get(release, ())
         return minor_version(python) in pythons if python else bool(pythons)
 
     def python_for(self, release: str) -> str:
-        """As for an exact version, unless the index knows better than the pairings."""
+        """Chooses the Python as for an exact version, unless the index knows better than the pairings."""
         usual, pythons = python_for(release), self.wheels.get(release)
         return python_among(pythons) if pythons and usual not in pythons else usual
-
-    @property
-    def remembered_on(self) -> str:
-        """Empty unless this list stands in for the index's answer."""
-        return self.date if self.index_is_down else ""
 
 
 def _file() -> Path:
@@ -47,7 +40,7 @@ def _file() -> Path:
 
 
 def remembered() -> Published:
-    """Empty if the index was never asked."""
+    """Returns the index's last answer. It has no releases if the index was never asked."""
     with contextlib.suppress(OSError, ValueError):
         found = msgspec.json.decode(_file().read_bytes(), type=Published)
         if all(map(Version, found.wheels)):

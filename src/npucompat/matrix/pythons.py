@@ -8,7 +8,8 @@ from npucompat import processes
 from npucompat.matrix import pairings
 
 RUNNING_PYTHON = "{}.{}".format(*sys.version_info)
-_OLDEST_MINOR = 10
+# The suite runs on these, or will once they exist.
+PYTHONS = [f"3.{minor}" for minor in range(10, 21)]
 
 
 @functools.cache
@@ -22,21 +23,14 @@ def minor_version(python: str) -> str:
     return ".".join(python.split(".")[:2])
 
 
-@functools.cache
-def every_python() -> list[str]:
-    """That the suite runs on and a wheel may be for, the oldest first."""
-    newest = max(int(one.partition(".")[2]) for one in (RUNNING_PYTHON, *map(pairings.newest_python, pairings.lines())))
-    return [f"3.{minor}" for minor in range(_OLDEST_MINOR, newest + 1)]
-
-
 def python_among(with_wheels: Sequence[str]) -> str:
-    """The newest that is installed, or else the newest, for uv to fetch."""
+    """Returns the newest Python that is installed, or else the newest of all, which uv fetches."""
     return next(filter(_is_installed, reversed(with_wheels)), with_wheels[-1])
 
 
 def python_for(torch_npu: str, running: str = RUNNING_PYTHON) -> str:
-    """The running one if, by the pairings, it has a wheel."""
-    newest = int(pairings.newest_python(torch_npu).partition(".")[2]) if torch_npu else None
-    if newest is None or int(running.partition(".")[2]) <= newest:
+    """Returns the running Python if the pairings say that the release has a wheel for it."""
+    if not torch_npu:
         return running
-    return python_among([f"3.{minor}" for minor in range(_OLDEST_MINOR, newest + 1)])
+    with_wheels = PYTHONS[: PYTHONS.index(pairings.newest_python(torch_npu)) + 1]
+    return running if running in with_wheels else python_among(with_wheels)

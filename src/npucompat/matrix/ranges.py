@@ -57,7 +57,7 @@ def _clauses(word: str) -> list[_Clause]:
 
 
 def release_range(text: str) -> Range:
-    """Raises ValueError with the fix."""
+    """Reads a range, or raises ValueError with the fix."""
     closed_up = re.sub(r"(?<=[<>=!~.])\s+|\s+(?=\.)", "", text.lower())
     words = re.findall(r"[^\s,]+", closed_up)
     try:

@@ -94,12 +94,12 @@ def _cann_sources(top: Table, folder: Path) -> dict[str, CannSource]:
 
 def _cpu_index(install: Table) -> str:
     if (chosen := os.environ.get("NPUCOMPAT_CPU_INDEX")) is not None:
-        off = chosen.strip().lower() in ("", "0", "off", "no", "false", "none")
-        return (
-            "" if off else Table({"NPUCOMPAT_CPU_INDEX": chosen}, "environment", None).text("NPUCOMPAT_CPU_INDEX", _url)
-        )
-    value = install.values.get("cpu_index", True)
-    return CPU_INDEX * value if isinstance(value, bool) else install.text("cpu_index", _url)
+        if chosen.strip().lower() in ("", "0", "off", "no", "false", "none"):
+            return ""
+        return Table({"NPUCOMPAT_CPU_INDEX": chosen}, "environment", None).text("NPUCOMPAT_CPU_INDEX", _url)
+    if isinstance(value := install.values.get("cpu_index", True), bool):
+        return CPU_INDEX if value else ""
+    return install.text("cpu_index", _url)
 
 
 def _files(table: Table, key: str, folder: Path) -> tuple[str, ...]:
@@ -185,13 +185,13 @@ def _read(top: Table, path: Path | None, index: Index | None) -> Matrix:
         notes=_remarks(top, "note", "text"),
         accepted=_remarks(top, "accept", "reason", "failure"),
     )
-    # Last, so that a mistake in the file is told without a wait for the index.
+    # This comes last, so that a mistake in the file is told without a wait for the index.
     combinations, ranges = expand(top, defaults, index)
     return replace(matrix, combinations=combinations, ranges=ranges)
 
 
 def read_matrix(path: Path | None, index: Index | None = None) -> Matrix:
-    """For commands that need combinations. Without `index`, a range has the remembered releases, which may be none."""
+    """Reads a matrix that must have combinations. Without `index`, a range has the remembered releases, if any."""
     matrix = _read(_parse(path or DEFAULT_PATH), path or DEFAULT_PATH, index)
     if not (matrix.combinations or matrix.ranges):
         raise InputError(f'{matrix.path}: there is no combination. Add [[combination]] with torch_npu = "2.9.0".')
@@ -199,6 +199,6 @@ def read_matrix(path: Path | None, index: Index | None = None) -> Matrix:
 
 
 def read_optional_matrix(path: Path | None, index: Index | None = None) -> Matrix:
-    """For commands that also work in a folder with no matrix.toml."""
+    """Reads the matrix, or returns an empty one if the folder has no matrix.toml."""
     path = path or (DEFAULT_PATH if DEFAULT_PATH.is_file() else None)
     return _read(_parse(path) if path else Table({}, "", ()), path, index)

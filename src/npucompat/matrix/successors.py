@@ -13,7 +13,7 @@ def _without_id(combination: Combination) -> Combination:
 
 
 class Successors:
-    """Each has the chip, Python and set-up of the old one, and the torch and CANN that the vendor pairs with it."""
+    """A successor has the old combination's chip, Python and set-up, and the torch and CANN of its own pairing."""
 
     def __init__(self, old: Combination, matrix: Matrix) -> None:
         self.old, self.matrix = old, matrix
@@ -28,9 +28,11 @@ class Successors:
         if matrix.with_id(old.id):
             switches = asdict(old.settings).items()
             self._keys |= {key: own for key, own in switches if own not in (None, getattr(usual.settings, key))}
-            self._keys |= {"packages": list(old.packages)} if old.packages != usual.packages else {}
-            self._keys |= {"env": old.env} if old.env != usual.env else {}
-        # Empty if each release gets one for which it has a wheel.
+            if old.packages != usual.packages:
+                self._keys["packages"] = list(old.packages)
+            if old.env != usual.env:
+                self._keys["env"] = old.env
+        # This is empty if each release gets a Python for which it has a wheel.
         self.python = old.asked.python if "python" in self._keys | self._defaults else ""
 
     def _of(self, release: str, published: Published) -> Combination:
@@ -39,14 +41,14 @@ class Successors:
         return next((one for one in self.matrix.combinations if _without_id(one) == _without_id(made)), made)
 
     def name_of(self, combination: Combination) -> str:
-        """What stands for it on the command line; empty if nothing does."""
+        """Returns what stands for the combination on the command line. It is empty if nothing does."""
         release = combination.asked.torch_npu
         if combination == from_command_line({"torch_npu": release}, self.matrix.defaults):
             return release
         return combination.id if self.matrix.with_id(combination.id) == combination else ""
 
     def among(self, published: Published, betas: bool) -> dict[str, Combination]:
-        """By release, the newest first. One without a wheel for the old Python stays in, to be told as not-run."""
+        """Maps each newer release to its combination, the newest first. One without a wheel ends as not-run."""
         floor = pairings.release_order(self.old.asked.torch_npu)
         newer = [one for one in published.releases(betas) if pairings.release_order(one) > floor]
         return {one: self._of(one, published) for one in reversed(newer) if self.python or published.has_wheel(one)}

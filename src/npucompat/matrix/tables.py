@@ -12,10 +12,6 @@ class Unquoted(str):
     """A number with a point, kept as it was typed, so that 2.10 never becomes 2.1."""
 
 
-def tidy_key(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
-
-
 class Table:
     def __init__(self, content: object, where: str, known: Iterable[str] | None) -> None:
         """`known` is None for a table whose keys the user chooses."""
@@ -25,7 +21,7 @@ class Table:
         self.values: dict[str, Any] = {}
         allowed = None if known is None else sorted(known)
         for typed, value in content.items():
-            key = typed.strip() if allowed is None else tidy_key(typed)
+            key = typed.strip() if allowed is None else typed.strip().lower().replace("-", "_")
             if allowed is not None and key not in allowed:
                 hint = suggestion(key, allowed) or f" The keys are {', '.join(allowed)}."
                 raise InputError(f"{where}: unknown key {typed!r}.{hint}")
@@ -53,7 +49,7 @@ class Table:
         return found
 
     def texts(self, key: str, read: Callable[[str], T]) -> list[T]:
-        """One text, or a list of them."""
+        """Reads one text, or a list of them."""
         value = self.values.get(key, [])
         return [self._text(key, item, read) for item in (value if isinstance(value, list) else [value])]
 

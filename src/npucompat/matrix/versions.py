@@ -13,7 +13,7 @@ _STAGES = ("alpha", "beta", "rc", "")
 
 
 def package_version(text: str) -> str:
-    """Of torch or torch_npu: v2.9, 2.9.0+cpu and 2.9.0 are one version."""
+    """Reads a version of torch or torch_npu. v2.9, 2.9.0+cpu and 2.9.0 are one version."""
     try:
         version = Version(Version(text.strip().removeprefix("==")).public)
     except InvalidVersion:
@@ -39,7 +39,7 @@ def _cann_parts(text: str) -> re.Match[str]:
 
 
 def cann_version(text: str) -> str:
-    """The vendor's own spelling."""
+    """Returns the vendor's own spelling of a CANN version."""
     parts = _cann_parts(text)
     third = f"{(parts['kind'] or '').upper()}{int(parts['number'] or 0)}"
     release = f"{int(parts['major'])}.{int(parts['minor'])}.{third}" + (f".{parts['fix']}" if parts["fix"] else "")
@@ -50,7 +50,7 @@ def cann_version(text: str) -> str:
 
 
 def cann_order(text: str) -> tuple[int, ...]:
-    """As released: test builds, then RCn, which is a full release, then .0; each after its own previews."""
+    """Sorts as released: test builds, then RCn, which is a full release, then .0. Each follows its own previews."""
     parts = _cann_parts(text)
     kind = ("t", "rc", "").index((parts["kind"] or "").lower())
     stage = _STAGES.index((parts["stage"] or "").lower())

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from npucompat.environment.smoke_test import Outcome, RouteResult, SmokeTest
+from npucompat.environment.launching.smoke_test import RouteOutcome, RouteResult, SmokeTest
 from npucompat.model.facts import Evidence
 from npucompat.model.job import VENDORS_JIT
 
@@ -10,12 +10,12 @@ NEXT_STEPS = (
     "`npucompat doctor` examines the host, and `npucompat doctor --bundle FILE` writes a file for a bug report. "
     "docs/doctor.md describes both."
 )
-_OUTCOMES = {Outcome.PASSED: "OK", Outcome.NOT_TAKEN: "not taken", Outcome.FAILED: "FAILED"}
+_OUTCOMES = {RouteOutcome.PASSED: "OK", RouteOutcome.NOT_TAKEN: "not taken", RouteOutcome.FAILED: "FAILED"}
 
 
 def _case(result: RouteResult) -> str:
     case = result.case
-    if result.outcome is Outcome.PASSED:
+    if result.outcome is RouteOutcome.PASSED:
         return case.id
     return f"{case.id}: {case.status} ({case.detail or case.route})"
 
@@ -28,7 +28,7 @@ def _duration(seconds: float) -> str:
 
 def cause(test: SmokeTest) -> str:
     """Of one that did not pass."""
-    failed = (f"No {one.route} case passed. {_case(one)}" for one in test.routes if one.outcome is Outcome.FAILED)
+    failed = (f"No {one.route} case passed. {_case(one)}" for one in test.routes if one.outcome is RouteOutcome.FAILED)
     return f"The smoke test failed. {test.measured.not_run or ' '.join(failed)}"
 
 

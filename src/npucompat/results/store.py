@@ -3,12 +3,12 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
+from npucompat import files
 from npucompat.errors import InputError
 from npucompat.model.facts import Evidence
 from npucompat.model.records import Asked, Run, Selection
@@ -33,21 +33,13 @@ class ResultStore:
         # For the journals of unfinished runs.
         self.work = folder.absolute() / ".work" / self.stem
 
-    @contextlib.contextmanager
-    def locked(self, announce_wait: Callable[[], None]) -> Iterator[None]:
+    def locked(self, waiting: str) -> contextlib.AbstractContextManager[None]:
         try:
             self.work.parent.mkdir(parents=True, exist_ok=True)
             (self.work.parent / ".gitignore").write_text("*\n")
         except OSError as error:
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Choose another with --out.") from None
-        lock = FileLock(f"{self.work}.lock")
-        try:
-            held = lock.acquire(timeout=0)
-        except Timeout:
-            announce_wait()
-            held = lock.acquire()
-        with held:
-            yield
+        return files.locked(Path(f"{self.work}.lock"), waiting)
 
     def _path(self, mark: str) -> Path:
         # No id holds an @, so no name can be another combination's.

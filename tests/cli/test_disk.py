@@ -3,14 +3,13 @@
 import sys
 
 import pytest
-from filelock import FileLock
 from support.commands import npucompat, run
 from support.wheels import wheel
 
-from npucompat.environment.indexes import run_uv
-from npucompat.environment.install import Environment
-from npucompat.environment.requirements import recipe_for
-from npucompat.environment.storage import cache_in_use, in_use
+from npucompat.environment.disk.storage import cache_in_use, in_use
+from npucompat.environment.indexes.settings import run_uv
+from npucompat.environment.python.recipe import recipe_for
+from npucompat.environment.python.venv import Environment
 from npucompat.matrix.reader import read_matrix
 
 
@@ -80,11 +79,11 @@ def test_folders_of_others_stay(tmp_path, cache):
 
 
 def test_what_a_running_command_needs_stays(tmp_path, cache):
-    for name in ("download-abcd1234", "standin/0123456789abcdef"):
+    for name in ("download-abcd1234", "emulator/0123456789abcdef"):
         (cache / name).mkdir(parents=True)
-    with FileLock(cache / "cann.lock"):
+    with cache_in_use():
         npucompat("disk", "--free", cwd=tmp_path)
-    assert (cache / "download-abcd1234").exists() and (cache / "standin/0123456789abcdef").exists()
+    assert (cache / "download-abcd1234").exists() and (cache / "emulator/0123456789abcdef").exists()
 
 
 def test_what_was_compiled_is_counted_and_goes_when_nothing_runs(tmp_path, cache):

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from npucompat import processes
-from npucompat.environment.stack import Stack, pip_folder
+from npucompat.environment.launching.stack import Stack, pip_folder
 from npucompat.errors import InputError
 from npucompat.model.job import Incident, IncidentKind, Job, Measured
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
@@ -36,15 +36,6 @@ def measure(job: Job, ready: Stack) -> Measured:
     if code:
         return Measured(not_run=f"The suite ended before it had a result ({processes.ending(code)}).")
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
-
-
-def warm_up(job: Job, ready: Stack, modules: Sequence[Path]) -> None:
-    """Builds the job's emulator, and compiles the modules. Left to the run, each of its workers would wait for both."""
-    with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
-        (listing := Path(folder, "modules")).write_bytes(b"\n".join(map(os.fsencode, modules)))
-        # Given nothing to compile, it would take all of sys.path.
-        compiling = [ready.python, "-m", "compileall", "-qq", "-i", listing, folder]
-        processes.run([*_runner(replace(job, folder=folder), ready), *compiling], ready.variables | _SAFE_PATH)
 
 
 def run_command(job: Job, ready: Stack, command: Sequence[str], watched: bool) -> tuple[int, list[Incident]]:

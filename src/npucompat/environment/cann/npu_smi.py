@@ -10,8 +10,8 @@ from npucompat import processes
 from npucompat.environment import host
 from npucompat.model.chips import CHIPS, package_family
 
-_PATIENCE = 30
-# Of `npu-smi info -m`: the card, the chip on it, its logical id, perhaps its physical id, and its name.
+_TIMEOUT = 30
+# A row of `npu-smi info -m` has the card, the chip on it, its logical id, perhaps its physical id, and its name.
 _CHIP_ROW = re.compile(r"^[ \t]*(\d+)[ \t]+(\d+)[ \t]+\d+[ \t]+(?:\d+[ \t]+)?(\S.*?)\s*$", re.MULTILINE)
 
 
@@ -23,7 +23,7 @@ def _info(*arguments: str) -> str:
         return ""
     try:
         code, output = processes.run(
-            [program, "info", *arguments], {**os.environ, "LD_LIBRARY_PATH": libraries}, _PATIENCE
+            [program, "info", *arguments], {**os.environ, "LD_LIBRARY_PATH": libraries}, _TIMEOUT
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""
@@ -40,7 +40,7 @@ def _soc_on_board(*place: str) -> str:
 
 @functools.cache
 def installed_soc() -> str:
-    """Empty unless every card is known, and all take the same operator package."""
+    """Returns the chip's name. It is empty unless every card is known, and all take the same operator package."""
     # A card's id is not the number of its /dev/davinci node.
     places = {name: (card, chip) for card, chip, name in _CHIP_ROW.findall(_info("-m"))}
     # The 950 takes no chip id.

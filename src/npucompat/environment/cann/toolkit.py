@@ -11,7 +11,7 @@ from npucompat.errors import SetupError
 from npucompat.matrix.versions import cann_order, cann_version
 
 _RELEASE_FILES = ("*-linux/ascend_toolkit_install.info", "*-linux/ascend_all_cann_install.info")
-# Beside a prefix while it is being installed into.
+# A file with this ending lies beside a prefix until its install has ended.
 UNFINISHED = ".unfinished"
 _NNAL_SCRIPT = "atb/set_env.sh"
 _SET_BY_CANN = (
@@ -36,7 +36,7 @@ def python_requirements(version: str) -> tuple[str, ...]:
 
 
 def info_value(file: Path, key: str) -> str:
-    """From a file of key=value lines. The whole key must match: `innerversion` is not `version`."""
+    """Reads a file of key=value lines. The whole key must match: `innerversion` is not `version`."""
     lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if os.access(file, os.R_OK) else []
     pairs = (line.partition("=") for line in lines)
     return next((value.strip().strip('"') for name, _, value in pairs if name.strip().lower() == key.lower()), "")
@@ -52,7 +52,7 @@ class Cann(NamedTuple):
 
     @property
     def script(self) -> Path:
-        """The set_env.sh that pins this version. The documented one follows a pointer to whichever is current."""
+        """Returns the set_env.sh that pins this version. The documented one follows a pointer to the current one."""
         own = self.home / "set_env.sh"
         return own if own.is_file() else next(self.home.glob("*-linux/script/set_env.sh"), own)
 
@@ -63,7 +63,7 @@ class Cann(NamedTuple):
 
     @property
     def nnal(self) -> Path | None:
-        """The folder of its ATB. `latest` may belong to another CANN of the prefix, and then lacks symbols."""
+        """Returns the folder of this CANN's ATB. `latest` may belong to another CANN, and then lacks symbols."""
         names = [self.version, *(["latest"] if installed_under(self.prefix) == [self] else [])]
         folders = (self.prefix / "nnal" / "atb" / name for name in names)
         return next((folder.resolve() for folder in folders if (folder / _NNAL_SCRIPT).is_file()), None)
@@ -73,7 +73,7 @@ class Cann(NamedTuple):
 
     @property
     def operators_family(self) -> str:
-        """In lower case, the chips that its operator package is for. Empty before 8.5."""
+        """Names the chips of the operator package, in lower case. Before CANN 8.5 the name is empty."""
         named = re.fullmatch(r"ascend-cann-(\w+)-ops", self._of_operators("package_name").lower())
         return named[1] if named else ""
 
@@ -88,7 +88,7 @@ class Cann(NamedTuple):
 
 
 def cann_at(folder: Path) -> Cann | None:
-    """The version in a folder, or behind a `latest` or `cann` pointer."""
+    """Returns the CANN in a folder, or behind a `latest` or `cann` pointer."""
     for file in (file for pattern in _RELEASE_FILES for file in folder.glob(pattern)):
         try:
             # The old layout's `latest` is a real folder of links, so only the file's own path tells the home.
@@ -104,7 +104,7 @@ def active_cann() -> Cann | None:
 
 
 def active_nnal(variables: Mapping[str, str]) -> str:
-    """Its version. ATB_HOME_PATH ends in VERSION/atb/cxx_abi_N."""
+    """Returns the version of the active NNAL. ATB_HOME_PATH ends in VERSION/atb/cxx_abi_N."""
     return Path(variables["ATB_HOME_PATH"]).resolve().parent.parent.name if variables.get("ATB_HOME_PATH") else ""
 
 

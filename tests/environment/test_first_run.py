@@ -8,7 +8,7 @@ from support.commands import cases, npucompat, ops, results
 from support.planted_faults import SLOW_START, UNLUCKY_SIZE
 
 from npucompat.devices import messages
-from npucompat.environment.smoke_test import Outcome, SmokeTest, route_result
+from npucompat.environment.launching.smoke_test import RouteOutcome, SmokeTest, route_result
 from npucompat.model.facts import Check, Route, Status
 from npucompat.model.job import Measured, Timing
 from npucompat.model.records import CaseResult
@@ -55,10 +55,10 @@ def test_the_smoke_test_fails_without_an_npu(tmp_path):
 @pytest.mark.parametrize(
     ("route", "found", "outcome"),
     [
-        (Route.ACLOP, [(Status.UNSUPPORTED, None), (Status.ABSENT, None)], Outcome.NOT_TAKEN),
-        (Route.ACLOP, [(Status.PASS, Route.ACLNN), (Status.ERROR, None)], Outcome.NOT_TAKEN),
-        (Route.ACLOP, [(Status.UNSUPPORTED, None), (Status.TIMEOUT, None)], Outcome.FAILED),
-        (Route.ACLNN, [(Status.UNSUPPORTED, None)], Outcome.FAILED),
+        (Route.ACLOP, [(Status.UNSUPPORTED, None), (Status.ABSENT, None)], RouteOutcome.NOT_TAKEN),
+        (Route.ACLOP, [(Status.PASS, Route.ACLNN), (Status.ERROR, None)], RouteOutcome.NOT_TAKEN),
+        (Route.ACLOP, [(Status.UNSUPPORTED, None), (Status.TIMEOUT, None)], RouteOutcome.FAILED),
+        (Route.ACLNN, [(Status.UNSUPPORTED, None)], RouteOutcome.FAILED),
     ],
 )
 def test_a_route_is_proved_only_by_a_case_that_took_it(route, found, outcome):

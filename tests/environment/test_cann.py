@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from support import cann_folders
 from support.commands import ROOT
 
-from npucompat.environment import cann, cann_install, host, npu_smi
-from npucompat.environment.cann_install import install, vendor_urls
-from npucompat.environment.stack import cann_for, current_stack
+from npucompat.environment import host
+from npucompat.environment.cann import npu_smi, provision, toolkit
+from npucompat.environment.cann.provision import cann_for, install, vendor_urls
+from npucompat.environment.launching.stack import current_stack
 from npucompat.errors import SetupError
 from npucompat.matrix.model import CannSource, Combination, Matrix
 from npucompat.model.records import Asked
@@ -29,15 +30,15 @@ def test_versions_are_found_in_the_home_prefix_in_both_layouts(tmp_path, monkeyp
         cann_folders.old_layout(tmp_path / "Ascend", "8.1.RC1"),
         cann_folders.new_layout(tmp_path / "Ascend", "9.0.0"),
     ]
-    assert [one for one in cann.installed() if one.home.is_relative_to(tmp_path)] == [
+    assert [one for one in toolkit.installed() if one.home.is_relative_to(tmp_path)] == [
         ("8.1.RC1", homes[0]),
         ("9.0.0", homes[1]),
     ]
-    assert cann.cann_at(tmp_path / "Ascend/ascend-toolkit/latest").home == homes[0]
+    assert toolkit.cann_at(tmp_path / "Ascend/ascend-toolkit/latest").home == homes[0]
 
 
 def test_activation_clears_every_other_cann(tmp_path):
-    wanted = cann.cann_at(cann_folders.old_layout(tmp_path / "a $(touch x) b", "8.1.RC1"))
+    wanted = toolkit.cann_at(cann_folders.old_layout(tmp_path / "a $(touch x) b", "8.1.RC1"))
     other = cann_folders.new_layout(tmp_path / "other", "9.0.0")
     before = {
         "PATH": os.defpath,
@@ -45,15 +46,15 @@ def test_activation_clears_every_other_cann(tmp_path):
         "PYTHONPATH": f"{other}/python/site-packages:/mine",
     }
     wanted.script.write_text(cann_folders.set_env(str(wanted.home).replace("$", "\\$")))
-    after = cann.activated(wanted, before, [])
+    after = toolkit.activated(wanted, before, [])
     assert str(other) not in repr(after) and after["PYTHONPATH"].endswith(":/mine")
 
 
 def test_a_script_that_activates_another_version_is_refused(tmp_path):
-    wanted = cann.cann_at(cann_folders.new_layout(tmp_path, "8.5.0"))
+    wanted = toolkit.cann_at(cann_folders.new_layout(tmp_path, "8.5.0"))
     wanted.script.write_text(cann_folders.set_env(cann_folders.new_layout(tmp_path, "9.0.0")))
     with pytest.raises(SetupError, match=r"activates CANN 9\.0\.0"):
-        cann.activated(wanted, {"PATH": os.defpath}, [])
+        toolkit.activated(wanted, {"PATH": os.defpath}, [])
 
 
 def installer(folder, version="8.5.0", ending="exit 0"):
@@ -110,7 +111,7 @@ def test_a_failed_install_leaves_no_prefix(tmp_path, flaw):
 def test_a_killed_install_is_not_found_and_is_made_again(tmp_path):
     cann_folders.new_layout(tmp_path / "p", "8.5.0")
     (tmp_path / "p.unfinished").touch()
-    assert cann.installed_under(tmp_path / "p") == []
+    assert toolkit.installed_under(tmp_path / "p") == []
     assert install("8.5.0", CannSource(installers=(str(installer(tmp_path)),)), "", tmp_path / "p", dict(os.environ))
 
 
@@ -175,7 +176,7 @@ def test_the_chip_is_read_from_npu_smi_and_never_guessed(with_npu_smi, rows, boa
 def test_nothing_is_downloaded_for_an_unknown_chip(tmp_path, monkeypatch, with_npu_smi):
     with_npu_smi([], {})
     monkeypatch.setattr(host, "has_driver", lambda: True)
-    monkeypatch.setattr(cann_install, "_VENDOR", (tmp_path / "vendor").as_uri())
+    monkeypatch.setattr(provision, "_VENDOR", (tmp_path / "vendor").as_uri())
     with pytest.raises(SetupError, match="do not name one known kind of chip"):
         cann_for(ASKED, "npu", Matrix(cann={"8.5.0": CannSource(path=tmp_path / "p")}, accept_cann_licence=True))
 
@@ -196,7 +197,7 @@ def test_nnal_is_installed_with_the_toolkit_active_and_may_fail(tmp_path, monkey
     }
     for name, script in scripts.items():
         (vendor / f"Ascend-cann-{name}_8.5.0_linux-{platform.machine()}.run").write_text(script)
-    monkeypatch.setattr(cann_install, "_VENDOR", vendor.parent.as_uri())
+    monkeypatch.setattr(provision, "_VENDOR", vendor.parent.as_uri())
     found = install("8.5.0", CannSource(), "Ascend910B3", tmp_path / "p", dict(os.environ))
     assert found.components().get("nnal") == ("8.5.0" if ending == "exit 0" else None)
 
@@ -217,11 +218,11 @@ def test_each_cann_gets_its_own_nnal_and_its_own_compiler_cache(tmp_path, monkey
 
 
 def test_nnal_follows_torchs_abi(tmp_path):
-    found = cann.cann_at(cann_folders.new_layout(tmp_path, "9.0.0-beta.1"))
+    found = toolkit.cann_at(cann_folders.new_layout(tmp_path, "9.0.0-beta.1"))
     cann_folders.nnal(tmp_path, "9.0.T2")
     (tmp_path / "torch/lib").mkdir(parents=True)
     (tmp_path / "torch/lib/libc10.so").write_bytes(b"_ZN3c105ErrorC2ENS_14SourceLocationESs")
-    assert cann.with_nnal(found, {"PATH": os.defpath}, [str(tmp_path)])["ATB_HOME_PATH"].endswith("T2/atb/cxx_abi_0")
+    assert toolkit.with_nnal(found, {"PATH": os.defpath}, [str(tmp_path)])["ATB_HOME_PATH"].endswith("T2/atb/cxx_abi_0")
 
 
 def test_there_are_never_more_workers_than_visible_cards():

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from npucompat.environment import launching
-from npucompat.environment.stack import Stack
+from npucompat.environment.launching import runner
+from npucompat.environment.launching.stack import Stack
 from npucompat.model.facts import Route, Status
 from npucompat.model.job import SMOKE_TEST, Job, Measured
 from npucompat.model.records import CaseResult
@@ -17,7 +17,7 @@ from npucompat.model.records import CaseResult
 _TIMED_OPERATORS, _TIMED_CASES = 24, 6
 
 
-class Outcome(Enum):
+class RouteOutcome(Enum):
     PASSED = auto()
     # Its cases passed on another route, or this chip or release does not offer it.
     NOT_TAKEN = auto()
@@ -26,22 +26,22 @@ class Outcome(Enum):
 
 class RouteResult(NamedTuple):
     route: Route
-    outcome: Outcome
-    # The one that shows the outcome.
+    outcome: RouteOutcome
+    # This case shows the outcome.
     case: CaseResult
 
 
 class SmokeTest(NamedTuple):
     measured: Measured
     routes: list[RouteResult]
-    # The size of the run to follow.
+    # These give the size of the run that is to follow.
     operators: int
     cases: int
     cards: int
 
     @property
     def passed(self) -> bool:
-        return bool(self.routes) and all(one.outcome is not Outcome.FAILED for one in self.routes)
+        return bool(self.routes) and all(one.outcome is not RouteOutcome.FAILED for one in self.routes)
 
     @property
     def timed_cases(self) -> int:
@@ -49,7 +49,7 @@ class SmokeTest(NamedTuple):
 
     @property
     def expected_seconds(self) -> float:
-        """Only if some cases were timed."""
+        """Estimates the time of the run. At least one case must have been timed."""
         timings = self.measured.timings
         first = sum(one.first for one in timings) / len(timings)
         others = sum(one.other_cases for one in timings)
@@ -60,30 +60,30 @@ class SmokeTest(NamedTuple):
 def route_result(route: Route, results: Sequence[CaseResult]) -> RouteResult:
     passed = [one for one in results if one.status is Status.PASS]
     if on_route := [one for one in passed if one.route is route]:
-        return RouteResult(route, Outcome.PASSED, on_route[0])
+        return RouteResult(route, RouteOutcome.PASSED, on_route[0])
     not_offered = (Status.ABSENT, Status.UNSUPPORTED) if route in (Route.ACLOP, Route.CPU_FALLBACK) else ()
     failed = [one for one in results if one.status not in not_offered]
     if failed and not passed:
-        return RouteResult(route, Outcome.FAILED, failed[0])
-    return RouteResult(route, Outcome.NOT_TAKEN, (passed or results)[0])
+        return RouteResult(route, RouteOutcome.FAILED, failed[0])
+    return RouteResult(route, RouteOutcome.NOT_TAKEN, (passed or results)[0])
 
 
-def _sample(coming: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-    """The same on every run. Its order is random too, since time may run out."""
+def _sample(planned: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Draws the same sample on every run. Its order is random too, because time may run out."""
     draw = random.Random(0)
-    names = draw.sample(list(coming), min(len(coming), _TIMED_OPERATORS))
-    return {name: draw.sample(coming[name], min(len(coming[name]), _TIMED_CASES)) for name in names}
+    names = draw.sample(list(planned), min(len(planned), _TIMED_OPERATORS))
+    return {name: draw.sample(planned[name], min(len(planned[name]), _TIMED_CASES)) for name in names}
 
 
-def run(job: Job, ready: Stack, coming: Mapping[str, Sequence[str]]) -> SmokeTest:
-    """`coming` has the ids of the cases of the run to follow, by operator. Nothing is stored."""
+def run(job: Job, stack: Stack, planned: Mapping[str, Sequence[str]]) -> SmokeTest:
+    """Runs the smoke test, and stores nothing. `planned` has the case ids of the run that is to follow, by operator."""
     from npucompat.suite.smoke_cases import by_route
 
-    coming = {name: ids for name, ids in coming.items() if ids}
+    planned = {name: ids for name, ids in planned.items() if ids}
     with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
-        only: dict[str, list[str] | None] = {SMOKE_TEST: None, **_sample(coming)}
-        measured = launching.measure(replace(job, folder=folder, only=only, smoke_test=True), ready)
+        only: dict[str, list[str] | None] = {SMOKE_TEST: None, **_sample(planned)}
+        measured = runner.measure(replace(job, folder=folder, only=only, smoke_test=True), stack)
     found = {case.id: case for case in measured.cases}
     expected = {} if measured.not_run else by_route()
     routes = [route_result(route, [found[case.id] for case in cases]) for route, cases in expected.items()]
-    return SmokeTest(measured, routes, len(coming), sum(map(len, coming.values())), job.workers)
+    return SmokeTest(measured, routes, len(planned), sum(map(len, planned.values())), job.workers)

@@ -2,15 +2,10 @@
 
 import os
 import shutil
-import sysconfig
-from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from support.commands import npucompat, ops, run
-from support.wheels import wheel
-
-from npucompat.model.job import REQUIREMENTS
+from support.commands import npucompat, ops
+from support.wheels import add_requirements, commit_all, install_only_from, wheel
 
 CUDA_TORCH = {"torch/lib/libc10_cuda.so": ""}
 CUDA_VISION = {"torchvision/_C.so": "needs libc10_cuda.so"}
@@ -30,24 +25,13 @@ SIN = [*ops("sin"), "--dtype", "int8", "--workers", "1"]
 
 @pytest.fixture(autouse=True)
 def index(tmp_path, monkeypatch):
-    (folder := tmp_path / "wheels").mkdir()
-    for name in REQUIREMENTS:
-        wheel(folder, Requirement(name).name, "99")
+    add_requirements(folder := tmp_path / "wheels")
     for torch, vision in (("2.8.0", "0.23.0"), ("2.9.0", "0.24.0"), ("2.14.0", "0.29.0")):
         wheel(folder, "torch", torch, CUDA_TORCH)
         wheel(folder, "torchvision", vision, CUDA_VISION, [f"torch=={torch}"])
     wheel(folder, "torch_npu", "2.9.0", requires=["torch==2.9.0+cpu"])
     wheel(folder, "torch", "2.13.0")
-    # Every environment and every build can import the packages that run these tests, but for pip.
-    (real := tmp_path / "real").mkdir()
-    for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if not package.name.startswith("pip"):
-            (real / package.name).symlink_to(package)
-    wheel(folder, "msgspec", "99", {"real.pth": str(real)})
-    monkeypatch.delenv("UV_CACHE_DIR")
-    variables = {"NPUCOMPAT_CACHE": tmp_path / "cache", "PIP_FIND_LINKS": folder, "PIP_NO_INDEX": 1}
-    for name, value in (variables | {"NPUCOMPAT_CPU_INDEX": "off"}).items():
-        monkeypatch.setenv(name, str(value))
+    install_only_from(folder, tmp_path, monkeypatch)
     return folder
 
 
@@ -136,19 +120,13 @@ def test_a_folder_is_installed_as_it_is_today(tmp_path):
 def test_a_branch_is_followed_and_a_commit_is_installed_once(tmp_path):
     source = project(repository := tmp_path / "mine")
 
-    def commit():
-        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for words in ("init -b main", "add .", "commit -m change"):
-            run([*git, *words.split()], repository)
-        return run(["git", "rev-parse", "HEAD"], repository).stdout.strip()
-
     def imported(reference):
         return execute(tmp_path, [f"mine @ git+{repository.as_uri()}@{reference}"], "python", "-Ic", "import mine")
 
-    first = commit()
+    first = commit_all(repository)
     assert imported("main").stdout == imported(first).stdout == "old\n"
     source.write_text("print('new')")
-    commit()
+    commit_all(repository)
     assert imported("main").stdout == "new\n" and "installing" not in imported(first).stderr
 
 

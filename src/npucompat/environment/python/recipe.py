@@ -1,5 +1,6 @@
 """What uv is asked to install, which build of torch that is, and why it could not be done."""
 
+import errno
 import json
 import platform
 import re
@@ -14,8 +15,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from npucompat.environment import indexes, releases
-from npucompat.environment.cann import python_requirements
+from npucompat.environment.cann.toolkit import python_requirements
+from npucompat.environment.indexes import releases, settings
 from npucompat.matrix.model import Combination
 from npucompat.model.job import REQUIREMENTS, DeviceName
 
@@ -70,7 +71,7 @@ class TorchSource(NamedTuple):
 
     def variables(self) -> dict[str, str]:
         """On the command line, the pages would replace the user's wheel folders."""
-        places = filter(None, [indexes.uv_variables().get("UV_FIND_LINKS"), *self.pages])
+        places = filter(None, [settings.uv_variables().get("UV_FIND_LINKS"), *self.pages])
         return {"UV_FIND_LINKS": ",".join(places)} if self.pages else {}
 
 
@@ -81,11 +82,13 @@ def torch_sources(recipe: Recipe) -> Iterator[TorchSource]:
         return
     cpu_build = f"torch=={recipe.torch}+cpu"
     yield TorchSource(cpu_build)
-    if recipe.cpu_index and not indexes.offline() and (page := indexes.package_page(recipe.cpu_index, "torch")):
-        yield TorchSource(cpu_build, [page])
-        pages = {page, *(indexes.package_page(recipe.cpu_index, name) for name in _COMPANIONS)} - {""}
-        if len(pages) > 1:
-            yield TorchSource(cpu_build, sorted(pages))
+    if recipe.cpu_index and not settings.pip_has_no_index():
+        from npucompat.environment.indexes.pages import package_page
+
+        if page := package_page(recipe.cpu_index, "torch"):
+            yield TorchSource(cpu_build, [page])
+            if others := {package_page(recipe.cpu_index, name) for name in _COMPANIONS} - {"", page}:
+                yield TorchSource(cpu_build, [page, *sorted(others)])
     default_is_for_cpu = platform.machine() != "x86_64" and Version(recipe.torch) < _CUDA_ON_ARM_TOO
     if recipe.build == "any" or default_is_for_cpu:
         yield TorchSource(f"torch=={recipe.torch},!={recipe.torch}+cpu")
@@ -116,6 +119,10 @@ def _missing_cpu_build(package: str, recipe: Recipe) -> str:
         f"the CPU build of {package}, and none was found for torch {recipe.torch}. Set cpu_index under [install] to a "
         "mirror of PyTorch's CPU index, or put the +cpu wheel in a find-links folder."
     )
+
+
+def says_disk_is_full(output: str) -> bool:
+    return any(f"(os error {code})" in " ".join(output.split()) for code in (errno.ENOSPC, errno.EDQUOT))
 
 
 def summary(output: str) -> str:

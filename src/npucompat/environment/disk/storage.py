@@ -1,0 +1,149 @@
+"""What npucompat keeps in its cache folder: how large it is, who is using it, and how it is removed.
+
+Each torch version has a uv cache of its own. The files of its environments are hard links into that cache, so the space
+comes back only when the cache and all of those environments are gone.
+"""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from npucompat.files import cache_folder, locked
+
+# This file describes an environment. It is written last and moved away first, so one without it is unfinished.
+MANIFEST = "npucompat.json"
+
+# The folder may hold the files of others too, so only these names count.
+_HEX = "[0-9a-f]"
+_ENVIRONMENTS = f"envs/torch*-{_HEX * 10}"
+WHEELS = ("wheels/torch[0-9]*",)
+EMULATORS = (f"emulator/{_HEX * 16}",)
+KERNELS = (f"compiled/cann-*-{_HEX * 8}",)
+DOWNLOADS = ("download-????????",)
+NOTES = (f"{_ENVIRONMENTS}.freed", f"code/{_HEX * 16}", f"digests/{_HEX * 64}", f"digests/{_HEX * 16}.plan")
+
+
+def found(*patterns: str) -> list[Path]:
+    return sorted(path for pattern in patterns for path in cache_folder().glob(pattern) if not path.is_symlink())
+
+
+def everything() -> list[Path]:
+    return found(_ENVIRONMENTS, *WHEELS, *EMULATORS, *KERNELS, *DOWNLOADS, *NOTES)
+
+
+def _torch_of(folder: Path) -> str:
+    return folder.name.removeprefix("torch").partition("-")[0]
+
+
+def environments(torch: str = "") -> list[Path]:
+    """Returns the environments of one torch version, or of all."""
+    return [folder for folder in found(_ENVIRONMENTS) if torch in ("", _torch_of(folder))]
+
+
+def uv_cache(torch: str) -> Path:
+    return cache_folder() / "wheels" / f"torch{torch}"
+
+
+def torch_versions() -> list[str]:
+    """Returns the torch versions that take space, the least recently used first."""
+    last_use = {_torch_of(folder): 0 for folder in found(_ENVIRONMENTS, *WHEELS)}
+    for lock in found(f"{_ENVIRONMENTS}.use"):
+        if (torch := _torch_of(lock)) in last_use:
+            last_use[torch] = max(last_use[torch], lock.stat().st_mtime_ns)
+    return sorted(last_use, key=last_use.__getitem__)
+
+
+def freed_manifest(environment: Path) -> Path:
+    return Path(f"{environment}.freed")
+
+
+@contextlib.contextmanager
+def in_use(folder: Path, alone: bool = False) -> Iterator[None]:
+    """Any number of runs may use a folder. Whoever removes it must be alone, or gets BlockingIOError."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Truncating the file notes the time of use.
+    with Path(f"{folder}.use").open("a" if alone else "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        yield
+
+
+def cache_in_use(alone: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Guards all that has no lock of its own, such as the compiled emulators."""
+    return in_use(cache_folder() / "npucompat", alone)
+
+
+def changing(waiting: str = "") -> contextlib.AbstractContextManager[None]:
+    """One thread at a time installs or frees. So two installs never take each other's space."""
+    return locked(cache_folder() / "npucompat.lock", waiting)
+
+
+def _has_process(environment: Path) -> bool:
+    """A program that was started by hand, or that `exec` left behind, holds no lock."""
+    mark = os.fsencode(f"/envs/{environment.name}/")
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            program = (process / "cmdline").read_bytes().partition(b"\0")[0]
+            if mark in program or mark in (process / "maps").read_bytes():
+                return True
+    return False
+
+
+def _entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        for entry in listing:
+            yield entry
+            if entry.is_dir(follow_symlinks=False):
+                yield from _entries(entry.path)
+
+
+def size(paths: Iterable[Path], exclusive: bool = False) -> int:
+    """Hard links count once. `exclusive` leaves out files with a link elsewhere, which removing would not free."""
+    links: Counter[int] = Counter()
+    files: dict[int, tuple[int, int]] = {}
+    for path in paths:
+        for entry in _entries(path):
+            links[inode := entry.inode()] += 1
+            if inode not in files:
+                with contextlib.suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    files[inode] = status.st_blocks * 512, 1 if entry.is_dir(follow_symlinks=False) else status.st_nlink
+    return sum(taken for inode, (taken, count) in files.items() if not exclusive or links[inode] >= count)
+
+
+def remove(path: Path) -> None:
+    """Removes a file or a folder, or as much of it as this user may."""
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def free_environments(folders: list[Path]) -> bool:
+    """Removes all of the environments, or none if one of them is in use or is another user's."""
+    with contextlib.suppress(BlockingIOError, PermissionError), contextlib.ExitStack() as held:
+        for folder in folders:
+            held.enter_context(in_use(folder, alone=True))
+        if any(map(_has_process, folders)):
+            return False
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError):
+                (folder / MANIFEST).replace(freed_manifest(folder))
+            remove(folder)
+        return True
+    return False
+
+
+def free_torch(torch: str) -> bool:
+    """Removes a torch version's environments and its uv cache, unless one is in use. The caller holds `changing`."""
+    if not free_environments(environments(torch)):
+        return False
+    # uv would take a half removed cache for a whole one. Under this name, it is only ever freed again.
+    doomed = uv_cache(f"{torch}.removed")
+    remove(doomed)
+    with contextlib.suppress(FileNotFoundError):
+        uv_cache(torch).rename(doomed)
+    remove(doomed)
+    return True

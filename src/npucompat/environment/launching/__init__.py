@@ -1,0 +1,1 @@
+"""Starts the runner, or the user's command, in a combination."""

@@ -1,0 +1,1 @@
+"""Installs the Python environment of a combination with uv."""
