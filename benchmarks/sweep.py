@@ -44,7 +44,7 @@ def processor_seconds():
 
 
 def sweep(args, scratch, out, *options):
-    """Every cache and temporary file is below `scratch`. The log, with the time of each line, goes to `out`."""
+    """Runs the matrix. Every cache and temporary file is below `scratch`. The timed log goes to `out`."""
     variables = {name: value for name, value in os.environ.items() if name not in ("NPUCOMPAT_CACHE", "UV_CACHE_DIR")}
     variables |= {"XDG_CACHE_HOME": str(scratch), "TMPDIR": str(scratch), "NPUCOMPAT_DISK_LIMIT": args.limit}
     command = [*NPUCOMPAT, "matrix", "--device", "dry", "--matrix", args.matrix, "--out", out, *options]
@@ -62,6 +62,8 @@ def sweep(args, scratch, out, *options):
 
 
 def installs(args, scratch):
+    # The second sweep must find every environment still installed.
+    args.limit = args.limit or "off"
     if not args.matrix:
         args.matrix = scratch / "matrix.toml"
         args.matrix.write_text(f"[[combination]]\ntorch_npu = {json.dumps(RELEASES)}\n")
@@ -90,7 +92,7 @@ def disk(args, scratch):
         ended.set()
     sizes.append(storage.size([scratch, args.results]))
     row(f"{', '.join(args.op)} with empty caches", first)
-    row("Installs", f"{first.count(': installing')}, of which {first.count('to make room, freed')} were freed again")
+    row("Installs", f"{first.count(': installing')}; {first.count('to make room, freed')} torch versions were freed")
     row("Combinations that did not run", first.count(": not-run"))
     row(f"Peak disk use, of {len(sizes)} samples, limit {args.limit or 'by default'}", f"{max(sizes) / 1e9:.1f} GB")
     again = sweep(args, scratch, args.results)
@@ -101,7 +103,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("figure", choices=("installs", "disk"))
 parser.add_argument("results", type=Path, help="a new folder for the results and the log")
 parser.add_argument("--matrix", type=Path)
-parser.add_argument("--limit", default="", help="default: npucompat's own")
+parser.add_argument("--limit", default="", help="default: npucompat's own for disk, and none for installs")
 parser.add_argument("--op", action="append", default=[])
 arguments = parser.parse_args()
 if arguments.figure == "disk" and not arguments.matrix:

@@ -5,7 +5,7 @@ from support.commands import npucompat
 from support.records import case, run_of
 
 from npucompat.cli import main
-from npucompat.environment import indexes
+from npucompat.environment.indexes import settings
 from npucompat.results.files import write_run
 
 DEEP = "[" * 100_000 + "]" * 100_000
@@ -31,9 +31,9 @@ def test_a_deeply_nested_matrix_is_refused(tmp_path, capsys, content):
 
 def test_deeply_nested_settings_of_uv_are_left_to_uv(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    without = indexes.uv_variables()
+    without = settings.uv_variables()
     (tmp_path / "uv.toml").write_text(f"a = {DEEP}")
-    assert indexes.uv_variables() == without
+    assert settings.uv_variables() == without
 
 
 @pytest.mark.parametrize(

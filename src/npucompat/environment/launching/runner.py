@@ -19,14 +19,14 @@ from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
 
 
-def _runner(job: Job, ready: Stack) -> list[object]:
+def _runner(job: Job, stack: Stack) -> list[object]:
     job.file.parent.mkdir(parents=True, exist_ok=True)
     job.file.write_bytes(msgspec.json.encode(job))
-    return [ready.python, "-m", "npucompat.runner", job.file]
+    return [stack.python, "-m", "npucompat.runner", job.file]
 
 
-def measure(job: Job, ready: Stack) -> Measured:
-    with processes.start(_runner(job, ready), ready.variables | _SAFE_PATH) as process:
+def measure(job: Job, stack: Stack) -> Measured:
+    with processes.start(_runner(job, stack), stack.variables | _SAFE_PATH) as process:
         try:
             code = process.wait()
         finally:
@@ -38,14 +38,14 @@ def measure(job: Job, ready: Stack) -> Measured:
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
 
 
-def run_command(job: Job, ready: Stack, command: Sequence[str], watched: bool) -> tuple[int, list[Incident]]:
-    """On the job's device, which may be the emulator. `python` is the combination's, and `npucompat` is this one."""
-    path = [ready.python.parent, pip_folder(), ready.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
-    variables = ready.variables | _SAFE_PATH | {"PATH": os.pathsep.join(map(str, path))}
+def run_command(job: Job, stack: Stack, command: Sequence[str], watched: bool) -> tuple[int, list[Incident]]:
+    """Runs the command on the job's device. `python` is the combination's, and `npucompat` is this one."""
+    path = [stack.python.parent, pip_folder(), stack.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
+    variables = stack.variables | _SAFE_PATH | {"PATH": os.pathsep.join(map(str, path))}
     with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
         notes = Notes(Path(folder, "incidents.jsonl"))
         tracing = notes.begin(INCIDENTS_VARIABLE, variables)
-        words = [*_runner(replace(job, folder=folder), ready), *command]
+        words = [*_runner(replace(job, folder=folder), stack), *command]
         code, _ = processes.run_in_foreground(words, tracing if watched else variables)
         lines, is_complete = notes.read()
     incidents = msgspec.convert(lines, list[Incident])
