@@ -12,6 +12,7 @@ from support.wheels import add_requirements, install_only_from, wheel
 
 from npucompat.environment.disk import budget, storage
 from npucompat.environment.disk.budget import NoSpaceError
+from npucompat.environment.indexes import settings
 from npucompat.environment.python import installer
 from npucompat.environment.python.recipe import recipe_for
 from npucompat.environment.python.venv import Environment
@@ -106,6 +107,19 @@ def test_the_default_limit_frees_but_only_the_disk_refuses(monkeypatch):
         installed("2.10.0")
 
 
+def test_an_install_that_fills_the_disk_is_tried_again_after_freeing(monkeypatch):
+    first, real = installed("2.8.0"), settings.run_uv
+
+    def full_while_the_first_is_there(*arguments, **options):
+        if arguments[0] == "pip" and first.folder.exists():
+            return 1, "error: Failed to extract archive: No space left on device (os\n error 28)"
+        return real(*arguments, **options)
+
+    # A test may not mount a small disk, so uv's answer is played.
+    monkeypatch.setattr(settings, "run_uv", full_while_the_first_is_there)
+    assert installed("2.9.0").is_ready() and uv_caches() == {"torch2.9.0"}
+
+
 def test_what_a_kill_leaves_is_neither_used_nor_kept():
     first = installed("2.8.0")
     first.manifest.unlink()
@@ -136,12 +150,12 @@ def test_a_sibling_compiles_only_what_differs(tmp_path):
 @pytest.mark.parametrize("setting", ["variable", "file", "offline"])
 def test_the_users_uv_cache_is_used_if_it_is_set_or_uv_is_offline_and_is_never_freed(tmp_path, monkeypatch, setting):
     (tmp_path / "uv.toml").write_text(f'cache-dir = "{tmp_path}/home/uv"')
-    settings = {
+    choices = {
         "variable": ("UV_CACHE_DIR", f"{tmp_path}/home/uv"),
         "file": ("UV_CONFIG_FILE", f"{tmp_path}/uv.toml"),
         "offline": ("UV_OFFLINE", "1"),
     }
-    monkeypatch.setenv(*settings[setting])
+    monkeypatch.setenv(*choices[setting])
     made = [installed(torch) for torch in ("2.8.0", "2.9.0", "2.10.0")]
     assert all(one.is_ready() for one in made) and len(list(tmp_path.glob("home/uv/*/*/torch/big.so"))) == 3
     assert not uv_caches()

@@ -105,6 +105,9 @@ def size(paths: Iterable[Path], exclusive: bool = False) -> int:
     links: Counter[int] = Counter()
     files: dict[int, tuple[int, int]] = {}
     for path in paths:
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            files[status.st_ino] = status.st_blocks * 512, 0
         for entry in _entries(path):
             links[inode := entry.inode()] += 1
             if inode not in files:
