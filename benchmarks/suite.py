@@ -6,7 +6,7 @@ from pathlib import Path
 
 from timing import NPUCOMPAT, ROOT, against, import_time, median, once, row
 
-from npucompat.emulator.build import compile_runtime
+from npucompat.emulator.library.build import compile_runtime
 
 sys.path.append(str(ROOT / "tests"))
 from support import cann_folders

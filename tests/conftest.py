@@ -6,7 +6,7 @@ import uv
 from hypothesis import settings
 from support import cann_folders
 
-from npucompat.emulator.build import compile_runtime
+from npucompat.emulator.library.build import compile_runtime
 
 # Otherwise `import torch` loads torch_npu, which needs a CANN.
 os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"

@@ -5,7 +5,7 @@ from support.commands import cases, npucompat, ops, page_data, results
 
 TESTS = """
 import os, pathlib, pytest, torch, torch_npu
-from npucompat.emulator.computing import declared
+from npucompat.emulator.kernels import declared
 declared().pop("aclnnTan", None)
 
 @pytest.fixture(scope="module")

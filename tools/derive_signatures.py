@@ -1,6 +1,6 @@
 """Lists the parameters of CANN's aclnn kernels, from the vendor's headers and manuals.
 
-    python tools/derive_signatures.py GIT_DIR:BRANCH... > src/npucompat/emulator/signatures.txt
+    python tools/derive_signatures.py GIT_DIR:BRANCH... > src/npucompat/emulator/library/signatures.txt
 
 The first source that declares a kernel counts, so name the newest release first.
 """

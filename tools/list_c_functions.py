@@ -8,9 +8,9 @@ Each FOLDER is the `torch_npu` of an unpacked wheel. Kernels are left out, since
 import sys
 from pathlib import Path
 
-from npucompat.emulator.build import entry_points, implemented, kernels_among
-from npucompat.emulator.functions import HARMLESS, WITHHELD
-from npucompat.emulator.interface import PLANNER
+from npucompat.emulator.library.build import entry_points, implemented, kernels_among
+from npucompat.emulator.library.functions import HARMLESS, WITHHELD
+from npucompat.emulator.library.interface import PLANNER
 
 
 def functions_of(package: Path) -> set[str]:

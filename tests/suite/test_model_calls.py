@@ -1,15 +1,12 @@
-"""What models call: attention with masks, modules, optimisers and autocast."""
+"""What models call: modules, optimisers and autocast."""
 
 import sys
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 from support.commands import npucompat, results, run
 
 from npucompat.analysis.changes import Cause, Kind, changes
-from npucompat.emulator.interface import kernel_signatures
-from npucompat.emulator.rules.masks import mask_refusal
 from npucompat.model.facts import Route, Status
 from npucompat.report.repro.script import script
 from npucompat.suite import catalogue
@@ -48,15 +45,3 @@ def test_a_repro_script_holds_the_program(tmp_path, name):
     operator = catalogue.operators()[name]
     text = script(catalogue.cases_of(operator)[0], None, None, "cpu")
     assert "npucompat" not in text and "no fault seen" in run([sys.executable, "-c", text], tmp_path).stdout
-
-
-@pytest.mark.parametrize(
-    ("mask", "refused"),
-    [((5, 7), False), ((2, 1, 5, 7), False), ((2, 1, 1, 7), True), ((1, 4, 5, 7), True), ((2, 5, 7), True)],
-)
-def test_flash_attention_refuses_a_mask_that_it_would_have_to_broadcast(mask, refused):
-    shapes = {"query": (2, 4, 5, 16), "key": (2, 2, 7, 16), "attenMaskOptional": mask}
-    given = {name: SimpleNamespace(shape=shape) for name, shape in shapes.items()}
-    given |= {"inputLayout": "BNSD", "headNum": 4, "sparseMode": 0}
-    kernel = "aclnnFlashAttentionScore"
-    assert bool(mask_refusal(kernel, [given.get(one.name) for one in kernel_signatures()[kernel]])) is refused

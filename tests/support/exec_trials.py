@@ -1,5 +1,8 @@
 """A program for `npucompat exec`. It writes what the trials named in its arguments give to the file `outcomes`."""
 
+import collections
+import contextlib
+import ctypes
 import json
 import os
 import resource
@@ -9,6 +12,11 @@ import sys
 import torch
 import torch.distributed as dist
 import torch_npu
+from msgspec.structs import replace
+
+from npucompat.emulator import stream
+from npucompat.emulator.failures import WrongArguments
+from npucompat.emulator.kernels import declared
 
 # Many programs set this, before or after their imports.
 os.environ["TASK_QUEUE_ENABLE"] = "1"
@@ -100,22 +108,73 @@ def index_out_of_range():
     numbers(3).gather(0, torch.tensor([9]).npu())
 
 
-def with_formula(source):
-    from msgspec.structs import replace
-
-    from npucompat.emulator.computing import declared
-
-    exec(source, names := {"__name__": "npucompat.emulator.kernels.planted"})
-    declared()["aclnnTan"] = replace(declared()["aclnnTan"], formula=names["formula"])
+def with_formula(formula):
+    declared()["aclnnTan"] = replace(declared()["aclnnTan"], formula=formula)
     numbers(3).tan()
 
 
 def formula_objects():
-    with_formula("def formula(x): raise IndexError('no such block')")
+    def formula(x):
+        raise WrongArguments("no such block")
+
+    with_formula(formula)
 
 
 def formula_fails():
-    with_formula("def formula(x): return [][0]")
+    with_formula(lambda x: x.tolist()[3])
+
+
+@contextlib.contextmanager
+def executed_by(executor):
+    usual, stream.executor = stream.executor, executor
+    try:
+        yield
+    finally:
+        stream.executor = usual
+
+
+def planned_only():
+    """Returns what the output holds when the kernel has been planned, and when it has been launched."""
+    x, out, held = numbers(3), numbers(3), []
+    compute = stream.executor
+
+    def look_and_compute(launch):
+        held.append(list((ctypes.c_float * 3).from_address(launch.out.address)))
+        compute(launch)
+
+    with executed_by(look_and_compute):
+        torch.add(x, x, out=out)
+    return [*held, out.tolist()]
+
+
+def counted():
+    dist.init_process_group("hccl", store=dist.HashStore(), rank=0, world_size=1)
+    x, counts = numbers(4), collections.Counter()
+    with executed_by(lambda launch: counts.update([f"{type(launch).__name__} {launch.name}"])):
+        dist.all_reduce(x.add_(1).add_(1))
+        torch_npu.npu_slice(x, [0], [2]).cpu()
+    dist.destroy_process_group()
+    return [counts, x.tolist()]
+
+
+def replayed():
+    """The launches run after torch_npu has destroyed the descriptions of their tensors, lists and scalars."""
+    x, y, kept, outcomes = numbers(2), numbers(4), [], []
+    with executed_by(kept.append):
+        torch.cat([x, x], out=y).add_(10)
+    for values in ([1.0, 2.0], [5.0, 7.0]):
+        x.copy_(torch.tensor(values))
+        for launch in kept:
+            stream.submit(launch)
+        outcomes.append(y.tolist())
+    return outcomes
+
+
+def fails_with_the_gil():
+    """torch holds the GIL while it makes a tensor of the number. A tracer's mode would release it."""
+    x = numbers(3)
+    with executed_by(lambda launch: {}["planted"]), torch._C.DisableTorchFunction():
+        x[0] = 1.0
 
 
 def with_little_memory(action):

@@ -32,7 +32,7 @@ def _expanded(text, measured):
 
 
 def read_page():
-    """The preamble, and the entries."""
+    """Returns the preamble, and the entries."""
     top, *sections = re.split(r"^### ", PAGE.read_text("utf-8"), flags=re.MULTILINE)
     rows = re.findall(r"^\| (\d.*?) \|", top, re.MULTILINE)
     measured = sorted((release for row in rows for release in row.split(", ")), key=Version)
@@ -45,14 +45,14 @@ def read_page():
 
 
 def refuse_as_the_nearest_cann():
-    """A CANN without rules accepts every call, and what follows from one that it would refuse is no finding."""
-    from npucompat.emulator import machine
+    """A CANN without constraints accepts every call, and what follows from one that it would refuse is no finding."""
+    from npucompat.emulator import planning
 
-    machine.rules = machine.rules or machine.nearest
+    planning.constraints = planning.constraints or planning.nearest
 
 
 def shows_fault(entry, names):
-    """In a fork, since a snippet may crash or change a setting. One that crashes ends in `# dies of SIGNAL`."""
+    """A snippet may crash or change a setting, so it runs in a fork. One that crashes ends in `# dies of SIGNAL`."""
     if not (child := os.fork()):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         try:

@@ -1,7 +1,7 @@
-"""Listed under [suite] operators, it plants the faults of PLANTED_FAULTS="Sin:tail,Log1p:naive" in emulated kernels."""
+"""Plants the faults of PLANTED_FAULTS="Sin:tail,Log1p:naive" in emulated kernels. List it under [suite] operators."""
 
 import ctypes
-import importlib
+import functools
 import math
 import os
 import signal
@@ -24,21 +24,21 @@ ERRORS = {
 
 
 def flat(tensor):
-    return replace(tensor, strides=None)
+    return replace(tensor, strides=())
 
 
 def where(condition, wrong, right):
     return right.where(~condition, wrong)
 
 
-def spoiled(y, place, change):
+def spoiled(y, index, change):
     if y.numel() > 10_000:
-        y.view(-1)[place] = change(y.view(-1)[place])
+        y.view(-1)[index] = change(y.view(-1)[index])
     return y
 
 
 def summed_in_half(x, y):
-    """Over the first dimension, one element after the other."""
+    """Adds one element after the other, along the first dimension."""
     return y.new_tensor(x.half().numpy().cumsum(0)[-1]) if x.numel() and x.shape[1:] == y.shape and x.dim() else y
 
 
@@ -47,7 +47,7 @@ def truncated(x):
     return (mantissa * 2**11).trunc().ldexp(exponent - 11)
 
 
-# From the values of the first input and of the right result, and the result's dtype, to a wrong result.
+# Each gets the first input, the right result and the result's dtype, and returns a wrong result.
 OF_VALUES = {
     "tail": lambda x, y, dtype: spoiled(y, slice(-8, None), lambda part: 1000),
     "one-element": lambda x, y, dtype: spoiled(y, y.numel() // 2, lambda one: one * 1.01),
@@ -66,104 +66,115 @@ OF_VALUES = {
     "no-shift": lambda x, y, dtype: where((x.exp().isinf()), math.nan, y),
     "narrow-accumulator": lambda x, y, dtype: summed_in_half(x, y) if dtype == "float16" else y,
 }
-# From the descriptions of the inputs to those that the kernel acts on.
+# Each gets the descriptions of the inputs, and returns those that the kernel acts on.
 OF_ARGUMENTS = {
     "ignore-dim": lambda x, dim: [x, 0],
-    "ignore-lambd": lambda x, lambd: [x, lambd._replace(value=0.5)],
-    "boundary": lambda flowing, x, lambd: [flowing, x, lambd._replace(value=lambd.value * (1 - 2**-23))],
-    "ignore-alpha": lambda x, y, alpha: [x, y, alpha._replace(value=1)],
-    "ignore-threshold": lambda x, beta, threshold: [x, beta, threshold._replace(value=20)],
+    "ignore-lambd": lambda x, lambd: [x, replace(lambd, value=0.5)],
+    "boundary": lambda grad_output, x, lambd: [grad_output, x, replace(lambd, value=lambd.value * (1 - 2**-23))],
+    "ignore-alpha": lambda x, y, alpha: [x, y, replace(alpha, value=1)],
+    "ignore-threshold": lambda x, beta, threshold: [x, beta, replace(threshold, value=20)],
     "input-strides": lambda x: [flat(x) if x.strides and x.strides[0] else x],
     "input-offset": lambda x: [replace(x, offset=0)],
     "no-broadcast": lambda x, y: [x, y if y.shape == x.shape else replace(y, strides=(0,) * len(y.shape))],
-    "wrong-gradient": lambda flowing, y: [flowing, flowing],
+    "wrong-gradient": lambda grad_output, y: [grad_output, grad_output],
 }
 
 
-def plant(machine, faults):
-    sound = machine.run_kernel
+FAULTS = dict(entry.split(":") for entry in os.environ.get("PLANTED_FAULTS", "").split(",") if entry)
 
-    compiler = {"started": False}
 
-    def refuse(text):
-        machine.trace.last_error = f"AclNN_Parameter_Error(EZ1001): {text}".encode()
-        return 161002
+def fault_of(launch):
+    return FAULTS.get(launch.name.removeprefix("aclnn").removeprefix("Inplace"), "")
 
-    def run_kernel(name, inputs, outputs, attributes):
-        fault = faults.get(name.removeprefix("aclnn").removeprefix("Inplace"), "")
-        x, out = inputs[0], (outputs or inputs)[0]
-        size = math.prod(out.shape)
+
+def is_inplace(launch):
+    return any(launch.out is one for one in launch.inputs)
+
+
+def refuse(text):
+    raise CannError(INVALID_PARAMETER, f"AclNN_Parameter_Error(EZ1001): {text}")
+
+
+@functools.cache
+def start_compiler():
+    if FAULTS.get("Compiler") == "slow":
+        time.sleep(SLOW_START)
+
+
+def with_refusals(plan):
+    def faulty_plan(*arguments):
+        launch = plan(*arguments)
+        if not launch.outputs:
+            return launch
+        fault, x, out, size = fault_of(launch), launch.inputs[0], launch.out, math.prod(launch.out.shape)
         if calls := os.environ.get("PLANTED_CALLS"):
             with Path(calls).open("a") as file:
-                file.write(f"{os.getpid()} {name} {size}\n")
-            # "Everything:aclnnCos": from that call on, no kernel is found.
-            if faults.get("Everything") and faults["Everything"] in Path(calls).read_text():
+                file.write(f"{os.getpid()} {launch.name} {size}\n")
+            # After "Everything:aclnnCos", no kernel is found from that call on.
+            if FAULTS.get("Everything") and FAULTS["Everything"] in Path(calls).read_text():
                 fault = "no-package"
-        if not name.startswith("acl") and not compiler["started"]:
-            compiler["started"] = True
-            time.sleep(SLOW_START * (faults.get("Compiler") == "slow"))
+        if not launch.name.startswith("acl"):
+            start_compiler()
         if fault in ERRORS and (size == UNLUCKY_SIZE or fault in ("no-package", "no-memory")):
-            code, machine.trace.last_error = ERRORS[fault][0], ERRORS[fault][1].encode()
-            return code
+            raise CannError(*ERRORS[fault])
         # CANN's kernels differ in whether they look for this. These do, so that the suite is seen to ask.
-        overlaps = size and any(n > 1 and not step for n, step in zip(out.shape, out.strides or (), strict=False))
+        overlaps = size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=False))
         if overlaps and fault != "accept-overlap":
-            return refuse("out overlaps itself.")
-        if fault and outputs and "float" in x.dtype and out.dtype == "int64":
-            return refuse("Result type DT_FLOAT can't be cast to the desired output type DT_INT64.")
+            refuse("out overlaps itself.")
+        if fault and not is_inplace(launch) and "float" in x.dtype and out.dtype == "int64":
+            refuse("Result type DT_FLOAT can't be cast to the desired output type DT_INT64.")
         if fault == "refuse-float16" and x.dtype == "float16":
-            return refuse("Tensor self not implemented for DT_FLOAT16, should be in dtype support list [DT_FLOAT].")
-        if size == UNLUCKY_SIZE and fault == "segfault":
-            signal.raise_signal(signal.SIGSEGV)
-        while size == UNLUCKY_SIZE and fault == "hang":
-            signal.pause()
-        if size == UNLUCKY_SIZE and fault == "device-error":
-            ctypes.c_int.in_dll(ctypes.CDLL(machine.LIBRARY), "device_error").value = VECTOR_CORE_FAULT
-        if (fault == "skip-0d" and not out.shape) or (fault == "idle-inplace" and not outputs):
-            return 0
-        if not fault or not size:
-            return sound(name, inputs, outputs, attributes)
-        before, old = machine.torch_internals.outside_any_operator(lambda: (x.read(), out.read()))
-        given = OF_ARGUMENTS[fault](*inputs) if fault in OF_ARGUMENTS else inputs
-        code = sound(name, given, [flat(out)] if fault == "output-strides" and outputs else outputs, attributes)
+            refuse("Tensor self not implemented for DT_FLOAT16, should be in dtype support list [DT_FLOAT].")
+        return launch
 
-        def spoil():
-            if fault in OF_VALUES:
-                out.write(OF_VALUES[fault](before, out.read(), out.dtype))
-            elif fault == "truncate" and out.dtype == "float16":
-                out.write(truncated(inputs[1 if "Copy" in name else 0].read().double()).expand(out.shape))
-            elif fault == "accumulate" and outputs:
-                out.write(out.read() + 0 * old)
-            elif fault == "skip-remainder":
-                old.view(-1)[: size // 16 * 16] = out.read().view(-1)[: size // 16 * 16]
-                out.write(old)
-            elif fault == "clobber-input" and outputs:
-                x.write(before.new_tensor(5))
-            elif fault == "write-outside" and out.offset:
-                replace(out, shape=(), strides=None, offset=out.offset - 1).write(old.new_tensor(5))
-
-        machine.torch_internals.outside_any_operator(spoil)
-        return code
-
-    machine.run_kernel = run_kernel
+    return faulty_plan
 
 
-def await_format_casts(torch_npu):
-    """The emulator computes when a kernel is planned, which would overtake a legacy cast in the task queue."""
-    queued = torch_npu.npu_format_cast
+def spoil(launch, before, old):
+    """`before` and `old` are what the first input and the output held before the launch."""
+    fault, out = fault_of(launch), launch.out
+    if fault in OF_VALUES:
+        out.write(OF_VALUES[fault](before, out.read(), out.dtype))
+    elif fault == "truncate" and out.dtype == "float16":
+        out.write(truncated(launch.inputs[1 if "Copy" in launch.name else 0].read().double()).expand(out.shape))
+    elif fault == "accumulate" and not is_inplace(launch):
+        out.write(out.read() + 0 * old)
+    elif fault == "skip-remainder":
+        done = old.numel() // 16 * 16
+        old.view(-1)[:done] = out.read().view(-1)[:done]
+        out.write(old)
+    elif fault == "clobber-input" and not is_inplace(launch):
+        launch.inputs[0].write(before.new_tensor(5))
+    elif fault == "write-outside" and out.offset:
+        replace(out, shape=(), strides=(), offset=out.offset - 1).write(old.new_tensor(5))
 
-    def cast(*arguments):
-        result = queued(*arguments)
-        torch_npu.npu.synchronize()
-        return result
 
-    torch_npu.npu_format_cast = cast
+def faulty_executor(launch):
+    if not (fault := fault_of(launch)) or 0 in launch.out.shape:
+        return compute(launch)
+    is_unlucky = math.prod(launch.out.shape) == UNLUCKY_SIZE
+    if is_unlucky and fault == "segfault":
+        signal.raise_signal(signal.SIGSEGV)
+    while is_unlucky and fault == "hang":
+        signal.pause()
+    if is_unlucky and fault == "device-error":
+        ctypes.c_int.in_dll(ctypes.CDLL(LIBRARY), "device_error").value = VECTOR_CORE_FAULT
+    if (fault == "skip-0d" and not launch.out.shape) or (fault == "idle-inplace" and is_inplace(launch)):
+        return None
+    before, old = outside_any_operator(lambda: (launch.inputs[0].read(), launch.out.read()))
+    inputs = OF_ARGUMENTS[fault](*launch.inputs) if fault in OF_ARGUMENTS else launch.inputs
+    outputs = [flat(launch.out)] if fault == "output-strides" and not is_inplace(launch) else launch.outputs
+    compute(replace(launch, inputs=inputs, outputs=outputs))
+    return outside_any_operator(spoil, launch, before, old)
 
 
-# The host side reads this file too.
+# The host side reads this file too, and may not load torch.
 if "npucompat.runner.plugin" in sys.modules:
-    from npucompat.emulator import machine
+    from npucompat.emulator import planning, stream
+    from npucompat.emulator.computing import compute
+    from npucompat.emulator.failures import INVALID_PARAMETER, CannError
+    from npucompat.emulator.library.build import LIBRARY
+    from npucompat.torch_internals import outside_any_operator
 
-    plant(machine, dict(entry.split(":") for entry in os.environ.get("PLANTED_FAULTS", "").split(",") if entry))
-    if os.environ["TASK_QUEUE_ENABLE"] == "1":
-        await_format_casts(importlib.import_module("torch_npu"))
+    planning.plan_aclnn, planning.plan_legacy = with_refusals(planning.plan_aclnn), with_refusals(planning.plan_legacy)
+    stream.executor = faulty_executor

@@ -92,7 +92,7 @@ class Device:
         """Empty unless a real CANN may well have refused a call of this case that the emulator let in."""
         return ""
 
-    def lacks_rules_for(self, kernels: Sequence[str]) -> bool:
+    def lacks_constraints_for(self, kernels: Sequence[str]) -> bool:
         """Whether one of these kernels accepts every call only because CANN's source says nothing of it."""
         return False
 

@@ -1,65 +1,125 @@
-"""torch_npu on the emulator."""
+"""The suite's device in a dry run: torch_npu on the emulator, whose launches it watches."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from npucompat.devices.base import Observation
 from npucompat.devices.npu import Npu, on_emulator
+from npucompat.emulator import planning, stream
+from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, CannError, incident_of
+from npucompat.emulator.launches import Copy, KernelLaunch, Launch, ShapeRead
+from npucompat.emulator.memory import Tensor
 from npucompat.errors import SetupError
 from npucompat.model.facts import Evidence, Status
-from npucompat.model.job import Settings
+from npucompat.model.job import Incident, IncidentKind, Settings
+
+
+@dataclass
+class _Seen:
+    """What has happened on the emulator since the case began."""
+
+    has_kernels: bool = False
+    # A kernel could not be computed and the case went on, so device memory holds garbage.
+    has_garbage: bool = False
+    needs_values: bool = False
+    # These tell why the first such kernel was not computed, and why CANN's constraints refused the last call.
+    not_emulated: str = ""
+    refusal: str = ""
+    doubt: str = ""
 
 
 class Dry(Npu):
     def __init__(self, wanted: Settings) -> None:
         if not on_emulator():
             raise SetupError("A real CANN was loaded in place of the emulator. Check LD_PRELOAD.")
-        from npucompat.emulator import machine
+        # This module opens the emulator's library, which must be loaded by now.
+        from npucompat.emulator.bridge import shared
 
-        self.trace, self.rules = machine.trace, machine.rules
-        self.cann_rules = self.rules.source if self.rules else ""
+        self._shared, self._seen = shared, _Seen()
+        self._stops_without_values, self._is_observing = True, False
+        self._compute, stream.executor = stream.executor, self._execute
+        stream.watchers.append(self._watch)
+        self.constraints = planning.constraints
+        self.cann_rules = self.constraints.source if self.constraints else ""
         super().__init__(0, wanted)
         self.evidence = Evidence.DRY
 
+    def _watch(self, event: Launch | Incident) -> None:
+        seen = self._seen
+        if isinstance(event, KernelLaunch):
+            seen.has_kernels, seen.doubt = True, event.doubt or seen.doubt
+        elif isinstance(event, Incident) and event.kind is IncidentKind.REFUSED:
+            seen.refusal = event.detail
+        elif isinstance(event, Incident):
+            seen.not_emulated, seen.needs_values = seen.not_emulated or event.detail, True
+
+    def _execute(self, launch: Launch) -> Sequence[Tensor] | None:
+        """A kernel that cannot be computed leaves garbage, so that the case still shows its shapes and dtypes."""
+        if self._seen.has_garbage:
+            self._execute_on_garbage(launch)
+            return None
+        try:
+            return self._compute(launch)
+        except Exception as error:
+            if self._stops_without_values or isinstance(error, CannError):
+                raise
+            self._seen.has_garbage = True
+            self._seen.not_emulated = self._seen.not_emulated or incident_of(launch.name, error).detail
+            return None
+
+    def _execute_on_garbage(self, launch: Launch) -> None:
+        """An error here ends the call before torch_npu acts on garbage."""
+        if isinstance(launch, ShapeRead):
+            self._seen.needs_values = True
+            raise CannError(INTERNAL_ERROR)
+        if isinstance(launch, Copy) and launch.to_host:
+            self._seen.needs_values = True
+            if self._is_observing:
+                raise CannError(BAD_PARAMETER)
+        if not isinstance(launch, KernelLaunch):
+            self._compute(launch)
+
     def begin_case(self, stops_without_values: bool = False) -> None:
-        self.trace.clear()
-        self.trace.lenient = not stops_without_values
+        self._seen, self._shared.stopped = _Seen(), None
+        self._stops_without_values = stops_without_values
 
     def synchronize(self) -> None:
         """The task queue is off, so every call has ended when it returns."""
 
     def observe(self, action: Callable[[], object]) -> Observation:
-        self.trace.guarded = 1
+        self._is_observing = True
         try:
             return super().observe(action)
         finally:
-            self.trace.guarded = 0
+            self._is_observing = False
 
     def classify(self, error: BaseException) -> Status:
-        if self.trace.stopped:
+        if self._shared.stopped:
             return Status.NEEDS_DEVICE
         status = super().classify(error)
         # The emulator has no environment to break: an absurd allocation is torch_npu's doing.
         return Status.ERROR if status is Status.NOT_RUN else status
 
     def documented_refusal(self, detail: str) -> str:
-        for name in self.rules.missing if self.rules else ():
-            if f"{name} or {name}GetWorkspaceSize" in detail:
-                return f"{name} is missing (documented in CANN {self.cann_rules}, not measured)"
-        return self.trace.refusal
+        if self.constraints:
+            for name in self.constraints.missing:
+                if f"{name} or {name}GetWorkspaceSize" in detail:
+                    return f"{name} is missing (documented in CANN {self.constraints.source}, not measured)"
+        return self._seen.refusal
 
     def why_doubtful(self) -> str:
-        return self.trace.doubt
+        return self._seen.doubt
 
-    def lacks_rules_for(self, kernels: Sequence[str]) -> bool:
-        return not all(map(self.rules.covers, kernels)) if self.rules else bool(kernels)
+    def lacks_constraints_for(self, kernels: Sequence[str]) -> bool:
+        return not all(map(self.constraints.of_kernel, kernels)) if self.constraints else bool(kernels)
 
     def best_status(self) -> Status:
         if self.why_no_values():
             return Status.DISPATCHED
-        return Status.EMULATED if self.trace.computed or self.trace.refusal else Status.PASS
+        return Status.EMULATED if self._seen.has_kernels or self._seen.refusal else Status.PASS
 
     def why_no_values(self) -> str:
-        return self.trace.not_emulated or str((self.trace.stopped or b"").decode())
+        return self._seen.not_emulated or str((self._shared.stopped or b"").decode())
 
     def needs_values(self) -> bool:
-        return bool(self.trace.output_wanted or self.trace.stopped or self.trace.given_up)
+        return self._seen.needs_values or bool(self._shared.stopped)

@@ -1,12 +1,12 @@
-"""The environment variables of the measuring process. They must be set before it starts."""
+"""Chooses the environment variables of the measuring process. They must be set before it starts."""
 
 import os
 
 import msgspec
 
-from npucompat.emulator.build import emulator_home
-from npucompat.emulator.rules import rules_of
-from npucompat.emulator.symbols import kernels_of
+from npucompat.emulator.constraints import constraints_of
+from npucompat.emulator.library.build import emulator_home
+from npucompat.emulator.library.symbols import kernels_of
 from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
 from npucompat.model.job import INSTRUCTION_SETS, Job, Settings
 from npucompat.model.notes import SWITCHES_VARIABLE
@@ -19,9 +19,9 @@ _MALLOC_TUNING = [f"glibc.malloc.{one}" for one in ("hugetlb=1", f"mmap_threshol
 
 def _dry_variables(job: Job) -> dict[str, str]:
     soc = job.asked.soc or DEFAULT_SOC
-    rules = rules_of(job.asked.cann, soc)
+    constraints = constraints_of(job.asked.cann, soc)
     offered = kernels_of(job.kernel_libraries) if job.kernel_libraries else None
-    home = emulator_home(job.asked.cann, offered, rules.missing if rules else ())
+    home = emulator_home(job.asked.cann, offered, constraints.missing if constraints else ())
     return {
         "ASCEND_HOME_PATH": str(home),
         "ASCEND_OPP_PATH": str(home / "opp"),

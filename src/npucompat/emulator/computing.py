@@ -1,75 +1,38 @@
-"""Runs a declared kernel on the arguments that torch_npu passed."""
+"""The executor that does a launch's work on the host's CPU."""
 
+import ctypes
 import functools
-import importlib
 import inspect
 import math
-import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from msgspec.structs import replace
 
-from npucompat.emulator import kernels
-from npucompat.emulator.declare import Call, Formula, Kernel, Legacy
-from npucompat.emulator.interface import kernel_signatures
-from npucompat.emulator.memory import Scalar, Tensor
-
-_INPLACE = "aclnnInplace"
-
-
-def output_places(name: str, kernel: Kernel) -> list[int]:
-    names = [parameter.name for parameter in kernel_signatures()[name]]
-    outs = kernel.outs
-    return list(range(len(names) - outs, len(names)) if isinstance(outs, int) else map(names.index, outs))
-
-
-def _input_kinds(name: str, kernel: Kernel) -> list[str]:
-    outputs = output_places(name, kernel)
-    return [one.kind for place, one in enumerate(kernel_signatures()[name]) if place not in outputs]
-
-
-@functools.cache
-def declared() -> dict[str, Kernel]:
-    """By the name that torch_npu calls."""
-    found: dict[str, Kernel] = {}
-    for family in pkgutil.iter_modules(kernels.__path__):
-        for kernel in importlib.import_module(f"{kernels.__name__}.{family.name}").KERNELS:
-            name = kernel.name if isinstance(kernel, Legacy) or kernel.name.startswith("acl") else f"aclnn{kernel.name}"
-            assert name not in found, f"{name} is declared twice"
-            found[name] = (
-                replace(kernel, outs=0, updates=(0,)) if name.startswith(_INPLACE) and kernel.outs == 1 else kernel
-            )
-    for name in kernel_signatures().keys() - found.keys():
-        if name.startswith(_INPLACE) and (plain := found.get(base := "aclnn" + name.removeprefix(_INPLACE))):
-            derived = replace(plain, outs=0, updates=(0,))
-            if plain.outs == 1 and not plain.updates and _input_kinds(name, derived) == _input_kinds(base, plain):
-                found[name] = derived
-    return found
+from npucompat import torch_internals
+from npucompat.emulator.declare import Formula, Kernel
+from npucompat.emulator.kernels import declared
+from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset
+from npucompat.emulator.memory import DtypeName, Scalar, Tensor
 
 
 @functools.cache
 def _keywords(formula: Formula) -> frozenset[str]:
-    is_python = inspect.isfunction(formula) or isinstance(formula, functools.partial)
-    try:
-        return frozenset(inspect.signature(formula).parameters if is_python else ())
-    except ValueError:
-        # A partial of one of torch's built-in functions.
-        return frozenset()
+    """torch's built-in functions have no signature to read."""
+    function = formula.func if isinstance(formula, functools.partial) else formula
+    return frozenset(inspect.signature(formula).parameters if inspect.isfunction(function) else ())
 
 
 def _value(argument: Any, widen: bool) -> Any:
     kind = type(argument)
     if kind is Tensor:
         return argument.read(widen)
-    if kind is list:
+    if kind is tuple:
         return [_value(item, widen) for item in argument]
-    return argument.value if kind is Scalar else getattr(torch, argument) if kind is DtypeName else argument
-
-
-class DtypeName(str):
-    """An argument that is a dtype."""
+    if kind is Scalar:
+        return argument.value
+    return getattr(torch, argument) if kind is DtypeName else argument
 
 
 def _promoted(values: list[Any], inputs: Sequence[Any]) -> list[Any]:
@@ -83,29 +46,42 @@ def _promoted(values: list[Any], inputs: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _write(target: Any, result: Any, resizes: bool) -> None:
+def _write(target: Any, result: Any, resized: list[Tensor] | None) -> None:
+    """If there is a list `resized`, the target takes the result's shape, and is added to the list."""
     if target is None or result is None:
         return
-    if type(target) is list:
+    if type(target) is tuple:
         for item, own in zip(target, result, strict=True):
-            _write(item, own, resizes)
+            _write(item, own, resized)
         return
     if not isinstance(result, torch.Tensor):
         result = torch.tensor(result, dtype={float: torch.float64, complex: torch.complex128}.get(type(result)))
-    if resizes and result.shape != target.shape:
-        if result.numel() > math.prod(target.shape):
-            raise NotImplementedError(f"a result of shape {list(result.shape)} for an output of {list(target.shape)}")
-        target.resize(tuple(result.shape))
+    if resized is not None and result.shape != target.shape and result.numel() <= math.prod(target.shape):
+        resized.append(target := target.with_shape(tuple(result.shape)))
     target.write(result)
 
 
-def compute(kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
-    values = [_value(argument, not kernel.exact) for argument in inputs]
-    targets = [*outputs, *(inputs[place] for place in kernel.updates)]
+def _run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
+    values = [_value(argument, not kernel.exact) for argument in launch.inputs]
     named = _keywords(kernel.formula)
-    keywords = {name: _value(value, False) for name, value in attributes.items() if name in named}
-    if "call" in named:
-        keywords["call"] = Call(inputs, targets)
-    results = kernel.formula(*(_promoted(values, inputs) if kernel.promotes else values), **keywords)
-    for target, result in zip(targets, [results] if len(targets) == 1 else results, strict=True):
-        _write(target, result, kernel.resizes)
+    keywords = {name: _value(value, False) for name, value in launch.attributes.items() if name in named}
+    if "launch" in named:
+        keywords["launch"] = launch
+    results = kernel.formula(*(_promoted(values, launch.inputs) if kernel.promotes else values), **keywords)
+    resized: list[Tensor] | None = [] if kernel.resizes else None
+    for target, result in zip(launch.outputs, [results] if len(launch.outputs) == 1 else results, strict=True):
+        _write(target, result, resized)
+    return resized
+
+
+def compute(launch: Launch) -> list[Tensor] | None:
+    if isinstance(launch, KernelLaunch):
+        if launch.name not in declared():
+            raise NotImplementedError
+        with np.errstate(all="ignore"):
+            return torch_internals.outside_any_operator(_run_formula, declared()[launch.name], launch)
+    if isinstance(launch, Copy):
+        ctypes.memmove(launch.target, launch.source, launch.size)
+    elif isinstance(launch, Memset):
+        ctypes.memset(launch.target, launch.value, launch.size)
+    return None

@@ -1,11 +1,22 @@
-"""Tells whose fault it is that a kernel's formula has raised."""
-
-import dis
+"""Tells why a call of CANN has failed, and whose fault that is."""
 
 from npucompat.model.job import Incident, IncidentKind
 
+# CANN's functions return these codes.
+BAD_PARAMETER, INVALID_PARAMETER, INTERNAL_ERROR = 100000, 161002, 561000
 # This tells why the emulator last failed a call. The tracer adds the program's source line to it.
 latest: Incident | None = None
+
+
+class CannError(Exception):
+    """The call returns this code, as the real CANN would. A `text` makes it a refusal that CANN's source documents."""
+
+    def __init__(self, code: int, text: str = "") -> None:
+        self.code, self.text = code, text
+
+
+class WrongArguments(Exception):
+    """A formula raises this for arguments that the kernel's manual forbids."""
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -13,21 +24,22 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in ("DefaultCPUAllocator", "bad_alloc"))
 
 
-def _is_objection(error: Exception) -> bool:
-    """A fault in a formula may give an IndexError too, so only one that a formula raises on purpose counts."""
-    last = error.__traceback__
-    assert last
-    while last.tb_next:
-        last = last.tb_next
-    in_formula = last.tb_frame.f_globals["__name__"].startswith("npucompat.emulator.kernels")
-    on_purpose = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return isinstance(error, (IndexError, ValueError)) and in_formula and on_purpose
-
-
-def explained(kernel: str, error: Exception) -> tuple[str, IncidentKind]:
+def incident_of(kernel: str, error: Exception) -> Incident:
     text = str(error).partition("\n")[0][:200]
+    if isinstance(error, CannError):
+        return Incident(IncidentKind.REFUSED, "", error.text, ())
+    if isinstance(error, WrongArguments):
+        return Incident(IncidentKind.PROGRAM_ERROR, "", f"{kernel} got wrong arguments ({text})", ())
     if is_out_of_memory(error):
-        return f"the host has no room to compute {kernel} in float64", IncidentKind.HOST_MEMORY
-    if _is_objection(error):
-        return f"{kernel} got wrong arguments ({text})", IncidentKind.PROGRAM_ERROR
-    return f"{kernel} is not emulated for these arguments ({text})", IncidentKind.NOT_EMULATED
+        return Incident(IncidentKind.HOST_MEMORY, "", f"the host has no room to compute {kernel} in float64", ())
+    extent = f" for these arguments ({text})" if text else ""
+    return Incident(IncidentKind.NOT_EMULATED, "", f"{kernel} is not emulated{extent}", ())
+
+
+def tell_exec(event: object) -> None:
+    """The program may swallow an error that an NPU would not give, so `exec` hears of it before the program does."""
+    global latest
+    if isinstance(event, Incident):
+        latest = event
+        if event.kind is not IncidentKind.REFUSED:
+            event.note()

@@ -1,17 +1,19 @@
 """CANN's private formats: where each element of a tensor lies in its padded storage."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from npucompat.model.formats import PLAIN as PLAIN
-from npucompat.suite.dtypes import Array
 
+Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 ND, NC1HWC0, FRACTAL_Z, NDHWC, FRACTAL_NZ, NDC1HWC0, FRACTAL_Z_3D = 2, 3, 4, 27, 29, 32, 33
 _ROWS = 16
-# The tensor's axes, and their order in storage. An axis in lower case is the place within a block of that axis.
+# Each has the tensor's axes, and their order in storage. An axis in lower case is the index within a block.
 _LAYOUTS = {
     NC1HWC0: ("NCHW", "NCHWc"),
     FRACTAL_Z: ("NCHW", "CHWNnc"),
@@ -23,7 +25,7 @@ _LAYOUTS = {
 
 
 def shape_after_cast(shape: Shape, dtype: str, npu_format: int) -> Shape | None:
-    """The storage that aclnnNpuFormatCast asks for. None where chips differ, or it refuses."""
+    """Returns the storage that aclnnNpuFormatCast asks for, or None if it refuses or if chips differ."""
     block = {"int8": 32, "uint8": 32, "float16": 16, "bfloat16": 16}.get(dtype)
     if not block or npu_format not in (ND, FRACTAL_NZ) or not 2 <= len(shape) <= 6 or 0 in shape:
         return None
@@ -31,7 +33,7 @@ def shape_after_cast(shape: Shape, dtype: str, npu_format: int) -> Shape | None:
 
 
 def _at_full_rank(shape: Shape, npu_format: int) -> Shape:
-    """As torch_npu's FormatHelper completes it."""
+    """Completes the shape as torch_npu's FormatHelper does."""
     if npu_format == FRACTAL_NZ:
         return (math.prod(shape[:-2]), *(*shape[-2:], 1, 1)[:2])
     if npu_format in (NC1HWC0, FRACTAL_Z) and len(shape) < 4:
@@ -40,7 +42,7 @@ def _at_full_rank(shape: Shape, npu_format: int) -> Shape:
 
 
 def _parts(shape: Shape, npu_format: int, columns: int) -> dict[str, int]:
-    """The size of each part of an axis, in the tensor's order."""
+    """Returns the number of blocks and the size of a block for each axis, in the tensor's order."""
     full = _at_full_rank(shape, npu_format)
     axes, order = _LAYOUTS.get(npu_format, ("", ""))
     if not axes or len(axes) != len(full):
@@ -58,30 +60,13 @@ def stored_as(shape: Shape, npu_format: int, columns: int) -> Shape:
     return tuple(parts[part] for part in _LAYOUTS[npu_format][1])
 
 
-def _blocks(storage: Array, shape: Shape, npu_format: int, stored_shape: Shape) -> tuple[Array, Shape, Shape]:
-    """A view of the storage in the tensor's order, the tensor's shape at full rank, and that shape with its padding."""
+def positions(shape: Shape, npu_format: int, stored_shape: Shape) -> Array:
+    """Returns for each element of the tensor its index in the flat storage."""
     parts = _parts(shape, npu_format, stored_shape[-1])
-    if math.prod(parts.values()) != storage.size:
+    if math.prod(parts.values()) != math.prod(stored_shape):
         raise NotImplementedError(f"{list(shape)} stored as {list(stored_shape)} in format {npu_format}")
     axes, order = _LAYOUTS[npu_format]
-    blocks = storage.reshape([parts[part] for part in order])
-    padded = tuple(parts[axis] * parts[axis.lower()] for axis in axes)
-    return (
-        blocks.transpose([order.index(part) for part in parts if part in order]),
-        _at_full_rank(shape, npu_format),
-        padded,
-    )
-
-
-def unpack(storage: Array, shape: Shape, npu_format: int, stored_shape: Shape) -> Array:
-    """A contiguous copy of the tensor in the flat `storage`."""
-    blocks, full, padded = _blocks(storage, shape, npu_format, stored_shape)
-    return blocks.reshape(padded)[tuple(map(slice, full))].copy().reshape(shape)
-
-
-def pack(values: Array, storage: Array, shape: Shape, npu_format: int, stored_shape: Shape) -> None:
-    """A single number fills the tensor. The padding becomes zero."""
-    blocks, full, padded = _blocks(storage, shape, npu_format, stored_shape)
-    whole = np.zeros(padded, storage.dtype)
-    whole[tuple(map(slice, full))] = values.reshape(full) if values.ndim else values
-    blocks[...] = whole.reshape(blocks.shape)
+    blocks = np.arange(math.prod(stored_shape)).reshape([parts[part] for part in order])
+    in_order = blocks.transpose([order.index(part) for part in parts if part in order])
+    padded = in_order.reshape([parts[axis] * parts[axis.lower()] for axis in axes])
+    return padded[tuple(map(slice, _at_full_rank(shape, npu_format)))].reshape(shape)

@@ -1,19 +1,19 @@
-"""Tensors and scalars as torch_npu describes them to a kernel. Device memory is host memory."""
+"""Reads and writes the tensors and scalars that torch_npu gives to a kernel. Device memory is host memory."""
 
 import ctypes
 import math
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from msgspec import Struct
+from msgspec.structs import replace
 
 from npucompat.emulator import formats, narrow
-from npucompat.emulator.formats import Shape
-from npucompat.suite.dtypes import FORMATS, Array, decode, encode
+from npucompat.emulator.formats import Array, Shape
 
-# By aclDataType.
+# The keys are the values of aclDataType.
 DTYPES = {
     0: "float32", 1: "float16", 2: "int8", 3: "int32", 4: "uint8", 6: "int16", 7: "uint16", 8: "uint32", 9: "int64",
     10: "uint64", 11: "float64", 12: "bool", 13: "string", 16: "complex64", 17: "complex128", 27: "bfloat16",
@@ -22,6 +22,7 @@ DTYPES = {
 }  # fmt: skip
 _STORED = {name: np.dtype(name) for name in DTYPES.values() if name in np.sctypeDict} | {"bfloat16": np.dtype("int16")}
 _STORED |= dict.fromkeys(narrow.NARROW, np.dtype("uint8"))
+_WIDE = {name: "complex128" if kind.kind == "c" else "float64" for name, kind in _STORED.items() if kind.kind in "fc"}
 # One view of the whole address space spares a new buffer for every read.
 MEMORY: Any = memoryview((ctypes.c_char * (2**62)).from_address(0)).cast("B")
 
@@ -45,20 +46,22 @@ def _as_torch(stored: Array, dtype: str) -> torch.Tensor:
 
 
 def _as_stored(values: torch.Tensor, dtype: str) -> Array:
-    """Rounded once."""
     if dtype in narrow.NARROW:
         return narrow.bits_of(values, dtype)
     if values.is_complex() and not dtype.startswith(("complex", "bool")):
         values = values.real
-    if values.dtype is torch.bfloat16:
-        if dtype == "bfloat16":
-            return values.detach().view(torch.int16).numpy()
-        values = values.float()
-    array = values.numpy(force=True)
-    return array if dtype != "bfloat16" and array.dtype == _stored_type(dtype) else encode(array, dtype)
+    if dtype == "bfloat16":
+        return values.detach().bfloat16().view(torch.int16).numpy(force=True)
+    # torch would round twice on the way to float16, so numpy converts.
+    array = (values.float() if values.dtype is torch.bfloat16 else values).numpy(force=True)
+    return array.astype(_stored_type(dtype), copy=False)
 
 
-class Scalar(NamedTuple):
+class DtypeName(str):
+    """An argument that is a dtype."""
+
+
+class Scalar(Struct, frozen=True):
     value: Any
     dtype: str
 
@@ -70,15 +73,17 @@ class Scalar(NamedTuple):
         return cls((_as_torch(stored.copy(), dtype) if dtype == "bfloat16" else stored).item(), dtype)
 
 
-class Tensor(Struct):
+class Tensor(Struct, frozen=True):
     shape: Shape
     dtype: str
     format: int
     stored_shape: Shape
     address: int = 0
-    # In elements. None for a contiguous tensor.
-    strides: Shape | None = None
+    # The strides and the offset count elements. A contiguous tensor need not have strides.
+    strides: Shape = ()
     offset: int = 0
+    # torch_npu knows the description by this. It is valid only until the kernel has been launched.
+    handle: int = 0
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -86,47 +91,47 @@ class Tensor(Struct):
         return found
 
     def _storage(self) -> Array:
-        """For a four-bit dtype, a copy with a byte for each element."""
+        """For a four-bit dtype, this is a copy with a byte for each element. A byte's lower half comes first."""
         kind, count = _stored_type(self.dtype), math.prod(self.stored_shape)
         if self.dtype in narrow.FOUR_BIT:
             if self.offset or self.format not in formats.PLAIN:
                 raise NotImplementedError(f"{self.dtype} with an offset, or in a private format")
-            return narrow.nibbles(np.frombuffer(MEMORY, kind, count // 2, self.address))
+            pairs = np.frombuffer(MEMORY, kind, count // 2, self.address)
+            return np.column_stack((pairs % 16, pairs // 16)).reshape(-1)
         return np.frombuffer(MEMORY, kind, count, self.address)
 
     def _view(self, storage: Array) -> Array:
         """numpy refuses a view that reaches beyond its storage."""
         size = storage.itemsize
-        strides = self.strides and [stride * size for stride in self.strides]
+        strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, storage.dtype, storage, self.offset * size, strides or None)
 
-    def _layout(self) -> tuple[Array, Shape, int, Shape]:
+    def _positions(self) -> Array:
         dense = np.cumprod((1, *self.shape[:0:-1]))[::-1]
-        if self.offset or any(
-            n > 1 and a != b for n, a, b in zip(self.shape, self.strides or dense, dense, strict=False)
-        ):
+        if self.offset or any(n > 1 and a != b for n, a, b in zip(self.shape, self.strides, dense, strict=False)):
             raise NotImplementedError(f"a view of a tensor in format {self.format}")
-        return self._storage(), self.shape, self.format, self.stored_shape
+        return formats.positions(self.shape, self.format, self.stored_shape)
 
-    def resize(self, shape: Shape) -> None:
-        self.shape, self.strides = shape, None
-        if self.format not in formats.PLAIN:
-            self.stored_shape = formats.stored_as(shape, self.format, self.stored_shape[-1])
+    def with_shape(self, shape: Shape) -> "Tensor":
+        is_plain = self.format in formats.PLAIN
+        stored = self.stored_shape if is_plain else formats.stored_as(shape, self.format, self.stored_shape[-1])
+        return replace(self, shape=shape, strides=(), stored_shape=stored)
 
     def read(self, widen: bool = True) -> torch.Tensor:
-        """A contiguous copy, with floats as float64 and complex numbers as complex128 if it is widened."""
+        """Returns a contiguous copy. Widening makes floats float64, and complex numbers complex128."""
         if 0 in self.shape:
             stored = np.empty(self.shape, _stored_type(self.dtype))
         elif self.format in formats.PLAIN:
             stored = self._view(self._storage())
         else:
-            stored = formats.unpack(*self._layout())
-        if widen and self.dtype in FORMATS:
-            return torch.from_numpy(np.asarray(decode(stored, self.dtype), order="C"))
-        return _as_torch(stored.copy(), self.dtype)
+            stored = np.asarray(self._storage()[self._positions()])
+        if widen and self.dtype in _WIDE:
+            return torch.from_numpy(stored.astype(_WIDE[self.dtype], order="C"))
+        tensor = _as_torch(stored.copy(), self.dtype)
+        return tensor.double() if widen and self.dtype == "bfloat16" else tensor
 
     def write(self, values: torch.Tensor) -> None:
-        """A single number fills it."""
+        """Each value is rounded once. A single number fills the tensor."""
         if values.dim() and values.numel() != math.prod(self.shape):
             raise NotImplementedError(f"a result of shape {list(values.shape)} for an output of {list(self.shape)}")
         if 0 in self.shape:
@@ -138,4 +143,7 @@ class Tensor(Struct):
             if self.dtype in narrow.FOUR_BIT:
                 MEMORY[self.address : self.address + len(storage) // 2] = storage[::2] + 16 * storage[1::2]
         else:
-            formats.pack(stored, *self._layout())
+            positions, storage = self._positions(), self._storage()
+            # The padding becomes zero.
+            storage[:] = 0
+            storage[positions] = stored

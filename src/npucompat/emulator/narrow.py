@@ -1,23 +1,16 @@
 """The dtypes of a byte or less that numpy lacks. Their bits are kept in a uint8, and formulas see their values."""
 
-import os
-
 import numpy as np
 import torch
 
-from npucompat.model.chips import package_family
-from npucompat.suite.dtypes import Array
+from npucompat.emulator import IS_950
+from npucompat.emulator.formats import Array
 
 FOUR_BIT = ("int4", "float4_e2m1")
 _FLOATS = ("float8_e4m3fn", "float8_e5m2", "float8_e8m0", "float4_e2m1")
 # On the other chips, a kernel that computed with these floats would show what cannot work as working.
-NARROW = ("int4", *(_FLOATS if package_family(os.environ.get("NPUCOMPAT_EMULATOR_SOC", "")) == "950" else ()))
+NARROW = ("int4", *(_FLOATS if IS_950 else ()))
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-
-
-def nibbles(pairs: Array) -> Array:
-    """The lower half of a byte comes first."""
-    return np.column_stack((pairs % 16, pairs // 16)).reshape(-1)
 
 
 def values_of(bits: Array, dtype: str) -> torch.Tensor:

@@ -232,7 +232,7 @@ class Measurer:
         if result.status in (Status.FAIL, Status.ERROR) and (doubt := self.device.why_doubtful()):
             result.status, result.detail, result.check = Status.NEEDS_DEVICE, doubt, Check.NONE
             result.expected = result.worst = None
-        result.unruled = self.device.lacks_rules_for(result.kernels)
+        result.unruled = self.device.lacks_constraints_for(result.kernels)
         if result.status in BROKEN or result.route is Route.CPU_FALLBACK:
             result.function = functions.path_of(case.operator, case.variant) or ""
         return result

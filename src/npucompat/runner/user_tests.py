@@ -139,7 +139,9 @@ class _Recorder:
             route = route if kernels else None
             refusal = self.device.documented_refusal(detail) if status is Status.UNSUPPORTED else ""
             result = CaseResult(self.ids[item], status, route, kernels, check=check, detail=refusal or detail)
-            self.page.append([replace(result, documented=bool(refusal), unruled=self.device.lacks_rules_for(kernels))])
+            self.page.append(
+                [replace(result, documented=bool(refusal), unruled=self.device.lacks_constraints_for(kernels))]
+            )
             if self.device.damaged or self.stopped:
                 break
         return True

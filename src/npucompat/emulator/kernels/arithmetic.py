@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from npucompat.emulator.declare import Formula, Kernel
+from npucompat.emulator.declare import Formula, Kernel, Legacy
+from npucompat.emulator.kernels.elementwise import log_of
 
 
 def _kind(dtype: torch.dtype) -> int:
-    return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype != torch.bool)
+    """Bools, integers, floats and complex numbers are the kinds 0 to 3."""
+    if dtype.is_complex:
+        return 3
+    return 2 if dtype.is_floating_point else int(dtype != torch.bool)
 
 
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float32, complex: torch.complex64}
@@ -19,7 +24,7 @@ _WIDE = {2: torch.float64, 3: torch.complex128}
 
 def _common_dtype(operands: tuple[Any, ...]) -> torch.dtype:
     """Unlike torch, CANN gives a 0-d tensor the same say as any other. A number only counts by its kind."""
-    dtype = functools.reduce(torch.promote_types, [one.dtype for one in operands if isinstance(one, torch.Tensor)])
+    dtype = functools.reduce(torch.promote_types, [one.dtype for one in operands if isinstance(one, Tensor)])
     for one in operands:
         if (own := _NUMBER_DTYPES.get(type(one))) and _kind(own) > _kind(dtype):
             dtype = torch.promote_types(dtype, own)
@@ -30,7 +35,7 @@ def _converted(operand: Any, dtype: torch.dtype, rounds_numbers: bool) -> Any:
     wide = _WIDE.get(_kind(dtype), dtype)
     if operand is None:
         return None
-    if isinstance(operand, torch.Tensor):
+    if isinstance(operand, Tensor):
         return operand.to(dtype).to(wide)
     number = torch.tensor(operand, dtype=_WIDE.get(_kind(dtype), torch.int64))
     if _kind(dtype) >= 2:
@@ -39,7 +44,7 @@ def _converted(operand: Any, dtype: torch.dtype, rounds_numbers: bool) -> Any:
 
 
 def alike(name: str, formula: Formula, count: int = 2, floats: bool = False, rounds_numbers: bool = False) -> Kernel:
-    """A kernel whose first `count` arguments, numbers too, become tensors of one dtype, which is then widened.
+    """Makes a kernel whose first `count` arguments, numbers too, become tensors of one dtype, which is then widened.
 
     With `floats`, whole numbers become float32. A number beside half-precision tensors is kept as float32, unless the
     kernel `rounds_numbers`.
@@ -53,22 +58,22 @@ def alike(name: str, formula: Formula, count: int = 2, floats: bool = False, rou
     return Kernel(name, on_alike, exact=True)
 
 
-def _scaled(x: torch.Tensor, alpha: Any) -> Any:
+def _scaled(x: Tensor, alpha: Any) -> Any:
     return x if alpha == 1 else x * alpha
 
 
-def _is_whole(x: torch.Tensor) -> bool:
+def _is_whole(x: Tensor) -> bool:
     return _kind(x.dtype) < 2
 
 
-def _safe_divisor(y: torch.Tensor) -> torch.Tensor:
+def _safe_divisor(y: Tensor) -> Tensor:
     """-1 becomes 1, since the processor traps on the smallest integer divided by it."""
     if (y == 0).any():
         raise NotImplementedError("an integer divided by zero")
     return torch.where(y == -1, 1, y) if y.is_signed() else y
 
 
-def _quotient(x: torch.Tensor, y: torch.Tensor, mode: str) -> torch.Tensor:
+def _quotient(x: Tensor, y: Tensor, mode: str) -> Tensor:
     if not _is_whole(x):
         return torch.div(x, y, rounding_mode=mode)
     divisor = _safe_divisor(y)
@@ -76,30 +81,30 @@ def _quotient(x: torch.Tensor, y: torch.Tensor, mode: str) -> torch.Tensor:
     return torch.where(divisor == y, quotient, -quotient)
 
 
-def _div_mod(x: torch.Tensor, y: torch.Tensor, mode: int) -> torch.Tensor:
+def _div_mod(x: Tensor, y: Tensor, mode: int) -> Tensor:
     if mode:
         return _quotient(x, y, {1: "trunc", 2: "floor"}[mode])
     return x.double() / y.double() if _is_whole(x) else x / y
 
 
-def _fmod(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+def _fmod(x: Tensor, y: Tensor) -> Tensor:
     if _is_whole(x):
         return torch.fmod(x, _safe_divisor(y))
     # torch's vector code gives NaN where the quotient overflows.
     return torch.as_tensor(np.fmod(x.numpy(), y.numpy()))
 
 
-def _remainder(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+def _remainder(x: Tensor, y: Tensor) -> Tensor:
     rest = _fmod(x, y)
     return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 
-def _gcd(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+def _gcd(x: Tensor, y: Tensor) -> Tensor:
     # torch gets the sign wrong for the smallest integer, and can trap on it.
     return torch.as_tensor(np.gcd(x.numpy(), y.numpy()))
 
 
-def _clamp(x: torch.Tensor, low: torch.Tensor | None, high: torch.Tensor | None) -> torch.Tensor:
+def _clamp(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     """The upper bound wins, as in the kernel's source. The manual has it the other way round."""
     x = x if low is None else torch.maximum(x, low)
     return x if high is None else torch.minimum(x, high)
@@ -119,6 +124,29 @@ _WITH_NUMBER_FORMS: dict[tuple[str, ...], Formula] = {
     ("BitwiseXorTensor", "BitwiseXorScalar"): torch.bitwise_xor,
     ("LeftShift", "LeftShifts"): torch.bitwise_left_shift,
 }
+
+
+def _dividing(divide: Formula) -> Formula:
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        if x.is_floating_point() or y.is_floating_point():
+            return torch.as_tensor(divide(x, y))
+        # The processor traps on the smallest integer over -1.
+        if ((x == torch.iinfo(torch.int64).min) & (y == -1)).any():
+            raise NotImplementedError("the quotient overflows")
+        return torch.as_tensor(divide(x.long(), y.long()))
+
+    return formula
+
+
+def _real_div(x: Tensor, y: Tensor) -> Tensor:
+    if not (x.is_floating_point() or x.is_complex()):
+        raise NotImplementedError("the rounding of an integer quotient is not documented")
+    return x / y
+
+
+def _log_add_exp(x: Tensor, y: Tensor, *, base: float, scale: float, shift: float) -> Tensor:
+    return torch.logaddexp((x * scale + shift) * log_of(base), (y * scale + shift) * log_of(base)) / log_of(base)
+
 
 KERNELS = [
     *(alike(name, formula) for names, formula in _WITH_NUMBER_FORMS.items() for name in names),
@@ -145,4 +173,23 @@ KERNELS = [
     Kernel("Complex", torch.complex),
     Kernel("Polar", torch.polar),
     Kernel("MaskedScale", lambda x, mask, scale: x * mask * scale),
+    Legacy("LogAddExp", _log_add_exp),
+    Legacy("Pow", torch.pow),
+    Legacy("RealDiv", _real_div),
+    Legacy("FloorDiv", _dividing(torch.floor_divide)),
+    Legacy("FloorMod", _dividing(torch.remainder)),
+    Legacy("Mod", _dividing(torch.fmod)),
+    Legacy("AxpyV2", lambda x, y, alpha: x + y * alpha),
+    Legacy("Axpy", lambda x, y, *, alpha: x + y * alpha),
+    Legacy("Addcmul", lambda x, a, b, value: x + value * a * b),
+    Legacy("Addcdiv", lambda x, a, b, value: x + value * _real_div(a, b)),
+    Legacy("Lerp", lambda start, end, weight: start + weight * (end - start)),
+    *(Legacy(name, _clamp) for name in ("ClipByValue", "ClipByValueV2")),
+    *(
+        Legacy(name, getattr(torch, name.lower()))
+        for name in ("Add", "Sub", "Mul", "Maximum", "Minimum", "Atan2", "Xlogy")
+    ),
+    *(Legacy(f"Bitwise{name}", getattr(torch, f"bitwise_{name.lower()}")) for name in ("And", "Or", "Xor")),
+    Legacy("LeftShift", torch.bitwise_left_shift),
+    Legacy("RightShift", torch.bitwise_right_shift),
 ]

@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npucompat.emulator.declare import Call, Kernel
-from npucompat.emulator.interface import kernel_signatures
+from npucompat.emulator.declare import Kernel
+from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.kernels.validation import check_length, in_range, spans_of
+from npucompat.emulator.launches import KernelLaunch
+from npucompat.emulator.library.interface import kernel_signatures
 
 Given = dict[str, Any]
 
@@ -22,7 +24,7 @@ _KNOWN = {"query", "key", "value", "attenMask", "pseShift"}
 _KNOWN_IN_SERVING = _KNOWN | {"blockTable", "queryRope", "keyRope", "learnableSink"}
 _KNOWN_IN_SERVING |= {"keyAntiquantScale", "valueAntiquantScale"}
 _KNOWN_IN_TRAINING = _KNOWN | {"dropMask", "dy", "softmaxMax", "softmaxSum", "softmaxIn", "attentionIn"}
-# The values of `sparseMode`.
+# These are the values of `sparseMode`.
 _DEFAULT, _WHOLE_MASK, _CAUSAL_FROM_START, _CAUSAL_FROM_END, _BAND, _PREFIX = range(6)
 # Each row's maximum and sum is repeated to fill a block of 32 bytes.
 _COPIES = 8
@@ -41,7 +43,7 @@ def _in_layout(x: Tensor, layout: str) -> Tensor:
 
 
 def _operands(given: Given) -> tuple[Tensor, Tensor, Tensor, int]:
-    """Also how many heads of the query share each head of the key. The key and value are repeated to match."""
+    """Also returns how many heads of the query share each head of the key. The key and value are repeated to match."""
     layout, heads = given["inputLayout"], given["numHeads"]
     key, value = given["key"], given["value"]
     query = _as_bnsd(given["query"], layout, heads)
@@ -110,7 +112,7 @@ def _drops(given: Given) -> bool:
 
 
 def _kept(given: Given, shares: Tensor) -> Any:
-    """Dropout's factor, from a mask with one bit for each score."""
+    """Returns dropout's factor, from a mask with one bit for each score."""
     if not _drops(given):
         return 1.0
     if given["dropMask"] is None:
@@ -156,11 +158,11 @@ def _training(given: Given) -> Any:
 def _training_backward(given: Given) -> Any:
     query, key, value, sharing = _operands(given)
     layout, heads, scale = given["inputLayout"], given["numHeads"], given["scaleValue"]
-    flowing, result = (_as_bnsd(given[name], layout, heads) for name in ("dy", "attentionIn"))
+    grad_output, result = (_as_bnsd(given[name], layout, heads) for name in ("dy", "attentionIn"))
     statistics = torch.stack([given[name].flatten()[::_COPIES] for name in ("softmaxMax", "softmaxSum")])
     by_query, by_key, by_value = map(torch.zeros_like, (query, key, value))
     for rows, columns in _sequences(given):
-        q, k, v, into = query[:, :, rows], key[:, :, columns], value[:, :, columns], flowing[:, :, rows]
+        q, k, v, into = query[:, :, rows], key[:, :, columns], value[:, :, columns], grad_output[:, :, rows]
         count = math.prod(q.shape[:-1])
         (peak, total), statistics = statistics[:, :count].reshape(2, *q.shape[:-1], 1), statistics[:, count:]
         shares = _shares(_as_saved(_scores(given, q, k)), peak, total)
@@ -176,12 +178,12 @@ def _training_backward(given: Given) -> Any:
 def _of_item(values: Any, item: int, name: str) -> Any:
     """One value serves the whole batch."""
     if 1 < len(values) <= item:
-        raise ValueError(f"{name} has {len(values)} items, which is fewer than the batch has")
+        raise WrongArguments(f"{name} has {len(values)} items, which is fewer than the batch has")
     return values[item if len(values) > 1 else 0]
 
 
 def _used_blocks(table: Tensor, lengths: list[int] | None, blocks: int, size: int) -> Tensor:
-    """A row may have anything after its sequence's last block. Block 0 takes the place of that."""
+    """A row may have anything after its sequence's last block. Block 0 is read instead."""
     if lengths:
         own = torch.tensor([_of_item(lengths, item, "the list of lengths") for item in range(len(table))])
         table = table.masked_fill(torch.arange(table.shape[1], dtype=torch.int64) * size >= own[:, None], 0)
@@ -189,7 +191,7 @@ def _used_blocks(table: Tensor, lengths: list[int] | None, blocks: int, size: in
 
 
 def _cache(given: Given, name: str, heads: int, lengths: list[int] | None) -> list[Tensor]:
-    """The keys, values or rotary keys of each sequence, as NSD."""
+    """Returns the keys, values or rotary keys of each sequence, as NSD."""
     x, table, layout = given[name], given.get("blockTable"), given["inputLayout"].partition("_")[0]
     x = torch.cat(x) if isinstance(x, list) else x
     if table is not None:
@@ -214,7 +216,7 @@ def _cache(given: Given, name: str, heads: int, lengths: list[int] | None) -> li
 
 
 def _queries(query: Tensor, lengths: list[int] | None, packed: bool) -> Iterator[tuple[int, slice, slice]]:
-    """Where each sequence lies in the query."""
+    """Returns where each sequence lies in the query."""
     if packed:
         for span in spans_of(lengths or (), query.shape[2], "the list of the queries' lengths"):
             yield 0, slice(None), span
@@ -251,19 +253,19 @@ def _inference(given: Given) -> tuple[Tensor, Tensor | None]:
         keys = [torch.cat(pair, -1) for pair in zip(keys, _cache(given, "keyRope", key_heads, lengths[1]), strict=True)]
     result = query.new_zeros(*query.shape[:-1], values[0].shape[-1])
     logarithms = query.new_full((*query.shape[:-1], 1), math.inf)
-    for item, place in enumerate(_queries(query, lengths[0], packed)):
+    for item, rows in enumerate(_queries(query, lengths[0], packed)):
         own = {
             name: _of_item(one, item, name) if one is not None and one.dim() > 2 else one
             for name, one in (("attenMask", mask), ("pseShift", given["pseShift"]))
         }
-        scores = _scores(given | own | {"pseType": 0}, query[place], keys[item])
+        scores = _scores(given | own | {"pseType": 0}, query[rows], keys[item])
         if scores.numel():
             # A sink is one more score for each head, whose value is zero.
             sink = given.get("learnableSink")
             sinks = [] if sink is None else [sink[:, None, None].expand(-1, scores.shape[1], 1)]
             peak, total = _peak_and_sum(torch.cat((scores, *sinks), -1))
-            result[place] = _shares(scores, peak, total) @ values[item]
-            logarithms[place] = (peak + total.log()).masked_fill(total == 0, math.inf)
+            result[rows] = _shares(scores, peak, total) @ values[item]
+            logarithms[rows] = (peak + total.log()).masked_fill(total == 0, math.inf)
     wanted = _in_layout(logarithms, "TND" if packed else "BNSD") if given.get("softmaxLseFlag") else None
     return _in_layout(result, given["inputLayout"].rpartition("_")[2]), wanted
 
@@ -281,8 +283,8 @@ def _versions(name: str, endings: str, formula: Callable[[Given], Any], known: s
         outputs = tuple(one for one in names if one.removesuffix("Optional").endswith(("Out", "softmaxLse")))
         plain = [one.removesuffix("Optional") for one in names if one not in outputs]
 
-        def by_name(*arguments: Any, call: Call) -> Any:
-            if 0 in call.inputs[0].shape:
+        def by_name(*arguments: Any, launch: KernelLaunch) -> Any:
+            if 0 in launch.inputs[0].shape:
                 # With no query, only the gradients of the key and the value have elements.
                 return [0] * len(outputs) if len(outputs) > 1 else 0
             given = {_ALIASES.get(one, one): argument for one, argument in zip(plain, arguments, strict=True)}

@@ -18,8 +18,8 @@ def _stored(cache: Tensor, slots: Tensor, tokens: Tensor, page: int, column: int
     slots = in_range(slots.flatten(), cache.numel() // tokens.shape[1], "slot", low=-1)
     slots, tokens, width = slots[slots >= 0, None], tokens[slots >= 0], tokens.shape[1]
     across, column = torch.arange(width, dtype=torch.int64), column or width
-    places = slots // page * page * width + across // column * page * column + slots % page * column + across % column
-    return cache.flatten().index_put((places,), tokens)
+    indices = slots // page * page * width + across // column * page * column + slots % page * column + across % column
+    return cache.flatten().index_put((indices,), tokens)
 
 
 def _scatter(key: Tensor, keys: Tensor, slots: Tensor, value: Tensor, values: Tensor, *rest: Any) -> Any:

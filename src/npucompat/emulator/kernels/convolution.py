@@ -1,13 +1,19 @@
 """Convolutions, and the kernels that gather their windows. How the cube unit rounds is CANN's own, and is left out."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import functional
 
-from npucompat.emulator.declare import Kernel, aten, gradient
+from npucompat.emulator.declare import Kernel, Legacy, aten
+from npucompat.emulator.kernels.gradients import gradient, only_wanted
+from npucompat.emulator.kernels.padding import padded
+from npucompat.emulator.launches import KernelLaunch
+
+Sizes = Sequence[int]
 
 
 def _convolution(
@@ -24,21 +30,19 @@ def _convolution(
 ) -> Any:
     rank = x.dim() - 2
     if len(padding) == 2 * rank and not transposed:
-        # A pair for each axis, the first axis first.
-        pairs = zip(padding[-2::-2], padding[::-2], strict=True)
-        x, padding = functional.pad(x, [width for pair in pairs for width in pair]), [0]
+        x, padding = padded(x, padding), [0]
     extra = output_padding if transposed else [0] * rank
     return torch.convolution(x, weight, bias, stride, padding, dilation, transposed, extra, groups)
 
 
-def _convolution_backward(flowing: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *settings: Any) -> Any:
+def _convolution_backward(grad_output: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *settings: Any) -> Any:
     stride, padding, dilation, transposed, output_padding, groups, wanted, _ = settings
     extra = output_padding if transposed else [0] * (x.dim() - 2)
     by_input, by_weight, _ = aten.convolution_backward(
-        flowing, x, weight, None, stride, padding, dilation, transposed, extra, groups, [*wanted[:2], False]
+        grad_output, x, weight, None, stride, padding, dilation, transposed, extra, groups, [*wanted[:2], False]
     )
-    by_bias = flowing.sum([0, *range(2, flowing.dim())])
-    return [one if asked else None for one, asked in zip((by_input, by_weight, by_bias), wanted, strict=True)]
+    by_bias = grad_output.sum([0, *range(2, grad_output.dim())])
+    return only_wanted((by_input, by_weight, by_bias), wanted)
 
 
 def _depthwise(x: Tensor, weight: Tensor, window: list[int], bias: Tensor | None, *settings: Any) -> Any:
@@ -47,11 +51,91 @@ def _depthwise(x: Tensor, weight: Tensor, window: list[int], bias: Tensor | None
 
 
 def _time_first(x: Tensor, weight: Tensor, bias: Tensor, pad: int, *_: int) -> Tensor:
-    return functional.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1)
+    return F.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1)
 
 
-def _time_first_backward(flowing: Tensor, x: Tensor, weight: Tensor, bias: Tensor, pad: int, _: int) -> Any:
-    return gradient(functools.partial(_time_first, pad=pad), flowing, x, weight, bias)
+def _time_first_backward(grad_output: Tensor, x: Tensor, weight: Tensor, bias: Tensor, pad: int, _: int) -> Any:
+    return gradient(functools.partial(_time_first, pad=pad), grad_output, x, weight, bias)
+
+
+def _convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: Sizes,
+    pads: Sizes,
+    dilations: Sizes,
+    groups: int = 1,
+) -> Any:
+    convolve = F.conv2d if x.dim() == 4 else F.conv3d
+    return convolve(padded(x, pads), weight, bias, strides[2:], 0, dilations[2:], groups)
+
+
+def _by_input(
+    shape: Tensor,
+    weight: Tensor,
+    dy: Tensor,
+    *,
+    strides: Sizes,
+    pads: Sizes,
+    dilations: Sizes,
+    groups: int = 1,
+) -> Any:
+    convolve = F.conv_transpose2d if dy.dim() == 4 else F.conv_transpose3d
+    full = convolve(dy, weight, None, strides[2:], 0, 0, groups, dilations[2:])
+    sides = zip(shape.tolist()[2:], full.shape[2:], pads[::2], strict=True)
+    return padded(full, [side for size, reached, before in sides for side in (-before, size + before - reached)])
+
+
+def _by_filter(
+    x: Tensor,
+    shape: Tensor,
+    dy: Tensor,
+    *,
+    strides: Sizes,
+    pads: Sizes,
+    dilations: Sizes,
+    groups: int = 1,
+    launch: KernelLaunch,
+) -> Any:
+    # torch_npu asks for a float32 result, whose rounding would look like its fault. CANN has no such operator.
+    if launch.inputs[0].dtype == "float64":
+        raise NotImplementedError("dtype float64")
+    zeros, weight = [0] * (x.dim() - 2), x.new_zeros(shape.tolist())
+    return aten.convolution_backward(
+        dy,
+        padded(x, pads),
+        weight,
+        None,
+        strides[2:],
+        zeros,
+        dilations[2:],
+        False,
+        zeros,
+        groups,
+        [False, True, False],
+    )[1]
+
+
+def _transposed(
+    shape: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    strides: Sizes,
+    pads: Sizes,
+    dilations: Sizes,
+    groups: int,
+) -> Any:
+    y = _by_input(shape, weight, x, strides=strides, pads=pads, dilations=dilations, groups=groups)
+    return y if bias is None else y + bias.reshape([-1] + [1] * (x.dim() - 2))
+
+
+def _depthwise_weight(weight: Tensor) -> Tensor:
+    """The weight arrives as (multiplier, channels, H, W)."""
+    return weight.transpose(0, 1).flatten(0, 1)[:, None]
 
 
 KERNELS = [
@@ -60,6 +144,38 @@ KERNELS = [
     Kernel("ConvDepthwise2d", _depthwise, outs=("out",)),
     Kernel("ConvTbc", _time_first, outs=("output",)),
     Kernel("ConvTbcBackward", _time_first_backward, outs=3),
-    Kernel("Im2col", functional.unfold),
-    Kernel("Im2colBackward", functional.fold),
+    Kernel("Im2col", F.unfold),
+    Kernel("Im2colBackward", F.fold),
+    *(Legacy(f"Conv{rank}D", _convolve) for rank in (2, 3)),
+    *(Legacy(f"Conv{rank}DTranspose", _transposed) for rank in (2, 3)),
+    *(Legacy(f"Conv{rank}DBackpropInput", _by_input) for rank in (2, 3)),
+    *(Legacy(f"Conv{rank}DBackpropFilter", _by_filter) for rank in (2, 3)),
+    Legacy(
+        "DepthwiseConv2D",
+        lambda x, weight, bias=None, *, strides, pads, dilations: _convolve(
+            x, _depthwise_weight(weight), bias, strides=strides, pads=pads, dilations=dilations, groups=x.shape[1]
+        ),
+    ),
+    Legacy(
+        "DepthwiseConv2DBackpropInput",
+        lambda shape, weight, dy, *, strides, pads, dilations: _by_input(
+            shape,
+            _depthwise_weight(weight),
+            dy,
+            strides=strides,
+            pads=pads,
+            dilations=dilations,
+            groups=weight.shape[1],
+        ),
+    ),
+    Legacy(
+        "Im2col",
+        lambda x, *, ksizes, strides, dilations, pads: F.unfold(padded(x, pads), ksizes, dilations, 0, strides),
+    ),
+    Legacy(
+        "Col2im",
+        lambda x, sizes, *, kernel_size, dilation, padding, stride: F.fold(
+            x.flatten(1, 2), sizes.tolist(), kernel_size, dilation, padding, stride
+        ),
+    ),
 ]

@@ -1,14 +1,15 @@
 """Kernels that copy, convert and fill. torch_npu puts them around other operators."""
 
+from msgspec.structs import replace
 from torch import Tensor
 
-from npucompat.emulator.declare import Call, Kernel, Legacy
+from npucompat.emulator.declare import Kernel, Legacy
+from npucompat.emulator.launches import KernelLaunch
 
 
-def _whole_storage(x: Tensor, call: Call) -> Tensor:
+def _whole_storage(x: Tensor, launch: KernelLaunch) -> None:
     """torch_npu describes the output with the shape of a view, but converts all the storage behind it."""
-    call.out.shape = tuple(x.shape)
-    return x
+    replace(launch.out, shape=tuple(x.shape)).write(x)
 
 
 KERNELS = [

@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npucompat.emulator.declare import Call, Kernel, gradient
+from npucompat.emulator.declare import Kernel
+from npucompat.emulator.kernels.gradients import gradient
 from npucompat.emulator.kernels.quantisation import by_peak, cast, only_without
 from npucompat.emulator.kernels.validation import in_range
+from npucompat.emulator.launches import KernelLaunch
 
 
 def _inverse(order: Tensor) -> Tensor:
@@ -40,21 +42,21 @@ def _permute(tokens: Tensor, experts: Tensor, count: int, padded: bool) -> Any:
     return copies[order][: count or None], _inverse(order)
 
 
-def _unpermute(rows: Tensor, places: Tensor, shares: Any, padded: bool = False, *_: Any) -> Tensor:
+def _unpermute(rows: Tensor, indices: Tensor, shares: Any, padded: bool = False, *_: Any) -> Tensor:
     only_without(paddedMode=padded)
     # A row that was dropped counts as zeros.
-    padded_rows = torch.nn.functional.pad(rows, (0, 0, 0, max(len(places) - len(rows), 0)))
-    chosen = padded_rows[in_range(places, len(padded_rows), "row")]
+    padded_rows = torch.nn.functional.pad(rows, (0, 0, 0, max(len(indices) - len(rows), 0)))
+    chosen = padded_rows[in_range(indices, len(padded_rows), "row")]
     return chosen if shares is None else torch.einsum("tk,tkh->th", shares, chosen.reshape(*shares.shape, -1))
 
 
-def _permute_backward(flowing: Tensor, places: Tensor, choices: int, padded: bool) -> Tensor:
-    return _unpermute(flowing, places, flowing.new_ones(len(places) // choices, choices), padded)
+def _permute_backward(grad_output: Tensor, indices: Tensor, choices: int, padded: bool) -> Tensor:
+    return _unpermute(grad_output, indices, grad_output.new_ones(len(indices) // choices, choices), padded)
 
 
-def _unpermute_backward(rows: Tensor, flowing: Tensor, places: Tensor, shares: Any, padded: bool, _: Any) -> Any:
-    rows = flowing.new_zeros(len(places), flowing.shape[1]) if rows is None else rows
-    return gradient(lambda own, weights: _unpermute(own, places, weights, padded), flowing, rows, shares)
+def _unpermute_backward(rows: Tensor, grad_output: Tensor, indices: Tensor, shares: Any, padded: bool, _: Any) -> Any:
+    rows = grad_output.new_zeros(len(indices), grad_output.shape[1]) if rows is None else rows
+    return gradient(lambda own, weights: _unpermute(own, indices, weights, padded), grad_output, rows, shares)
 
 
 def _routing(x: Tensor, rows: Tensor, experts: Tensor, active: int) -> Any:
@@ -64,14 +66,22 @@ def _routing(x: Tensor, rows: Tensor, experts: Tensor, active: int) -> Any:
 
 
 def _into(out: Any, first: Tensor) -> Tensor:
-    """The rest keeps what it had."""
+    """The rest of the output keeps what it had."""
     whole: Tensor = out.read().to(first.dtype)
     whole[: len(first)] = first[: len(whole)]
     return whole
 
 
 def _routing_v3(
-    x: Tensor, experts: Tensor, scale: Any, offset: Any, _: int, capacity: int, count: int, *rest: Any, call: Call
+    x: Tensor,
+    experts: Tensor,
+    scale: Any,
+    offset: Any,
+    _: int,
+    capacity: int,
+    count: int,
+    *rest: Any,
+    launch: KernelLaunch,
 ) -> Any:
     drops, tally, with_tally, quantises, active, scatters = rest
     only_without(dropPadMode=drops, quantMode=quantises > 1)
@@ -83,45 +93,45 @@ def _routing_v3(
         None if scale is None or quantises >= 0 else scale[order // experts.shape[1]],
     )
     if quantises == 0:
-        rows = cast(rows * scale + offset, call.out)
+        rows = cast(rows * scale + offset, launch.out)
     elif quantises == 1:
         smooth = 1 if scale is None else scale if len(scale) == 1 else scale[ranked]
-        rows, steps = by_peak(rows * smooth, call.out)
-    places = torch.full((experts.numel(),), -1, dtype=torch.int64)
-    places[order] = torch.arange(len(order), dtype=torch.int64)
+        rows, steps = by_peak(rows * smooth, launch.out)
+    indices = torch.full((experts.numel(),), -1, dtype=torch.int64)
+    indices[order] = torch.arange(len(order), dtype=torch.int64)
     counts = torch.zeros(end - first, dtype=torch.int64).index_add(0, ranked, torch.ones_like(ranked))
     if tally == 2:
-        # Pairs of an expert and its count, and then zeros.
+        # The output has pairs of an expert and its count, and then zeros.
         used = counts.nonzero()
         counts = torch.nn.functional.pad(torch.cat((used + first, counts[used]), 1), (0, 0, 0, count - len(used)))
     return (
-        _into(call.out, rows),
-        everyone if scatters else places,
+        _into(launch.out, rows),
+        everyone if scatters else indices,
         (counts if tally else counts.cumsum(0)) if with_tally else None,
-        None if steps is None else _into(call.outputs[3], steps.flatten()),
+        None if steps is None else _into(launch.outputs[3], steps.flatten()),
     )
 
 
 def _finalize(
-    rows: Tensor, places: Tensor, skip1: Any, skip2: Any, bias: Any, shares: Any, experts: Any, mode: int = 0
+    rows: Tensor, indices: Tensor, skip1: Any, skip2: Any, bias: Any, shares: Any, experts: Any, mode: int = 0
 ) -> Tensor:
-    shares = rows.new_ones(len(places), 1) if shares is None else shares
-    # Modes 0 and 1 list the places choice by choice, and modes 2 and 3 token by token.
-    places = places.reshape(shares.shape) if mode > 1 else places.reshape(shares.T.shape).T
+    shares = rows.new_ones(len(indices), 1) if shares is None else shares
+    # Modes 0 and 1 list the indices choice by choice, and modes 2 and 3 token by token.
+    indices = indices.reshape(shares.shape) if mode > 1 else indices.reshape(shares.T.shape).T
     rows = rows.flatten(0, -2)
-    # In modes 1 and 3, the place -1 stands for a token that was dropped.
-    places = in_range(places, len(rows), "row", low=-1 if mode in (1, 3) else 0)
-    only_without(dropped=bool((places < 0).any()))
-    chosen = rows[places] + (0 if bias is None else bias[in_range(experts, len(bias), "expert")])
+    # In modes 1 and 3, the index -1 stands for a token that was dropped.
+    indices = in_range(indices, len(rows), "row", low=-1 if mode in (1, 3) else 0)
+    only_without(dropped=bool((indices < 0).any()))
+    chosen = rows[indices] + (0 if bias is None else bias[in_range(experts, len(bias), "expert")])
     return torch.einsum("tk,tkh->th", shares, chosen) + sum(one for one in (skip1, skip2) if one is not None)
 
 
 def _finalize_v4(
-    rows: Tensor, places: Tensor, skip1: Any, skip2: Any, bias: Any, shares: Any, experts: Any, *rest: Any
+    rows: Tensor, indices: Tensor, skip1: Any, skip2: Any, bias: Any, shares: Any, experts: Any, *rest: Any
 ) -> Tensor:
     *special, mode, zero, copy, constant, k = rest
     only_without(experts=any(one is not None for one in (*special, zero, copy, constant)), k=k > 1 and shares is None)
-    return _finalize(rows, places, skip1, skip2, bias, shares, experts, mode)
+    return _finalize(rows, indices, skip1, skip2, bias, shares, experts, mode)
 
 
 KERNELS = [

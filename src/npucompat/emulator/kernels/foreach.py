@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from npucompat.emulator.declare import Formula, Kernel
+from npucompat.emulator.declare import Formula, Kernel, Legacy
 from npucompat.emulator.kernels import arithmetic, elementwise
 
-_SINGLE = {kernel.name: kernel for kernel in (*arithmetic.KERNELS, *elementwise.KERNELS)}
+_SINGLE = {one.name: one for one in (*arithmetic.KERNELS, *elementwise.KERNELS) if not isinstance(one, Legacy)}
 _UNARY = (
     "Abs", "Acos", "Asin", "Atan", "Cos", "Cosh", "Erf", "Erfc", "Exp", "Expm1", "Log", "Log10", "Log1p", "Log2", "Neg",
     "Reciprocal", "Sigmoid", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh",

@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npucompat.emulator.declare import Call, Formula, Kernel, gradient
+from npucompat.emulator.declare import Formula, Kernel, Legacy
+from npucompat.emulator.kernels.activations import gelu, softmax_gradient, swish
+from npucompat.emulator.kernels.gradients import gradient
 from npucompat.emulator.kernels.normalisation import group_norm, last_dims, layer_norm, layer_norm_gradients
 from npucompat.emulator.kernels.validation import in_range
+from npucompat.emulator.launches import KernelLaunch
 
-# What the masked softmax puts in place of a hidden score.
+# The masked softmax gives this value to a hidden score.
 _MASKED = -10000.0
 INTERLEAVE_HALF = 3
 _ROTARY_MODES = {"half": 0, "interleave": 1, "quarter": 2}
@@ -21,16 +24,16 @@ def rms_norm(x: Tensor, gamma: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     return x * rstd * gamma, rstd
 
 
-def _rms_norm_backward(flowing: Tensor, x: Tensor, rstd: Tensor, gamma: Tensor) -> Any:
+def _rms_norm_backward(grad_output: Tensor, x: Tensor, rstd: Tensor, gamma: Tensor) -> Any:
     rstd = rstd.reshape(*x.shape[: -gamma.dim()], *[1] * gamma.dim())
-    standard, weighted = x * rstd, flowing * gamma
+    standard, weighted = x * rstd, grad_output * gamma
     by_input = (weighted - standard * (weighted * standard).mean(last_dims(gamma.dim()), keepdim=True)) * rstd
-    return by_input, (flowing * standard).sum_to_size(gamma.shape)
+    return by_input, (grad_output * standard).sum_to_size(gamma.shape)
 
 
-def _add_rms_norm_cast(x: Tensor, other: Tensor, gamma: Tensor, eps: float, call: Call) -> Any:
+def _add_rms_norm_cast(x: Tensor, other: Tensor, gamma: Tensor, eps: float, launch: KernelLaunch) -> Any:
     result, rstd = rms_norm(x + other, gamma, eps)
-    return result.to(call.outputs[1].torch_dtype), result, rstd, x + other
+    return result.to(launch.outputs[1].torch_dtype), result, rstd, x + other
 
 
 def _add_layer_norm(x: Tensor, other: Tensor, gamma: Tensor, beta: Tensor, bias: Any, eps: float, _: bool) -> Any:
@@ -38,9 +41,9 @@ def _add_layer_norm(x: Tensor, other: Tensor, gamma: Tensor, beta: Tensor, bias:
     return *layer_norm(total, gamma.shape, gamma, beta, eps), total
 
 
-def _add_layer_norm_backward(flowing: Tensor, x: Tensor, other: Tensor, *rest: Any) -> Any:
+def _add_layer_norm_backward(grad_output: Tensor, x: Tensor, other: Tensor, *rest: Any) -> Any:
     rstd, mean, gamma, into_sum = rest
-    by_input, by_gamma, by_beta = layer_norm_gradients(flowing, x + other, gamma.shape, mean, rstd, gamma)
+    by_input, by_gamma, by_beta = layer_norm_gradients(grad_output, x + other, gamma.shape, mean, rstd, gamma)
     return by_input if into_sum is None else by_input + into_sum, by_gamma, by_beta
 
 
@@ -49,37 +52,30 @@ def _deep_norm(x: Tensor, gx: Tensor, beta: Tensor, gamma: Tensor, alpha: float,
     return mean, rstd, result
 
 
-def _deep_norm_backward(flowing: Tensor, x: Tensor, gx: Tensor, gamma: Tensor, *rest: Any) -> Any:
+def _deep_norm_backward(grad_output: Tensor, x: Tensor, gx: Tensor, gamma: Tensor, *rest: Any) -> Any:
     mean, rstd, alpha = rest
-    by_sum, by_gamma, by_beta = layer_norm_gradients(flowing, alpha * x + gx, gamma.shape, mean, rstd, gamma)
+    by_sum, by_gamma, by_beta = layer_norm_gradients(grad_output, alpha * x + gx, gamma.shape, mean, rstd, gamma)
     return alpha * by_sum, by_sum, by_beta, by_gamma
-
-
-def _swish(x: Tensor, scale: float = 1.0) -> Tensor:
-    return x * (scale * x).sigmoid()
 
 
 def _group_norm_swish(x: Tensor, gamma: Any, beta: Any, groups: int, eps: float, active: bool, scale: float) -> Any:
     result, mean, rstd = group_norm(x, gamma, beta, groups, eps)
-    return _swish(result, scale) if active else result, mean, rstd
+    return swish(result, scale) if active else result, mean, rstd
 
 
 def _swiglu(x: Tensor, dim: int) -> Tensor:
     gate, value = x.chunk(2, dim)
-    return _swish(gate) * value
+    return swish(gate) * value
 
 
 def _geglu(x: Tensor, dim: int, approximate: int, gate_is_left: bool = False) -> tuple[Tensor, Tensor]:
     gate, value = x.chunk(2, dim)[:: 1 if gate_is_left else -1]
-    if approximate:
-        opened = gate * (math.sqrt(8 / math.pi) * (gate + 0.044715 * gate**3)).sigmoid()
-    else:
-        opened = gate * (-gate / math.sqrt(2)).erfc() / 2
+    opened = gelu(gate, tanh=approximate)
     return opened * value, opened
 
 
-def _geglu_backward(flowing: Tensor, x: Tensor, opened: Tensor, *settings: Any) -> Any:
-    return gradient(lambda own: _geglu(own, *settings)[0], flowing, x)
+def _geglu_backward(grad_output: Tensor, x: Tensor, opened: Tensor, *settings: Any) -> Any:
+    return gradient(lambda own: _geglu(own, *settings)[0], grad_output, x)
 
 
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, mode: int, rotation: Tensor | None = None) -> Tensor:
@@ -93,10 +89,10 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, mode: int, rotation: Tensor | No
     return x * cos + torch.stack((-second, first), -2).flatten(-3) * sin
 
 
-def _rotary_backward(flowing: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None, mode: int) -> Any:
+def _rotary_backward(grad_output: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None, mode: int) -> Any:
     if x is None:
-        return gradient(lambda own: rotary(own, cos, sin, mode), flowing, flowing), None, None
-    return gradient(lambda own, c, s: rotary(own, c, s, mode), flowing, x, cos, sin)
+        return gradient(lambda own: rotary(own, cos, sin, mode), grad_output, grad_output), None, None
+    return gradient(lambda own, c, s: rotary(own, c, s, mode), grad_output, x, cos, sin)
 
 
 def _rotary_pair(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, layout: int, mode: str = "half") -> Any:
@@ -129,7 +125,7 @@ def _clipped_swiglu(
     if counts is not None or (interleaved and dim not in (-1, x.dim() - 1)):
         raise NotImplementedError("groups, or interleaving before the last dimension")
     gate, value = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, dim)
-    return _swish(gate.clamp(max=limit), alpha) * (value.clamp(-limit, limit) + bias)
+    return swish(gate.clamp(max=limit), alpha) * (value.clamp(-limit, limit) + bias)
 
 
 def _top_k_top_p(logits: Tensor, p: Tensor | None, k: Tensor | None) -> Tensor:
@@ -154,8 +150,8 @@ def _with_given_mask(formula: Formula) -> Formula:
     return checked
 
 
-def _masked_softmax_backward(flowing: Tensor, y: Tensor, hidden: Tensor, scale: float) -> Tensor:
-    return ((flowing - (flowing * y).sum(-1, keepdim=True)) * y * scale).masked_fill(hidden, 0)
+def _masked_softmax_backward(grad_output: Tensor, y: Tensor, hidden: Tensor, scale: float) -> Tensor:
+    return (softmax_gradient(grad_output, y, -1) * scale).masked_fill(hidden, 0)
 
 
 def _gating(x: Tensor, finished: Tensor | None, k: int) -> Any:
@@ -165,11 +161,25 @@ def _gating(x: Tensor, finished: Tensor | None, k: int) -> Any:
     return shares, experts, torch.arange(experts.numel(), dtype=torch.int32).reshape(k, -1).T
 
 
+def _masked_softmax(x: Tensor, hidden: Tensor, scale: float) -> Tensor:
+    return (x * scale).masked_fill(hidden, _MASKED).softmax(-1)
+
+
+def _add_rms_norm(x: Tensor, other: Tensor, gamma: Tensor, eps: float) -> Any:
+    return (*rms_norm(x + other, gamma, eps), x + other)
+
+
+def _hidden(x: Tensor, mask: Tensor | None, fixed_triu_mask: bool) -> Tensor:
+    if fixed_triu_mask:
+        return torch.ones(x.shape[-2:], dtype=torch.bool).triu(1)
+    return torch.zeros((), dtype=torch.bool) if mask is None else mask.bool()
+
+
 KERNELS = [
     Kernel("RmsNorm", rms_norm, outs=2),
     Kernel("RmsNormGrad", _rms_norm_backward, outs=2),
     Kernel("GemmaRmsNorm", lambda x, gamma, eps: rms_norm(x, 1 + gamma, eps), outs=2),
-    Kernel("AddRmsNorm", lambda x, other, gamma, eps: (*rms_norm(x + other, gamma, eps), x + other), outs=3),
+    Kernel("AddRmsNorm", _add_rms_norm, outs=3),
     Kernel("AddRmsNormCast", _add_rms_norm_cast, outs=4),
     Kernel("AddLayerNorm", _add_layer_norm, outs=4),
     Kernel("AddLayerNormGrad", _add_layer_norm_backward, outs=3),
@@ -178,7 +188,7 @@ KERNELS = [
     Kernel("GroupNormSilu", lambda x, w, b, groups, eps: _group_norm_swish(x, w, b, groups, eps, True, 1.0), outs=3),
     Kernel("GroupNormSwish", lambda x, w, b, groups, _, *rest: _group_norm_swish(x, w, b, groups, *rest), outs=3),
     Kernel("SwiGlu", _swiglu),
-    Kernel("SwiGluGrad", lambda flowing, x, dim: gradient(lambda own: _swiglu(own, dim), flowing, x)),
+    Kernel("SwiGluGrad", lambda grad_output, x, dim: gradient(lambda own: _swiglu(own, dim), grad_output, x)),
     *(Kernel(name, _geglu, outs=2) for name in ("GeGlu", "GeGluV3")),
     *(Kernel(name, _geglu_backward) for name in ("GeGluBackward", "GeGluV3Backward")),
     *(Kernel(name, rotary) for name in ("RotaryPositionEmbedding", "RotaryPositionEmbeddingV2")),
@@ -186,7 +196,7 @@ KERNELS = [
     *(Kernel(name, _rotary_pair, outs=0, updates=(0, 1)) for name in ("ApplyRotaryPosEmb", "ApplyRotaryPosEmbV2")),
     Kernel(
         "ScaledMaskedSoftmax",
-        _with_given_mask(lambda x, hidden, scale: (x * scale).masked_fill(hidden, _MASKED).softmax(-1)),
+        _with_given_mask(_masked_softmax),
     ),
     Kernel("ScaledMaskedSoftmaxBackward", _with_given_mask(_masked_softmax_backward)),
     Kernel("InterleaveRope", lambda x, cos, sin: rotary(x, cos, sin, INTERLEAVE_HALF)),
@@ -194,4 +204,29 @@ KERNELS = [
     Kernel("ClippedSwiglu", _clipped_swiglu),
     Kernel("ApplyTopKTopP", _top_k_top_p),
     Kernel("MoeGatingTopKSoftmax", _gating, outs=3),
+    Legacy("RotaryMul", lambda x, cos, sin: rotary(x, cos, sin, 0)),
+    Legacy("RotaryMulGrad", lambda x, cos, sin, dy: _rotary_backward(dy, cos, sin, x, 0)),
+    Legacy("RmsNorm", lambda x, gamma, *, epsilon: rms_norm(x, gamma, epsilon)),
+    Legacy("RmsNormGrad", _rms_norm_backward),
+    Legacy("AddRmsNorm", lambda x, y, gamma, *, epsilon: _add_rms_norm(x, y, gamma, epsilon)),
+    Legacy(
+        "AddLayerNorm", lambda x, y, gamma, beta, *, epsilon: _add_layer_norm(x, y, gamma, beta, None, epsilon, True)
+    ),
+    Legacy("DeepNorm", lambda x, gx, beta, gamma, *, alpha, epsilon: _deep_norm(x, gx, beta, gamma, alpha, epsilon)),
+    Legacy(
+        "GroupNormSwish",
+        lambda x, gamma, beta, *, num_groups, eps, activate_swish: _group_norm_swish(
+            x, gamma, beta, num_groups, eps, activate_swish, 1.0
+        ),
+    ),
+    Legacy(
+        "ScaledMaskedSoftmax",
+        lambda x, mask, *, scale, fixed_triu_mask: _masked_softmax(x, _hidden(x, mask, fixed_triu_mask), scale),
+    ),
+    Legacy(
+        "ScaledMaskedSoftmaxGrad",
+        lambda dy, y, mask, *, scale, fixed_triu_mask: _masked_softmax_backward(
+            dy, y, _hidden(y, mask, fixed_triu_mask), scale
+        ),
+    ),
 ]

@@ -1,13 +1,17 @@
-"""Resampling and padding. A scale that is not positive stands for the ratio of the sizes."""
+"""Resampling. A scale that is not positive stands for the ratio of the sizes."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import functional
 
-from npucompat.emulator.declare import Formula, Kernel, aten, gradient
+from npucompat.emulator.declare import Formula, Kernel, Legacy, aten
+from npucompat.emulator.kernels.gradients import gradient, linear_gradient, only_wanted
+
+Sizes = Sequence[int]
 
 
 def _nearest(centre: float, x: Tensor, size: list[int], *scales: float) -> Tensor:
@@ -19,8 +23,8 @@ def _nearest(centre: float, x: Tensor, size: list[int], *scales: float) -> Tenso
     return x
 
 
-def _nearest_backward(centre: float, flowing: Tensor, size: list[int], shape: list[int], *scales: float) -> Any:
-    return gradient(lambda x: _nearest(centre, x, size, *scales), flowing, flowing.new_zeros(shape))
+def _nearest_backward(centre: float, grad_output: Tensor, size: list[int], shape: list[int], *scales: float) -> Any:
+    return linear_gradient(lambda x: _nearest(centre, x, size, *scales), grad_output, shape)
 
 
 def _weighted(resample: Formula) -> Formula:
@@ -28,8 +32,8 @@ def _weighted(resample: Formula) -> Formula:
 
 
 def _weighted_backward(resample: Formula) -> Formula:
-    return lambda flowing, size, shape, *settings: gradient(
-        lambda x: _weighted(resample)(x, size, *settings), flowing, flowing.new_zeros(shape)
+    return lambda grad_output, size, shape, *settings: linear_gradient(
+        lambda x: _weighted(resample)(x, size, *settings), grad_output, shape
     )
 
 
@@ -46,17 +50,13 @@ def _if_scales_fit(resample: Formula) -> Formula:
 def _grid_backward(backward: Formula) -> Formula:
     def formula(*arguments: Any) -> Any:
         gradients = backward(*arguments[:-1], [True, True])
-        return [one if asked else None for one, asked in zip(gradients, arguments[-1], strict=True)]
+        return only_wanted(gradients, arguments[-1])
 
     return formula
 
 
-def _pad_backward(mode: str, flowing: Tensor, x: Tensor, widths: list[int]) -> Any:
-    return gradient(lambda own: functional.pad(own, widths, mode), flowing, x)
-
-
 _NEAREST = {"Nearest": 0.0, "NearestExact": 0.5}
-# The forward kernel, its formula, and its backward kernels' endings.
+# Each row has a forward kernel, its formula, and its backward kernels' endings.
 _WEIGHTED = (
     ("Linear1d", aten.upsample_linear1d, ()),
     ("Bilinear2d", _if_scales_fit(aten.upsample_bilinear2d), ("Backward", "BackwardV2")),
@@ -65,15 +65,53 @@ _WEIGHTED = (
     ("Bilinear2dAA", aten._upsample_bilinear2d_aa, ("Backward",)),
     ("Bicubic2dAA", aten._upsample_bicubic2d_aa, ("Grad",)),
 )
-_PADS = {
-    f"{name}Pad{rank}d": mode
-    for name, mode, ranks in (
-        ("Reflection", "reflect", (1, 2, 3)),
-        ("Replication", "replicate", (1, 2, 3)),
-        ("Circular", "circular", (2, 3)),
+
+
+def _bilinear(x: Tensor, sizes: Sizes, align_corners: bool, half_pixel_centers: bool) -> Any:
+    if align_corners == half_pixel_centers:
+        raise NotImplementedError("neither corners nor centres are aligned")
+    return F.interpolate(x, tuple(sizes), mode="bilinear", align_corners=align_corners)
+
+
+def _resize(x: Tensor, sizes: Sizes, scales: Sequence[float], coordinates: str, mode: str) -> Any:
+    corners = coordinates == "align_corners"
+    if mode == "linear":
+        return aten.upsample_linear1d(x.flatten(2), sizes[-1:], corners, scales[0] or None)
+    return aten.upsample_bicubic2d(x, sizes[-2:], corners, *(scale or None for scale in scales))
+
+
+def _resize_gradient(
+    dy: Tensor,
+    *,
+    original_size: Sizes,
+    scales: Sequence[float],
+    coordinate_transformation_mode: str,
+    mode: str,
+    data_format: str = "NCHW",
+) -> Any:
+    if data_format != "NCHW":
+        raise NotImplementedError(f"the layout {data_format}")
+    return linear_gradient(
+        lambda x: _resize(x, dy.shape, scales, coordinate_transformation_mode, mode), dy, original_size
     )
-    for rank in ranks
-}
+
+
+def _sample(x: Tensor, grid: Tensor, *, interpolation_mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    if not grid.isfinite().all():
+        raise NotImplementedError("a grid that is not finite")
+    return F.grid_sample(x, grid, interpolation_mode, padding_mode, align_corners)
+
+
+def _sample_gradient(
+    dy: Tensor, *inputs: Tensor, interpolation_mode: str, padding_mode: str, align_corners: bool
+) -> Any:
+    def forward(x: Tensor, grid: Tensor) -> Tensor:
+        return _sample(
+            x, grid, interpolation_mode=interpolation_mode, padding_mode=padding_mode, align_corners=align_corners
+        )
+
+    return gradient(forward, dy, *inputs)
+
 
 KERNELS = [
     *(
@@ -95,8 +133,48 @@ KERNELS = [
     Kernel("GridSampler2DBackward", _grid_backward(aten.grid_sampler_2d_backward), outs=2),
     Kernel("GridSampler3DBackward", _grid_backward(aten.grid_sampler_3d_backward), outs=2),
     Kernel("AffineGrid", aten.affine_grid_generator),
-    Kernel("ConstantPadNd", aten.constant_pad_nd),
-    *(Kernel(name, functools.partial(functional.pad, mode=mode)) for name, mode in _PADS.items()),
-    *(Kernel(f"{name}Backward", functools.partial(_pad_backward, mode)) for name, mode in _PADS.items()),
-    Kernel("ChannelShuffle", lambda x, groups: x.unflatten(1, (groups, x.shape[1] // groups)).transpose(1, 2)),
+    Legacy("ResizeNearestNeighborV2", lambda x, sizes: F.interpolate(x, sizes.tolist())),
+    Legacy(
+        "ResizeNearestNeighborV2Grad",
+        lambda dy, sizes: linear_gradient(
+            lambda x: F.interpolate(x, dy.shape[2:]), dy, [*dy.shape[:2], *sizes.tolist()]
+        ),
+    ),
+    Legacy(
+        "ResizeBilinearV2",
+        lambda x, sizes, *, align_corners, half_pixel_centers: _bilinear(
+            x, sizes.tolist(), align_corners, half_pixel_centers
+        ),
+    ),
+    Legacy(
+        "ResizeBilinearV2Grad",
+        lambda dy, image, *, align_corners, half_pixel_centers: linear_gradient(
+            lambda x: _bilinear(x, dy.shape[2:], align_corners, half_pixel_centers), dy, image.shape
+        ),
+    ),
+    Legacy(
+        "ResizeD",
+        lambda x, *, sizes, scales, coordinate_transformation_mode, mode: _resize(
+            x, sizes, scales, coordinate_transformation_mode, mode
+        ),
+    ),
+    Legacy("ResizeGradD", _resize_gradient),
+    Legacy("UpsampleNearest3d", lambda x, *, output_size: F.interpolate(x, output_size)),
+    Legacy(
+        "UpsampleNearest3dGrad",
+        lambda dy, *, input_size, output_size: aten.upsample_nearest3d_backward(dy, output_size, input_size),
+    ),
+    Legacy(
+        "UpsampleTrilinear3d",
+        lambda x, *, output_size, align_corners: aten.upsample_trilinear3d(x, output_size, align_corners),
+    ),
+    Legacy(
+        "UpsampleTrilinear3dGrad",
+        lambda dy, *, input_size, output_size, align_corners: aten.upsample_trilinear3d_backward(
+            dy, output_size, input_size, align_corners
+        ),
+    ),
+    *(Legacy(f"GridSampler{rank}D", _sample) for rank in (2, 3)),
+    *(Legacy(f"GridSampler{rank}DGrad", _sample_gradient) for rank in (2, 3)),
+    Legacy("AffineGrid", lambda theta, sizes, *, align_corners: F.affine_grid(theta, sizes.tolist(), align_corners)),
 ]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npucompat.emulator.declare import Kernel
+from npucompat.emulator.declare import Kernel, Legacy
 
 # `cube` comes after the output.
 _OUT = ("out",)
@@ -72,6 +72,26 @@ def _cross(a: Tensor, b: Tensor, dim: int) -> Tensor:
     return a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)
 
 
+def _legacy_product(x: Tensor, y: Tensor, bias: Tensor | None, turn_x: bool, turn_y: bool) -> Tensor:
+    product = _product(x.mT if turn_x else x, y.mT if turn_y else y)
+    return product if bias is None else product + bias
+
+
+def _finite(x: Tensor) -> Tensor:
+    if not x.isfinite().all():
+        raise NotImplementedError("a matrix that is not finite")
+    return x
+
+
+def _legacy_svd(x: Tensor, *, compute_uv: bool, full_matrices: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    u, values, v_transposed = torch.linalg.svd(_finite(x), full_matrices)
+    return (values, u, v_transposed.mH) if compute_uv else (values, None, None)
+
+
+def _legacy_triangular_solve(a: Tensor, b: Tensor, *, lower: bool, adjoint: bool) -> Any:
+    return torch.linalg.solve_triangular(a.mH if adjoint else a, b, upper=lower == adjoint)
+
+
 KERNELS = [
     *(
         Kernel(name, _product, outs=_OUT)
@@ -93,4 +113,22 @@ KERNELS = [
     Kernel("LinalgQr", _qr, outs=2),
     Kernel("Svd", _svd, outs=3),
     Kernel("TriangularSolve", _triangular_solve, outs=2),
+    Legacy("Dot", lambda x, y: (x * y).sum()),
+    Legacy("Cross", lambda x, y, *, dim: torch.linalg.cross(x, y, dim=dim)),
+    *(
+        Legacy(
+            name,
+            lambda x, y, b=None, *, transpose_x1, transpose_x2: _legacy_product(x, y, b, transpose_x1, transpose_x2),
+        )
+        for name in ("MatMul", "MatMulV2")
+    ),
+    *(
+        Legacy(name, lambda x, y, b=None, *, adj_x1, adj_x2: _legacy_product(x, y, b, adj_x1, adj_x2))
+        for name in ("BatchMatMul", "BatchMatMulV2")
+    ),
+    Legacy("Svd", _legacy_svd),
+    Legacy("Qr", lambda x, *, full_matrices: torch.linalg.qr(_finite(x), "complete" if full_matrices else "reduced")),
+    Legacy("MatrixInverse", lambda x, *, adjoint: torch.linalg.inv(x.mH if adjoint else x)),
+    Legacy("LogMatrixDeterminant", torch.linalg.slogdet),
+    Legacy("MatrixTriangularSolve", _legacy_triangular_solve),
 ]

@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from npucompat.emulator.declare import Kernel
+from npucompat.emulator.declare import Kernel, Legacy
 
 
 def _adamw(x: Any, mean: Any, square: Any, peak: Any, gradient: Any, steps_before: Any, *settings: Any) -> Any:
@@ -32,7 +33,15 @@ def _sgd(parameters: Any, gradients: Any, velocities: Any, scale: Any, *settings
     return moved, gradients, faster if velocities else None
 
 
+def _adam(x: Tensor, m: Tensor, v: Tensor, *others: Tensor, use_nesterov: bool = False) -> list[Tensor]:
+    power1, power2, rate, beta1, beta2, epsilon, grad = others
+    m, v = m.lerp(grad, 1 - beta1), v.lerp(grad * grad, 1 - beta2)
+    step = m * beta1 + (1 - beta1) * grad if use_nesterov else m
+    return [x - rate * (1 - power2).sqrt() / (1 - power1) * step / (epsilon + v.sqrt()), m, v]
+
+
 KERNELS = [
     Kernel("ApplyAdamWV2", _adamw, outs=0, updates=(0, 1, 2, 3)),
     Kernel("FusedSgd", _sgd, outs=0, updates=(0, 1, 2)),
+    Legacy("ApplyAdamD", _adam),
 ]

@@ -3,11 +3,13 @@
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
-from npucompat.emulator.declare import Call, Kernel
+from npucompat.emulator.declare import Kernel
 from npucompat.emulator.kernels.quantisation import cast, only_without, unpacked_scale
 from npucompat.emulator.kernels.validation import check_length, spans_of
+from npucompat.emulator.launches import KernelLaunch
 
 _BY_DEPTH = 2
 
@@ -23,7 +25,7 @@ def _widened(x: Tensor, described: Any) -> Tensor:
 
 
 def _stretched(scale: Tensor, shape: Any, sizes: tuple[int, int]) -> Tensor:
-    """A matrix of scales, one for each block. A size of 0 follows from the shapes."""
+    """The scales form a matrix, with one for each block. A size of 0 follows from the shapes."""
     rows, columns = (
         torch.arange(length, dtype=torch.int64) // (size or -(-length // count))
         for length, count, size in zip(shape[-2:], scale.shape[-2:], sizes, strict=True)
@@ -49,19 +51,21 @@ def _finished(product: Tensor, bias: Any, scale: Any, of_rows: Any, offset: Any,
     return cast(product + (0 if offset is None else offset) + (0 if early or bias is None else bias), out)
 
 
-def _quantised(x1: Tensor, x2: Tensor, scale1: Any, scale2: Tensor, y_scale: Any, *rest: Any, call: Call) -> Tensor:
+def _quantised(
+    x1: Tensor, x2: Tensor, scale1: Any, scale2: Tensor, y_scale: Any, *rest: Any, launch: KernelLaunch
+) -> Tensor:
     offset1, offset2, y_offset, bias, swap1, swap2, sizes = rest
     only_without(yScale=y_scale, x1Offset=offset1, yOffset=y_offset, transpose=swap1 or swap2)
-    only_without(mixed=x1.dtype != x2.dtype or call.inputs[1].dtype == "float32")
-    x1, x2 = map(_widened, (x1, x2), call.inputs)
-    if call.inputs[3].dtype == "float8_e8m0":
-        return _finished(_microscaled(x1, x2, scale1, scale2), bias, None, None, None, call.out)
+    only_without(mixed=x1.dtype != x2.dtype or launch.inputs[1].dtype == "float32")
+    x1, x2 = map(_widened, (x1, x2), launch.inputs)
+    if launch.inputs[3].dtype == "float8_e8m0":
+        return _finished(_microscaled(x1, x2, scale1, scale2), bias, None, None, None, launch.out)
     if scale2.dim() > 1 and (sizes or scale2.numel() != x2.shape[-1]):
         only_without(x2Offset=offset2)
         rows, columns, depth = (sizes >> shift & 0xFFFF for shift in (32, 16, 0))
         x1, x2 = x1 * _stretched(scale1, x1.shape, (rows, depth)), x2 * _stretched(scale2, x2.shape, (depth, columns))
-        return _finished(x1 @ x2, bias, None, None, None, call.out)
-    return _finished(x1 @ x2, bias, scale2, scale1 if scale1 is None else scale1.flatten(), offset2, call.out)
+        return _finished(x1 @ x2, bias, None, None, None, launch.out)
+    return _finished(x1 @ x2, bias, scale2, scale1 if scale1 is None else scale1.flatten(), offset2, launch.out)
 
 
 def _antiquantised(weight: Tensor, scale: Tensor, offset: Tensor | None, size: int = 0) -> Tensor:
@@ -73,15 +77,17 @@ def _antiquantised(weight: Tensor, scale: Tensor, offset: Tensor | None, size: i
     return weight * factor + shift * factor
 
 
-def _weight_quantised(x: Tensor, weight: Tensor, factor: Tensor, shift: Any, *rest: Any, call: Call) -> Tensor:
+def _weight_quantised(
+    x: Tensor, weight: Tensor, factor: Tensor, shift: Any, *rest: Any, launch: KernelLaunch
+) -> Tensor:
     scale, _, bias, size, *_ = rest
-    only_without(float4=call.inputs[1].dtype == "float32")
-    product = x @ _antiquantised(_widened(weight, call.inputs[1]), factor, shift, size)
-    return _finished(product, bias, scale, None, None, call.out)
+    only_without(float4=launch.inputs[1].dtype == "float32")
+    product = x @ _antiquantised(_widened(weight, launch.inputs[1]), factor, shift, size)
+    return _finished(product, bias, scale, None, None, launch.out)
 
 
 def _group_rows(listed: Any, kind: int, rows: int) -> list[tuple[int, slice]]:
-    """Each group's weight, and its rows."""
+    """Returns each group's weight, and its rows."""
     listed = torch.as_tensor(listed, dtype=torch.int64)
     counts = listed[:, 1] if kind == 2 else listed if kind else listed.diff(prepend=listed.new_zeros(1))
     groups = listed[:, 0].tolist() if kind == 2 else range(len(listed))
@@ -89,14 +95,22 @@ def _group_rows(listed: Any, kind: int, rows: int) -> list[tuple[int, slice]]:
 
 
 def _grouped(
-    xs: Any, weights: Any, biases: Any, scales: Any, offsets: Any, factors: Any, shifts: Any, *rest: Any, call: Call
+    xs: Any,
+    weights: Any,
+    biases: Any,
+    scales: Any,
+    offsets: Any,
+    factors: Any,
+    shifts: Any,
+    *rest: Any,
+    launch: KernelLaunch,
 ) -> Any:
     of_rows, listed, _, _, _, _, axis, kind, activation, *_ = rest
     only_without(offset=offsets, actType=activation, mixed=scales and xs[0].dtype != weights[0].dtype)
-    only_without(float4=call.inputs[1][0].dtype == "float32" != call.inputs[0][0].dtype, mixed=factors and of_rows)
-    xs, weights = list(map(_widened, xs, call.inputs[0])), list(map(_widened, weights, call.inputs[1]))
-    outs: Any = call.outputs[0]
-    is_mx = scales and call.inputs[3][0].dtype == "float8_e8m0"
+    only_without(float4=launch.inputs[1][0].dtype == "float32" != launch.inputs[0][0].dtype, mixed=factors and of_rows)
+    xs, weights = list(map(_widened, xs, launch.inputs[0])), list(map(_widened, weights, launch.inputs[1]))
+    outs: Any = launch.outputs[0]
+    is_mx = scales and launch.inputs[3][0].dtype == "float8_e8m0"
     if axis == _BY_DEPTH:
         only_without(bias=biases, lists=len(weights) > 1, scale=scales and not is_mx)
         parts = [
@@ -141,7 +155,7 @@ KERNELS = [
     *(Kernel(f"QuantMatmul{version}", _quantised) for version in ("V5", "WeightNz")),
     Kernel(
         "QuantMatmulV4",
-        lambda x1, x2, scale, offset, of_rows, bias, swap1, swap2, call: _quantised(
+        lambda x1, x2, scale, offset, of_rows, bias, swap1, swap2, launch: _quantised(
             x1,
             x2,
             of_rows,
@@ -154,13 +168,15 @@ KERNELS = [
             swap1,
             swap2,
             0,
-            call=Call([*call.inputs[:2], None, call.inputs[2]], call.outputs),
+            launch=replace(launch, inputs=(*launch.inputs[:2], None, launch.inputs[2])),
         ),
     ),
     *(Kernel(f"WeightQuantBatchMatmul{version}", _weight_quantised) for version in ("V2", "V3", "Nz")),
     *(Kernel(f"GroupedMatmul{version}", _grouped, outs=3) for version in ("V4", "V5", "WeightNz")),
     Kernel(
         "GroupedMatmul",
-        lambda *given, call: _grouped(*given[:7], None, given[7], None, None, None, given[8], 0, 0, 0, call=call)[0],
+        lambda *given, launch: _grouped(*given[:7], None, given[7], None, None, None, given[8], 0, 0, 0, launch=launch)[
+            0
+        ],
     ),
 ]

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npucompat.emulator.declare import Call, Kernel
+from npucompat.emulator.declare import Kernel, Legacy
+from npucompat.emulator.launches import KernelLaunch
 
 _NO_DIM = 1000
 Distinct = tuple[Tensor, Tensor | None, Tensor | None]
@@ -39,11 +40,21 @@ def _search_scalar(sequence: Tensor, value: Any, narrow: bool, right: bool, sort
     return _search(sequence, x, narrow, right, sorter)
 
 
-def _distinct(find: Callable[..., Any], x: Tensor, dim: int | None, call: Call) -> Distinct:
+def _distinct(find: Callable[..., Any], x: Tensor, dim: int | None, launch: KernelLaunch) -> Distinct:
     """torch_npu passes an empty tensor for an output that it does not want."""
     values, *others = find(x, return_inverse=True, return_counts=True, dim=dim)
-    wanted = [own if all(out.shape) else None for own, out in zip(others, call.outputs[1:], strict=False)]
+    wanted = [own if all(out.shape) else None for own, out in zip(others, launch.outputs[1:], strict=False)]
     return values, wanted[0], wanted[-1]
+
+
+def _unique(x: Tensor, *, return_inverse: bool, return_counts: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True)
+    return values, inverse if return_inverse else None, counts if return_counts else None
+
+
+def _runs(x: Tensor, *, return_idx: bool, return_counts: bool, axis: int | None = None) -> tuple[Any, ...]:
+    values, inverse, counts = torch.unique_consecutive(x, return_inverse=True, return_counts=True, dim=axis)
+    return values, inverse if return_idx else None, counts if return_counts else None
 
 
 KERNELS = [
@@ -58,17 +69,26 @@ KERNELS = [
     Kernel("SearchSorted", _search),
     Kernel("SearchSorteds", _search_scalar, exact=True),
     Kernel("Bucketize", lambda x, boundaries, narrow, right: _search(boundaries, x, narrow, right)),
-    Kernel("Unique", lambda x, *flags, call: _distinct(torch.unique, x, None, call)[:2], outs=2, resizes=True),
-    Kernel("Unique2", lambda x, *flags, call: _distinct(torch.unique, x, None, call), outs=3, resizes=True),
+    Kernel("Unique", lambda x, *flags, launch: _distinct(torch.unique, x, None, launch)[:2], outs=2, resizes=True),
+    Kernel("Unique2", lambda x, *flags, launch: _distinct(torch.unique, x, None, launch), outs=3, resizes=True),
     Kernel(
-        "UniqueDim", lambda x, ordered, inverse, dim, call: _distinct(torch.unique, x, dim, call), outs=3, resizes=True
+        "UniqueDim",
+        lambda x, ordered, inverse, dim, launch: _distinct(torch.unique, x, dim, launch),
+        outs=3,
+        resizes=True,
     ),
     Kernel(
         "UniqueConsecutive",
-        lambda x, inverse, counts, dim, call: _distinct(
-            torch.unique_consecutive, x, None if dim == _NO_DIM else dim, call
+        lambda x, inverse, counts, dim, launch: _distinct(
+            torch.unique_consecutive, x, None if dim == _NO_DIM else dim, launch
         ),
         outs=3,
         resizes=True,
     ),
+    Legacy("Sort", lambda x, *, axis, descending: _sorted(x, axis, descending)),
+    Legacy("TopKV2", lambda x, k, *, dim, largest: _ranks(x, dim, 0, int(k), largest)),
+    Legacy("SortV2", lambda x, *, axis, descending: x.sort(axis, descending).values),
+    Legacy("SearchSorted", lambda ordered, x, *, right: torch.searchsorted(ordered, x, right=right)),
+    Legacy("UniqueWithCountsAndSorting", _unique, resizes=True),
+    Legacy("UniqueConsecutive", _runs, resizes=True),
 ]

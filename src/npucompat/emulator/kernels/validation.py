@@ -9,9 +9,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from npucompat.emulator.declare import Kernel
-
-KERNELS: list[Kernel] = []
+from npucompat.emulator.failures import WrongArguments
 
 
 def in_range(index: Tensor, size: int, name: str, low: int = 0) -> Tensor:
@@ -19,7 +17,7 @@ def in_range(index: Tensor, size: int, name: str, low: int = 0) -> Tensor:
     index = index.long()
     wrong = index[(index < low) | (index >= size)]
     if len(wrong):
-        raise IndexError(f"{name} {int(wrong[0])} is out of range [{low}, {size})")
+        raise WrongArguments(f"{name} {int(wrong[0])} is out of range [{low}, {size})")
     return index
 
 
@@ -27,13 +25,13 @@ def axis_of(axis: int, rank: int) -> int:
     """Counts the axis from the front. A tensor of rank 0 has one axis, as in torch."""
     rank = max(rank, 1)
     if not -rank <= axis < rank:
-        raise IndexError(f"axis {axis} is out of range [{-rank}, {rank})")
+        raise WrongArguments(f"axis {axis} is out of range [{-rank}, {rank})")
     return axis % rank
 
 
 def check_length(length: int, size: int, name: str) -> None:
     if not 0 <= length <= size:
-        raise ValueError(f"{name} {length} is out of range [0, {size}]")
+        raise WrongArguments(f"{name} {length} is out of range [0, {size}]")
 
 
 def spans_of(ends: Sequence[int], size: int, name: str) -> list[slice]:
@@ -41,5 +39,10 @@ def spans_of(ends: Sequence[int], size: int, name: str) -> list[slice]:
     spans = [slice(start, end) for start, end in itertools.pairwise([0, *ends])]
     for span in spans:
         if not span.start <= span.stop <= size:
-            raise ValueError(f"{name} has the end {span.stop}, which is out of range [{span.start}, {size}]")
+            raise WrongArguments(f"{name} has the end {span.stop}, which is out of range [{span.start}, {size}]")
     return spans
+
+
+def ints_of(x: Tensor) -> list[int]:
+    """A legacy operator gets its sizes and axes as tensors."""
+    return x.reshape(-1).tolist()

@@ -1,0 +1,185 @@
+"""Turns torch_npu's calls into launches. library/bridge.c imports this module when the first call arrives."""
+
+import collections
+import ctypes
+import functools
+import itertools
+import struct
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from npucompat.emulator import IS_950, descriptions, formats, planning, stream
+from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, INVALID_PARAMETER, CannError, incident_of
+from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, ShapeRead
+from npucompat.emulator.library.build import LIBRARY
+from npucompat.emulator.library.interface import PLANNER, RUNTIME, code_of, kinds_of
+from npucompat.emulator.memory import DTYPES, MEMORY, DtypeName, Tensor, numbers_at
+from npucompat.model.job import IncidentKind
+
+_DEVICE_TO_HOST = 2
+_LIBRARY = ctypes.CDLL(LIBRARY)
+_LIBRARY.malloc.restype = ctypes.c_void_p
+_put_word = struct.Struct("q").pack_into
+# torch_npu holds a handle for each plan, and for the attributes of each legacy operator.
+_handles = itertools.count(16, 16)
+_plans: dict[int, KernelLaunch] = {}
+_attributes: dict[int, dict[str, Any]] = collections.defaultdict(dict)
+
+
+class Shared(ctypes.Structure):
+    """This is `struct shared` of library/emulator.h."""
+
+    _fields_ = (("answer", ctypes.c_void_p), ("last_error", ctypes.c_char_p), ("stopped", ctypes.c_char_p))
+
+
+def _submit(launch: Launch) -> None:
+    for tensor in stream.submit(launch):
+        descriptions.write_shape(tensor)
+
+
+def _plan(name: str, *arguments: Any) -> None:
+    """A kernel of unknown signature gets no plan, and is launched without arguments."""
+    if arguments:
+        _plans[handle := next(_handles)] = planning.plan_aclnn(name, arguments[:-2])
+        _put_word(MEMORY, arguments[-1], handle)
+
+
+def _launch(name: str, workspace: int, size: int, plan: int) -> None:
+    _submit(_plans.pop(plan) if plan in _plans else KernelLaunch(name))
+
+
+def _legacy_tensors(count: int, handles: int, buffers: int) -> list[Tensor | None]:
+    """An absent tensor has no dtype."""
+    tensors, addresses = (map(descriptions.read, numbers_at(array, count)) for array in (handles, buffers))
+    return [
+        replace(tensor, address=address[0] if address else 0) if tensor.dtype in DTYPES.values() else None
+        for tensor, address in zip(tensors, addresses, strict=True)
+    ]
+
+
+def _run_legacy(reads_shapes: bool, name: str, *given: Any) -> None:
+    inputs, outputs, attributes = _legacy_tensors(*given[:3]), _legacy_tensors(*given[3:6]), given[6]
+    _submit(planning.plan_legacy(name, inputs, outputs, attributes))
+    if reads_shapes:
+        _submit(ShapeRead(name))
+
+
+def _copy(name: str, target: int, room: int, source: int, size: int, kind: int) -> None:
+    if size > room:
+        raise CannError(BAD_PARAMETER)
+    _submit(Copy(name, source, target, size, kind == _DEVICE_TO_HOST))
+
+
+def _memset(name: str, target: int, room: int, value: int, size: int) -> None:
+    if size > room:
+        raise CannError(BAD_PARAMETER)
+    _submit(Memset(name, target, value, size))
+
+
+def _put_shape(sizes: Sequence[int], shape: int, rank: int) -> None:
+    """torch_npu frees the array."""
+    struct.pack_into(f"{len(sizes)}q", MEMORY, array := _LIBRARY.malloc(8 * len(sizes) + 8), *sizes)
+    _put_word(MEMORY, shape, array)
+    _put_word(MEMORY, rank, len(sizes))
+
+
+def _view_shape(tensor: Tensor, shape: int, rank: int) -> None:
+    _put_shape(tensor.shape, shape, rank)
+    _submit(ShapeRead("aclGetViewShape"))
+
+
+def _size_format_cast(tensor: Tensor, wanted: int, dtype: str | None, shape: int, rank: int, chosen: int) -> None:
+    stored = formats.shape_after_cast(tensor.shape, tensor.dtype, wanted) if dtype == tensor.dtype else None
+    if stored is None and IS_950:
+        raise NotImplementedError(f"format {wanted} in {dtype}")
+    if stored is None:
+        # torch_npu then takes its legacy cast, as for any pair of formats that CANN declines.
+        raise CannError(INVALID_PARAMETER)
+    struct.pack_into("i", MEMORY, chosen, wanted)
+    _put_shape(stored, shape, rank)
+
+
+def _set_list(code: str, attributes: dict[str, Any], name: str, count: int, values: int) -> None:
+    attributes[name] = numbers_at(values, count, code)
+
+
+def _set_lists(attributes: dict[str, Any], name: str, count: int, lengths: int, lists: int) -> None:
+    attributes[name] = tuple(map(numbers_at, numbers_at(lists, count), numbers_at(lengths, count, "i")))
+
+
+_ANSWERS: dict[str, Callable[..., int | None]] = {
+    **{name: functools.partial(_copy, name) for name in RUNTIME if name.startswith("aclrtMemcpy")},
+    **{name: functools.partial(_memset, name) for name in RUNTIME if name.startswith("aclrtMemset")},
+    **{name: dict.__setitem__ for name in RUNTIME if name.startswith("aclopSetAttr")},
+    "aclopSetAttrListBool": functools.partial(_set_list, "?"),
+    "aclopSetAttrListInt": functools.partial(_set_list, "q"),
+    "aclopSetAttrListFloat": functools.partial(_set_list, "f"),
+    "aclopSetAttrListListInt": _set_lists,
+    "aclopCreateAttr": lambda: next(_handles),
+    "aclopDestroyAttr": lambda handle: _attributes.pop(handle, {}).clear(),
+    "aclopCompileAndExecute": functools.partial(_run_legacy, False),
+    "aclopCompileAndExecuteV2": functools.partial(_run_legacy, True),
+    "aclGetViewShape": _view_shape,
+    "aclnnNpuFormatCastCalculateSizeAndFormat": _size_format_cast,
+    "npucompat_collective": lambda *arguments: _submit(Copy(*arguments)),
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("tensor", "tensors", "scalar", "scalars", "ints", "floats", "bools"), descriptions.read),
+    "attributes": _attributes.__getitem__,
+    "text": lambda address: ctypes.string_at(address).decode() if address else None,
+    "dtype": lambda number: DtypeName(DTYPES[number]) if number in DTYPES else None,
+    "bool": bool,
+}
+
+
+@functools.cache
+def _handler(function: bytes) -> Callable[[int], int | None]:
+    """Returns a function that takes the address of the arguments, as library/build.py lays them out."""
+    name, kinds = function.decode(), kinds_of(function.decode())
+    is_planner = name.endswith(PLANNER)
+    answer = _ANSWERS.get(name) or functools.partial(_plan if is_planner else _launch, name.removesuffix(PLANNER))
+    unpack = struct.Struct("".join(map(code_of, kinds))).unpack_from
+    readers = [(index, _READERS[kind]) for index, kind in enumerate(kinds) if kind in _READERS]
+
+    def handle(address: int) -> int | None:
+        arguments = list(unpack(MEMORY, address))
+        # A planner ends with the addresses of two variables of its caller, which lie close together.
+        if is_planner and arguments and not 0 < abs(arguments[-1] - arguments[-2]) < 2**14:
+            raise NotImplementedError("this torch_npu passes other parameters")
+        for index, read in readers:
+            arguments[index] = read(arguments[index])
+        return answer(*arguments)
+
+    return handle
+
+
+def _error_code(name: str, error: Exception) -> int:
+    incident = incident_of(name, error)
+    if incident.detail:
+        stream.announce(incident)
+    if isinstance(error, CannError):
+        shared.last_error = error.text.encode(errors="replace")
+        return error.code
+    advice = " This needs an NPU." if incident.kind is IncidentKind.NOT_EMULATED else ""
+    shared.last_error = f"npucompat: {incident.detail}.{advice}".encode(errors="replace")
+    return INTERNAL_ERROR
+
+
+def _answer(function: bytes, arguments: int, result: int) -> None:
+    """Where this writes no result, library/bridge.c stops the caller."""
+    try:
+        _put_word(MEMORY, result, _handler(function)(arguments) or 0)
+    except KeyboardInterrupt:
+        # ctypes would swallow it. It is delivered again, once Python has returned.
+        ctypes.pythonapi.PyErr_SetInterrupt()
+    except Exception as error:
+        _put_word(MEMORY, result, _error_code(function.decode().removesuffix(PLANNER), error))
+
+
+warnings.filterwarnings("ignore", module=r"npucompat\.emulator")
+_callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)(_answer)
+shared = Shared.in_dll(_LIBRARY, "npucompat_emulator")
+shared.answer = ctypes.cast(_callback, ctypes.c_void_p).value

@@ -1,0 +1,20 @@
+/* The declarations that the emulator's C files share. */
+#define _GNU_SOURCE
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Every entry point is weak, so that the project's tests can plant faults. */
+#define API __attribute__((weak))
+
+/* `Shared` in bridge.py has the same fields. */
+extern struct shared {
+    void (*answer)(const char *function, const void *arguments, long *result);
+    const char *last_error;
+    const char *stopped; /* why a C function stopped its caller */
+} npucompat_emulator;
+
+/* These end the calling torch function with a RuntimeError. `reason` must be a literal that JSON need not escape. */
+_Noreturn void npucompat_not_emulated(const char *reason);
+_Noreturn void npucompat_host_is_full(const char *reason);

@@ -1,0 +1,69 @@
+"""The C functions that the emulator answers in Python, with their parameters."""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+# A kernel X is two functions. XGetWorkspaceSize plans it, and X launches it.
+PLANNER = "GetWorkspaceSize"
+# The other kinds, pointers among them, are declared as `long`.
+C_TYPES = {"double": "double", "float": "float", "bool": "_Bool", "int32": "int", "int8": "signed char", "dtype": "int"}
+# bridge.py answers these, beside the kernels. Functions that have the same parameters share a line.
+_RUNTIME = """
+aclrtMemcpy,aclrtMemcpyAsync,aclrtMemcpyAsyncWithCondition target:address room:int64 source:address size:int64 kind:int32
+aclrtMemset,aclrtMemsetAsync target:address room:int64 value:int32 size:int64
+npucompat_collective name:text source:address target:address size:int64
+aclGetViewShape tensor:tensor shape:address rank:address
+aclnnNpuFormatCastCalculateSizeAndFormat tensor:tensor format:int32 dtype:dtype shape:address rank:address chosen:address
+aclopCreateAttr
+aclopDestroyAttr attributes:address
+aclopSetAttrBool attributes:attributes name:text value:bool
+aclopSetAttrInt attributes:attributes name:text value:int64
+aclopSetAttrFloat attributes:attributes name:text value:float
+aclopSetAttrString attributes:attributes name:text value:text
+aclopSetAttrDataType attributes:attributes name:text value:dtype
+aclopSetAttrListBool,aclopSetAttrListInt,aclopSetAttrListFloat attributes:attributes name:text count:int32 values:address
+aclopSetAttrListListInt attributes:attributes name:text count:int32 lengths:address lists:address
+aclopCompileAndExecute,aclopCompileAndExecuteV2 name:text n:int32 inputs:address data:address m:int32 outputs:address to:address attributes:attributes
+"""  # noqa: E501
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: str
+
+
+Signatures = dict[str, tuple[Parameter, ...]]
+
+
+def _parsed(text: str) -> Signatures:
+    signatures: Signatures = {}
+    for names, *words in map(str.split, text.strip().splitlines()):
+        signatures |= dict.fromkeys(names.split(","), tuple(Parameter(*word.split(":")) for word in words))
+    return signatures
+
+
+RUNTIME = _parsed(_RUNTIME)
+
+
+@functools.cache
+def kernel_signatures() -> Signatures:
+    """Returns the parameters of each kernel, from the file that tools/derive_signatures.py writes."""
+    return _parsed(Path(__file__).with_name("signatures.txt").read_text())
+
+
+def kinds_of(function: str) -> list[str]:
+    """Returns the kinds of the arguments that the library hands to Python."""
+    if function in RUNTIME:
+        return [one.kind for one in RUNTIME[function]]
+    if not function.endswith(PLANNER):
+        # A launch gets its workspace, the size of that, and its plan.
+        return ["address"] * 3
+    parameters = kernel_signatures().get(function.removesuffix(PLANNER))
+    # A planner ends with the addresses for the workspace's size and for the plan.
+    return [*(one.kind for one in parameters), "address", "address"] if parameters else []
+
+
+def code_of(kind: str) -> str:
+    """Each argument travels as a double or as a 64-bit integer. The codes are those of `struct`."""
+    return "d" if kind in ("float", "double") else "q"

@@ -1,0 +1,202 @@
+/* These functions of CANN need real behaviour, but launch nothing. Device memory is host memory. */
+#include "emulator.h"
+
+#include <time.h>
+#include <unistd.h>
+
+enum { NO_DEVICE_SET = 107002, BAD_DEVICE = 107001, OUT_OF_MEMORY = 207001, BAD_PARAMETER = 100000 };
+enum { JIT_COMPILE_OPTION = 10, COMPILE_OPTIONS = 64, DRIVER_PACKAGE = 7, SYSTEM_OPTIONS = 16 };
+
+static const char *setting(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value ? value : fallback;
+}
+
+/* The variable has the fields of `Capacity` in model/chips.py. */
+static struct capacity { long memory, cube_cores, vector_cores, l2_cache, simt_buffer; } chip = {16L << 30, 1, 1, 1 << 20};
+
+__attribute__((constructor)) static void read_capacity(void) {
+    const char *given = setting("NPUCOMPAT_EMULATOR_CAPACITY", "");
+    sscanf(given, "%ld %ld %ld %ld %ld", &chip.memory, &chip.cube_cores, &chip.vector_cores, &chip.l2_cache,
+           &chip.simt_buffer);
+}
+
+/* torch_npu's task queue would report a failed launch at a later call, and refuse all work after it. So a dry run keeps
+ * the queue off, whatever the program has set. torch_npu reads the variable once, after one of this function's callers. */
+__attribute__((constructor)) static void keep_task_queue_off(void) {
+    if (getenv("NPUCOMPAT_EMULATOR_SOC") && strcmp(setting("TASK_QUEUE_ENABLE", ""), "0"))
+        setenv("TASK_QUEUE_ENABLE", "0", 1);
+}
+
+/* Devices, contexts, streams and events */
+
+static int current_device = -1;
+
+API int aclInit(const char *config) { keep_task_queue_off(); return 0; }
+API int aclrtGetDeviceCount(uint32_t *count) { *count = 1; return 0; }
+
+API int aclrtSetDevice(int32_t device) {
+    uint32_t count;
+    aclrtGetDeviceCount(&count);
+    if (device < 0 || (uint32_t)device >= count) return BAD_DEVICE;
+    current_device = device;
+    return 0;
+}
+
+API int aclrtGetDevice(int32_t *device) {
+    if (current_device < 0) return NO_DEVICE_SET;
+    *device = current_device;
+    return 0;
+}
+
+API int aclrtGetCurrentContext(void **context) {
+    *context = &current_device;
+    return current_device < 0 ? NO_DEVICE_SET : 0;
+}
+
+API int aclrtCreateContext(void **context, int32_t device) {
+    *context = &current_device;
+    return aclrtSetDevice(device);
+}
+
+API int aclrtGetPrimaryCtxState(int32_t device, uint32_t *flags, int32_t *is_active) {
+    *is_active = device == current_device;
+    return 0;
+}
+
+API int aclrtGetLogicDevIdByUserDevId(int32_t device, int32_t *logical) { *logical = device; return 0; }
+API int aclrtDeviceGetBareTgid(int32_t *process) { *process = getpid(); return 0; }
+
+API int aclrtCreateStream(uintptr_t *stream) {
+    static uintptr_t last;
+    keep_task_queue_off();
+    *stream = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED) << 12;
+    return 0;
+}
+
+API int aclrtCreateStreamWithConfig(uintptr_t *stream) { return aclrtCreateStream(stream); }
+API int aclrtStreamGetId(uintptr_t stream, int32_t *id) { *id = stream >> 12; return 0; }
+API int aclrtLaunchHostFunc(void *stream, void (*function)(void *), void *argument) { function(argument); return 0; }
+
+/* An event is the host's time when it was recorded, in microseconds. */
+API int aclrtCreateEvent(int64_t **event) { return (*event = calloc(1, sizeof **event)) ? 0 : OUT_OF_MEMORY; }
+API int aclrtCreateEventWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
+API int aclrtCreateEventExWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
+API int aclrtDestroyEvent(int64_t *event) { free(event); return 0; }
+
+API int aclrtRecordEvent(int64_t *event) {
+    struct timespec now;
+    if (!event || clock_gettime(CLOCK_MONOTONIC, &now)) return BAD_PARAMETER;
+    *event = now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    return 0;
+}
+
+API int aclrtRecordEventWithFlag(int64_t *event) { return aclrtRecordEvent(event); }
+API int aclrtEventGetTimestamp(int64_t *event, int64_t *time) { *time = *event; return 0; }
+API int aclrtEventElapsedTime(float *ms, int64_t *start, int64_t *end) { *ms = (*end - *start) / 1e3; return 0; }
+API int aclrtQueryEventStatus(void *event, int *status) { *status = 1; return 0; }
+API int aclrtQueryEventWaitStatus(void *event, int *status) { *status = 0; return 0; }
+API int aclrtStreamQuery(void *stream, int *status) { *status = 0; return 0; }
+API int aclmdlRICaptureGetInfo(void *stream, int *status) { *status = 0; return 0; }
+API const char *aclGetRecentErrMsg(void) { return npucompat_emulator.last_error; }
+
+/* Memory */
+
+/* A block's size is kept before it, in as many bytes as keep the block aligned. */
+enum { ALIGNMENT = 512 };
+static size_t allocated;
+
+static char *host_block(size_t size) {
+    void *block;
+    return size > SIZE_MAX / 2 || posix_memalign(&block, ALIGNMENT, ALIGNMENT + size) ? NULL : block;
+}
+
+API int aclrtMalloc(void **address, size_t size) {
+    if (size > chip.memory || allocated + size > chip.memory) return OUT_OF_MEMORY;
+    char *block = host_block(size);
+    if (!block) npucompat_host_is_full("the host has no room for a tensor that would fit on the card");
+    __atomic_add_fetch(&allocated, *(size_t *)block = size, __ATOMIC_RELAXED);
+    *address = block + ALIGNMENT;
+    return 0;
+}
+
+API int aclrtFree(char *address) {
+    if (!address) return BAD_PARAMETER;
+    __atomic_sub_fetch(&allocated, *(size_t *)(address - ALIGNMENT), __ATOMIC_RELAXED);
+    free(address - ALIGNMENT);
+    return 0;
+}
+
+API int aclrtMallocAlign32(void **address, size_t size) { return aclrtMalloc(address, size); }
+API int aclrtMallocWithCfg(void **address, size_t size) { return aclrtMalloc(address, size); }
+API int aclrtMallocHost(void **address, size_t size) { return (*address = host_block(size)) ? 0 : OUT_OF_MEMORY; }
+API int aclrtMallocHostWithCfg(void **address, size_t size) { return aclrtMallocHost(address, size); }
+API int aclrtFreeHost(void *address) { free(address); return 0; }
+API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { *device = host; return 0; }
+
+API int aclrtGetMemInfo(int kind, size_t *unused, size_t *total) {
+    *total = chip.memory;
+    *unused = chip.memory - allocated;
+    return 0;
+}
+
+/* The chip and the CANN version being simulated */
+
+API const char *aclrtGetSocName(void) { return setting("NPUCOMPAT_EMULATOR_SOC", "Ascend910B3"); }
+
+API int aclGetDeviceCapability(uint32_t device, int kind, int64_t *value) {
+    enum { AI_CORES, VECTOR_CORES, L2_CACHE };
+    switch (kind) {
+    case AI_CORES: *value = chip.cube_cores; return 0;
+    case VECTOR_CORES: *value = chip.vector_cores; return 0;
+    case L2_CACHE: *value = chip.l2_cache; return 0;
+    }
+    npucompat_not_emulated("aclGetDeviceCapability is not emulated for this capability");
+}
+
+API int aclrtGetDeviceInfo(uint32_t device, int kind, int64_t *value) {
+    enum { AI_CORES = 101, CUBE_CORES = 102, VECTOR_CORES = 201, SIMT_BUFFER = 204, MEMORY = 301, L2_CACHE = 302 };
+    switch (kind) {
+    case AI_CORES:
+    case CUBE_CORES: *value = chip.cube_cores; return 0;
+    case VECTOR_CORES: *value = chip.vector_cores; return 0;
+    case SIMT_BUFFER: *value = chip.simt_buffer; return 0;
+    case MEMORY: *value = chip.memory; return 0;
+    case L2_CACHE: *value = chip.l2_cache; return 0;
+    }
+    npucompat_not_emulated("aclrtGetDeviceInfo is not emulated for this attribute");
+}
+
+static int write_version(char *text, int of_driver) {
+    snprintf(text, 128, "%s", of_driver ? "25.5.1" : setting("NPUCOMPAT_EMULATOR_CANN", ""));
+    return 0;
+}
+
+API int aclsysGetCANNVersion(int package, char *version) { return write_version(version, package == DRIVER_PACKAGE); }
+API int aclsysGetVersionStr(char *package, char *version) { return write_version(version, !strcasecmp(package, "driver")); }
+
+/* A ge::AscendString is a shared_ptr that its caller destroys, so it must be a valid one. Reading it raises. */
+API void _ZN2ge12AscendStringC1EPKc(void *string[2]) { string[0] = string[1] = NULL; }
+
+/* Options. They change no result, but torch_npu reads them back. */
+
+static int64_t system_options[SYSTEM_OPTIONS];
+
+API int aclrtSetSysParamOpt(unsigned key, int64_t value) { system_options[key % SYSTEM_OPTIONS] = value; return 0; }
+API int aclrtCtxSetSysParamOpt(unsigned key, int64_t value) { return aclrtSetSysParamOpt(key, value); }
+API int aclrtGetSysParamOpt(unsigned key, int64_t *value) { *value = system_options[key % SYSTEM_OPTIONS]; return 0; }
+
+static char options[COMPILE_OPTIONS][256];
+
+static const char *option(int key) {
+    if (key == JIT_COMPILE_OPTION && !options[key][0]) return setting("NPUCOMPAT_EMULATOR_JIT", "disable");
+    return options[key % COMPILE_OPTIONS];
+}
+
+API int aclSetCompileopt(int key, const char *value) {
+    snprintf(options[key % COMPILE_OPTIONS], sizeof options[0], "%s", value);
+    return 0;
+}
+
+API size_t aclGetCompileoptSize(int key) { return strlen(option(key)) + 1; }
+API int aclGetCompileopt(int key, char *value, size_t room) { snprintf(value, room, "%s", option(key)); return 0; }
