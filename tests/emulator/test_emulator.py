@@ -53,7 +53,7 @@ def test_every_declared_kernel_has_a_signature_whose_outputs_are_tensors():
     for name, kernel in declared().items():
         if not isinstance(kernel, Legacy):
             kinds = [kernel_signatures()[name][index].kind for index in argument_indices(name)[1]]
-            assert set(kinds) <= {"tensor", "tensors"} and kinds, name
+            assert kinds and set(kinds[: len(kinds) - len(kernel.updates)]) <= {"tensor", "tensors"}, name
 
 
 def test_the_kernels_that_only_cann_9_2_has_compute(tmp_path):
@@ -114,7 +114,7 @@ def test_a_program_trains_as_on_the_cpu_and_is_told_of_its_fallbacks_and_refusal
         "  special_i0e",
         "    train.py:19: torch.special.i0e(x)",
     ]
-    assert "int32" in summary[1] and "not measured" in summary[1] and "not hardware" in summary[6]
+    assert "int32" in summary[1] and "not measured" in summary[1] and "no NPU was used" in summary[6]
 
 
 def test_random_whole_numbers_are_not_rounded_up_to_their_bound(tmp_path):

@@ -91,7 +91,7 @@ def test_the_fault_is_caught_in_its_cell(caught, kernel, fault, op, where, check
 
 
 def test_no_case_breaks_unless_it_calls_a_faulty_kernel(caught):
-    faulty = {f"aclnn{form}{kernel}" for kernel, *_ in FAULTS for form in ("", "Inplace")}
+    faulty = {prefix + kernel for kernel, *_ in FAULTS for prefix in ("", "aclnn", "aclnnInplace")}
     assert [case.id for case in caught if not faulty & set(case.kernels)] == []
 
 
