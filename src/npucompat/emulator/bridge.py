@@ -138,8 +138,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 @functools.cache
 def _handler(function: bytes) -> Callable[[int], int | None]:
     """Returns a function that takes the address of the arguments, as library/build.py lays them out."""
-    name, kinds = function.decode(), kinds_of(function.decode())
-    is_planner = name.endswith(PLANNER)
+    name = function.decode()
+    kinds, is_planner = kinds_of(name), name.endswith(PLANNER)
     answer = _ANSWERS.get(name) or functools.partial(_plan if is_planner else _launch, name.removesuffix(PLANNER))
     unpack = struct.Struct("".join(map(code_of, kinds))).unpack_from
     readers = [(index, _READERS[kind]) for index, kind in enumerate(kinds) if kind in _READERS]

@@ -14,7 +14,7 @@ from npucompat import torch_internals
 from npucompat.emulator.declare import Formula, Kernel
 from npucompat.emulator.kernels import declared
 from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset
-from npucompat.emulator.memory import DtypeName, Scalar, Tensor
+from npucompat.emulator.memory import MEMORY, DtypeName, Scalar, Tensor
 
 
 @functools.cache
@@ -81,7 +81,7 @@ def compute(launch: Launch) -> list[Tensor] | None:
         with np.errstate(all="ignore"):
             return torch_internals.outside_any_operator(_run_formula, declared()[launch.name], launch)
     if isinstance(launch, Copy):
-        ctypes.memmove(launch.target, launch.source, launch.size)
+        MEMORY[launch.target : launch.target + launch.size] = MEMORY[launch.source : launch.source + launch.size]
     elif isinstance(launch, Memset):
         ctypes.memset(launch.target, launch.value, launch.size)
     return None

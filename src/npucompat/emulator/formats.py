@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from npucompat.model.formats import PLAIN as PLAIN
@@ -60,13 +59,13 @@ def stored_as(shape: Shape, npu_format: int, columns: int) -> Shape:
     return tuple(parts[part] for part in _LAYOUTS[npu_format][1])
 
 
-def positions(shape: Shape, npu_format: int, stored_shape: Shape) -> Array:
-    """Returns for each element of the tensor its index in the flat storage."""
+def in_order(storage: Array, shape: Shape, npu_format: int, stored_shape: Shape) -> tuple[Array, Shape, Any]:
+    """Returns a view of the storage in the tensor's order, its padded shape, and the part of that without padding."""
     parts = _parts(shape, npu_format, stored_shape[-1])
-    if math.prod(parts.values()) != math.prod(stored_shape):
+    if math.prod(parts.values()) != storage.size:
         raise NotImplementedError(f"{list(shape)} stored as {list(stored_shape)} in format {npu_format}")
     axes, order = _LAYOUTS[npu_format]
-    blocks = np.arange(math.prod(stored_shape)).reshape([parts[part] for part in order])
-    in_order = blocks.transpose([order.index(part) for part in parts if part in order])
-    padded = in_order.reshape([parts[axis] * parts[axis.lower()] for axis in axes])
-    return padded[tuple(map(slice, _at_full_rank(shape, npu_format)))].reshape(shape)
+    blocks = storage.reshape([parts[part] for part in order])
+    blocks = blocks.transpose([order.index(part) for part in parts if part in order])
+    padded = tuple(parts[axis] * parts[axis.lower()] for axis in axes)
+    return blocks, padded, tuple(map(slice, _at_full_rank(shape, npu_format)))

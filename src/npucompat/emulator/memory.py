@@ -106,11 +106,11 @@ class Tensor(Struct, frozen=True):
         strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, storage.dtype, storage, self.offset * size, strides or None)
 
-    def _positions(self) -> Array:
+    def _blocks(self) -> tuple[Array, Shape, Any]:
         dense = np.cumprod((1, *self.shape[:0:-1]))[::-1]
         if self.offset or any(n > 1 and a != b for n, a, b in zip(self.shape, self.strides, dense, strict=False)):
             raise NotImplementedError(f"a view of a tensor in format {self.format}")
-        return formats.positions(self.shape, self.format, self.stored_shape)
+        return formats.in_order(self._storage(), self.shape, self.format, self.stored_shape)
 
     def with_shape(self, shape: Shape) -> "Tensor":
         is_plain = self.format in formats.PLAIN
@@ -124,7 +124,8 @@ class Tensor(Struct, frozen=True):
         elif self.format in formats.PLAIN:
             stored = self._view(self._storage())
         else:
-            stored = np.asarray(self._storage()[self._positions()])
+            blocks, padded, part = self._blocks()
+            stored = blocks.reshape(padded)[part].reshape(self.shape)
         if widen and self.dtype in _WIDE:
             return torch.from_numpy(stored.astype(_WIDE[self.dtype], order="C"))
         tensor = _as_torch(stored.copy(), self.dtype)
@@ -143,7 +144,7 @@ class Tensor(Struct, frozen=True):
             if self.dtype in narrow.FOUR_BIT:
                 MEMORY[self.address : self.address + len(storage) // 2] = storage[::2] + 16 * storage[1::2]
         else:
-            positions, storage = self._positions(), self._storage()
-            # The padding becomes zero.
-            storage[:] = 0
-            storage[positions] = stored
+            blocks, padded, part = self._blocks()
+            whole = np.zeros(padded, stored.dtype)
+            whole[part] = stored.reshape(whole[part].shape) if values.dim() else stored
+            blocks[...] = whole.reshape(blocks.shape)

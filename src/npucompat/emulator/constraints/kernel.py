@@ -40,10 +40,6 @@ class _DtypeConstraint(NamedTuple):
         return all(dtypes[name] in refused for name, refused in self.among.items())
 
 
-def _is_empty(argument: object) -> bool:
-    return any(map(_is_empty, argument)) if isinstance(argument, tuple) else 0 in getattr(argument, "shape", ())
-
-
 class KernelConstraints:
     def __init__(self, parameters: Sequence[str], lines: Sequence[Sequence[str]], dtypes: Mapping[str, str]) -> None:
         self._parameters, self._dtypes = parameters, dtypes
@@ -76,11 +72,14 @@ class KernelConstraints:
             return ""
         given, is_filled = {}, True
         for name, argument in zip(self._parameters, arguments, strict=True):
-            is_filled = is_filled and (name in _PLACEHOLDERS or not _is_empty(argument))
+            items = argument if type(argument) is tuple else (argument,)
+            for item in items:
+                if 0 in getattr(item, "shape", ()) and name not in _PLACEHOLDERS:
+                    is_filled = False
             if name != "_":
-                if isinstance(argument, tuple) and (not argument or argument[0] is None):
+                if items is argument and (not items or items[0] is None):
                     return ""
-                given[name] = argument[0] if isinstance(argument, tuple) else argument
+                given[name] = items[0]
         reason = self._dtype_refusal(is_filled, *[getattr(one, "dtype", one) for one in given.values()])
         if reason is None:
             return ""
