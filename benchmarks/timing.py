@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from npucompat.devices.variables import variables_for
-from npucompat.model.job import Job
+from npucompat.model.job import DeviceName, Job
 from npucompat.model.records import Asked
 
 ROOT = Path(__file__).parents[1]
@@ -46,7 +46,7 @@ def median(command, times=5, **options):
 
 
 def on_emulator():
-    return variables_for(Job(asked=Asked(id="benchmark", cann="9.2.0"), device="dry"))
+    return variables_for(Job(asked=Asked(id="benchmark", cann="9.2.0"), device=DeviceName.DRY))
 
 
 def import_time(python=sys.executable, env=None):

@@ -17,12 +17,12 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from npucompat.devices.variables import variables_for
-from npucompat.model.job import Job
+from npucompat.model.job import DeviceName, Job
 from npucompat.model.records import Asked
 from npucompat.suite import catalogue, functions, samples
 from npucompat.suite.cases import Mode
 
-JOB = Job(asked=Asked(id="reach", cann="9.2.0"), device="dry")
+JOB = Job(asked=Asked(id="reach", cann="9.2.0"), device=DeviceName.DRY)
 # The second key has the operators that torch_npu takes over before autograd sees them.
 DISPATCH_KEYS = ("PrivateUse1", "AutogradPrivateUse1")
 # Other shapes, layouts and ways to pass `out=` seldom lead to another operator, so the count is a lower bound.

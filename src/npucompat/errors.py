@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class InputError(Exception):
-    """A file or an option is wrong. Exit code 2."""
+    """A file or an option is wrong. The exit code is 2."""
 
 
 class SetupError(Exception):
@@ -14,13 +14,13 @@ class SetupError(Exception):
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """A sentence to append to the message about an unknown name; empty if nothing is near."""
+    """Returns a sentence for the message about an unknown name, or nothing if no known name is near."""
     near = difflib.get_close_matches(typed, list(map(str, known)), n=2)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
 def cause_of(error: BaseException) -> str:
-    """With the errors behind it, since torch_npu wraps the one that tells."""
+    """Describes an error and the errors behind it, since torch_npu wraps the one that tells."""
     if isinstance(error, SetupError):
         return str(error)
     behind = error.__cause__ or error.__context__

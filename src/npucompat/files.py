@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 
 def cache_folder() -> Path:
-    """Holds only what can be built again."""
+    """Returns npucompat's cache, which holds only what can be built again."""
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("NPUCOMPAT_CACHE") or Path(base, "npucompat")).absolute()
 
@@ -31,7 +31,7 @@ def locked(path: Path, waiting: str = "") -> Iterator[None]:
 
 
 def copy_access(source: Path, target: Path) -> None:
-    """A private file stays private, and its owner's, as far as this user may give a file away."""
+    """Gives `target` the mode and the owner of `source`, as far as this user may give a file away."""
     try:
         status = source.stat()
     except FileNotFoundError:
@@ -39,12 +39,12 @@ def copy_access(source: Path, target: Path) -> None:
     for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
         with contextlib.suppress(OSError):
             os.chown(target, owner, group)
-    # Last, since chown clears the set-id bits.
+    # The mode comes last, since chown clears the set-id bits.
     target.chmod(status.st_mode)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, whenever this process dies."""
+    """Writes a file so that readers see the old one or the new one, whenever this process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
     try:

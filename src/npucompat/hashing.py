@@ -49,7 +49,7 @@ def _is_readable(path: str) -> bool:
 
 
 def files_digest(paths: Iterable[Path | str]) -> str:
-    """Of their names and contents. These are read only if a file's size or time is new, as git does."""
+    """Digests the files' names and contents. Like git, it reads them only if a file's size or time is new."""
     stamps = [(os.path.basename(path), _stamp(path), path) for path in map(str, paths)]  # noqa: PTH119
     known = cache_folder() / "digests" / hashlib.sha256(repr([entry[:2] for entry in stamps]).encode()).hexdigest()
     if not known.is_file():

@@ -12,19 +12,19 @@ import torch
 _Result = TypeVar("_Result")
 
 
-def run_backward(outputs: Sequence[torch.Tensor], flowing: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[Any]:
-    """What torch.autograd.grad calls. Its own checks import sympy, which costs every new process a second."""
+def run_backward(outputs: Sequence[Any], grad_outputs: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[Any]:
+    """Does what torch.autograd.grad does. That function's checks import sympy, which costs every process a second."""
     engine: Any = torch.autograd.Variable._execution_engine
-    return list(engine.run_backward(outputs, flowing, False, False, tuple(inputs), True, accumulate_grad=False))
+    return list(engine.run_backward(outputs, grad_outputs, False, False, tuple(inputs), True, accumulate_grad=False))
 
 
 def has_no_memory(tensor: torch.Tensor) -> bool:
-    """Some gradients are known to be zero."""
+    """Tells whether it is a gradient that is known to be zero, and so was never allocated."""
     return tensor._is_zerotensor()
 
 
 def storage_identity(tensor: torch.Tensor) -> int:
-    """Not its address: a storage that has grown is still shared with its base."""
+    """Identifies a tensor's storage. Its address would not, since that changes when the storage grows."""
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -49,7 +49,7 @@ def can_watch() -> bool:
 
 
 def is_watching() -> bool:
-    """There can be only one profiler."""
+    """Tells whether a profiler is running. There can be only one."""
     return bool(torch._C._autograd._profiler_enabled())
 
 
@@ -58,30 +58,30 @@ def start_watching() -> None:
 
 
 def stop_watching() -> tuple[str, ...]:
-    """The names of the profiler's events."""
+    """Returns the names of the profiler's events."""
     threads = torch.autograd._disable_profiler_legacy()  # type: ignore[attr-defined]
     return tuple([name for thread in threads for event in thread if (name := event.name()) and name[:2] != "__"])
 
 
 def npu_synchronize() -> None:
-    """Without the public function's switch of devices, which costs more than a small case."""
+    """Waits for the device. The public function also switches devices, which costs more than a small case."""
     sys.modules["torch_npu"]._C._npu_synchronize()
 
 
 def compiles_just_in_time() -> bool:
-    """The public function answers with the chip's default where that is off, even after JIT was turned on."""
+    """Reads the JIT switch. The public function gives the chip's default where that is off, whatever was set."""
     torch_npu = sys.modules["torch_npu"]
     return bool(torch_npu._C._npu_getOption("jitCompile") == b"enable" or not torch_npu.npu.is_jit_compile_false())
 
 
 def allows_internal_format() -> bool:
-    """The public switch can only be written."""
+    """Reads `allow_internal_format`, whose public switch can only be written."""
     return bool(sys.modules["torch_npu"]._C._npu_getOption("ALLOW_INTERNAL_FORMAT") != b"disable")
 
 
 @functools.cache
 def _usual_dispatch_keys() -> list[Any]:
-    """Those of a new thread."""
+    """Returns the dispatch keys that a new thread includes and excludes."""
     with ThreadPoolExecutor(1) as thread:
         readers = (torch._C._dispatch_tls_local_include_set, torch._C._dispatch_tls_local_exclude_set)
         return [thread.submit(read).result() for read in readers]
@@ -89,7 +89,7 @@ def _usual_dispatch_keys() -> list[Any]:
 
 @contextlib.contextmanager
 def _without_callers_keys() -> Iterator[None]:
-    """torch 2.1 cannot set all dispatch keys at once."""
+    """Turns the caller's dispatch keys off one by one, since torch 2.1 cannot set them all at once."""
     core: Any = torch._C
     views = core.DispatchKey.ADInplaceOrView
     was_excluded = core._dispatch_tls_is_dispatch_key_excluded(views)
@@ -105,7 +105,7 @@ _FORCE_KEYS = getattr(torch._C, "_ForceDispatchKeyGuard", None)
 
 
 def outside_any_operator(function: Callable[..., _Result], *arguments: Any) -> _Result:
-    """For code that an operator calls: no profiler, mode, autocast or autograd state of the caller reaches it."""
+    """Calls a function from inside an operator, with none of the caller's profiler, modes, autocast or autograd."""
     core: Any = torch._C
     core._autograd._enable_record_function(False)
     try:

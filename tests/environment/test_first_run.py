@@ -9,10 +9,9 @@ from support.planted_faults import SLOW_START, UNLUCKY_SIZE
 
 from npucompat.devices import messages
 from npucompat.environment.launching.smoke_test import RouteOutcome, SmokeTest, route_result
-from npucompat.model.facts import Check, Route, Status
+from npucompat.model.facts import Route, Status
 from npucompat.model.job import Measured, Timing
 from npucompat.model.records import CaseResult
-from npucompat.runner.supervisor import may_be_flaky
 
 A_310P = {"NPUCOMPAT_EMULATOR_SOC": "Ascend310P3", "NPUCOMPAT_EMULATOR_JIT": "enable"}
 
@@ -113,11 +112,6 @@ def test_an_environment_fault_of_every_kernel_ends_the_run(tmp_path, on_test_ker
     assert "561112" in column.not_run and processes_that_called(tmp_path, "") == 2
     assert cases(column)["sin/functional/float16/4x5"].status is Status.PASS
     assert {case.status for case in cases(column, "tan/").values()} == {Status.NOT_RUN}
-
-
-@pytest.mark.parametrize(("check", "again"), [(Check.SHAPE, False), (Check.MISSING_ERROR, False), (Check.VALUES, True)])
-def test_a_wrong_shape_cannot_be_flaky(check, again):
-    assert may_be_flaky(CaseResult("a/b/c/d", Status.FAIL, check=check), "npu", is_test_file=False) == again
 
 
 @pytest.mark.parametrize(

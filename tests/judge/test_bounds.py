@@ -1,4 +1,4 @@
-"""The judge of values, on numbers chosen for each of its rules, and on faults that torch once had."""
+"""The bounds of values, on numbers chosen for each of their terms, and on faults that torch once had."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from npucompat.devices.plain import Cpu
-from npucompat.judge.bounds import Rule, judge
+from npucompat.judge.bounds import Bound, compare
 from npucompat.judge.measure import Measurer
 from npucompat.suite import catalogue
 from npucompat.suite.dtypes import rounded
@@ -17,10 +17,10 @@ from npucompat.suite.limits import LIMITS
 INF, NAN = np.inf, np.nan
 
 
-def passes(expected, actual, dtype="float32", limits="", **rule):
+def passes(expected, actual, dtype="float32", limits="", **options):
     with np.errstate(all="ignore"):
-        return not judge(
-            0, np.array(expected, float), np.array(actual, float), Rule(dtype, LIMITS.get(limits or dtype), **rule)
+        return not compare(
+            0, np.array(expected, float), np.array(actual, float), Bound(dtype, LIMITS.get(limits or dtype), **options)
         ).problem
 
 
@@ -38,7 +38,7 @@ def test_bfloat16_is_rounded_as_torch_does(number):
 def test_one_wrong_element_in_a_million_is_named():
     actual = np.ones((1000, 1000))
     actual[999, 998] += 2.0**-9
-    verdict = judge(0, np.ones((1000, 1000)), actual, Rule("float32", LIMITS["float32"]))
+    verdict = compare(0, np.ones((1000, 1000)), actual, Bound("float32", LIMITS["float32"]))
     assert verdict.problem and (verdict.worst.index, verdict.worst.ulps) == ((999, 998), 16400)
 
 
@@ -57,7 +57,7 @@ def test_hf32_has_its_own_bound():
 
 
 def test_cancellation_widens_the_bound_by_the_size_of_the_terms():
-    assert passes([1e-6], [1e-5], scales=[lambda: 1.0]) and not passes([1e-6], [1e-4], scales=[lambda: 1.0])
+    assert passes([1e-6], [1e-5], scales=[1.0]) and not passes([1e-6], [1e-4], scales=[1.0])
 
 
 def test_an_exact_operator_has_no_tolerance():
@@ -97,4 +97,4 @@ def test_a_fault_is_caught_even_if_the_cpu_has_it_too(faulty, sound_id, faulty_i
     cases = {case.id: case for case in catalogue.cases_of(operator, [dtype])}
     measurer = Measurer(Cpu(), (), lambda: None)
     with np.errstate(all="ignore"):
-        assert [measurer.measure(cases[case_id]).status for case_id in (sound_id, faulty_id)] == ["pass", "fail"]
+        assert [measurer.measure(cases[case_id]).result.status for case_id in (sound_id, faulty_id)] == ["pass", "fail"]

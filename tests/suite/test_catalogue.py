@@ -12,7 +12,7 @@ from npucompat.hashing import digest_of
 from npucompat.matrix import toml
 from npucompat.model.facts import Variant
 from npucompat.model.records import EMULATOR_VERSION, JUDGING_VERSION
-from npucompat.plan.digests import case_digests, source_digest
+from npucompat.plan.digests import source_digest
 from npucompat.suite import catalogue, functions, values
 from npucompat.suite.cases import Variants
 
@@ -22,7 +22,7 @@ DECIDES_NO_VERDICT = (
     "analysis/*", "cli/*", "doctor/*", "environment/*", "matrix/*", "report/*", "results/*", "templates/*",
     "__*__.py", "files.py", "hashing.py", "pipeline.py", "py.typed", "sessions.py", "plan/*", "*.pyc",
     # Each case's own digest covers the declarations, and says which cases there are.
-    "suite/operators/*", "suite/catalogue.py", "suite/smoke_cases.py",
+    "suite/operators/*", "suite/catalogue.py",
     # These write a workload, which has its own digest.
     "tracer/*", "model/notes.py", "workload/collect.py",
 )  # fmt: skip
@@ -113,7 +113,7 @@ def test_no_variant_that_torch_has_is_left_out():
     ]
 
 
-def test_the_rules_have_a_new_version_if_the_judging_has_changed():
+def test_the_judging_version_is_new_if_the_judging_has_changed():
     """After a change that leaves every verdict as it was, note the new digest under the same version."""
     source = ROOT / "src/npucompat"
     names = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
@@ -131,9 +131,3 @@ def test_the_rules_have_a_new_version_if_the_judging_has_changed():
         "judging": {"version": JUDGING_VERSION, "digest": digest(judging - emulating)},
         "emulator": {"version": EMULATOR_VERSION, "digest": digest(emulating)},
     }
-
-
-def test_a_cases_digest_is_the_same_in_every_release():
-    """Otherwise its stored results would no longer count."""
-    found = case_digests(catalogue.cases_of(catalogue.operators()["log_softmax"]), ())
-    assert found["log_softmax/functional/float32/3x35,dim=-1"] == "aba5d28feed0"

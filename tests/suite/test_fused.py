@@ -96,7 +96,7 @@ def test_a_call_for_another_chip_is_absent():
     device = Cpu()
     device.evidence, device.chip = Evidence.DRY, "Ascend910B3"
     operator = replace(catalogue.operators()["npu_dynamic_mx_quant"], path="torch.abs")
-    found = Measurer(device, (), lambda: None).measure(catalogue.cases_of(operator)[0])
+    found = Measurer(device, (), lambda: None).measure(catalogue.cases_of(operator)[0]).result
     assert found.status is Status.ABSENT and "only for 950" in found.detail
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,8 +12,8 @@ from npucompat.devices import messages
 from npucompat.model.facts import Evidence, Route, Status
 from npucompat.model.formats import is_private
 
-# In bytes. All but the largest cases fit.
-_WORKING_ROOM = 2**26
+# All but the largest cases fit into this many bytes.
+_WORKING_MEMORY = 2**26
 
 
 class Arithmetic(NamedTuple):
@@ -68,28 +68,28 @@ class Device:
         self.misses_a_part = self.misses_a_part or messages.misses_a_part(error)
         return messages.status_of(error)
 
-    def reserve_room(self) -> None:
+    def check_free_memory(self) -> None:
         """Raises if the device is too full to measure on."""
-        torch.empty(_WORKING_ROOM, dtype=torch.uint8, device=self.torch_device)
+        torch.empty(_WORKING_MEMORY, dtype=torch.uint8, device=self.torch_device)
 
     def has_environment_fault(self) -> bool:
-        """After a case that could not run: whether the next one would fare the same. One may just be too large."""
+        """Tells, after a case that could not run, whether the next would fare the same. It may just be too large."""
         gc.collect()
         try:
-            self.reserve_room()
+            self.check_free_memory()
         except RuntimeError:
             return True
         return self.misses_a_part
 
     def start_compiler(self) -> None:
-        """Where the device has one that starts on first use. Raises if it cannot start."""
+        """Starts the operator compiler, if the device has one that starts on first use. Raises if that fails."""
 
-    def documented_refusal(self, detail: str) -> str:
-        """What CANN's published source says against this case, which has raised the error in `detail`."""
+    def documented_refusal(self, error: BaseException | None) -> str:
+        """Returns what CANN's constraints say against this case, which has raised `error`."""
         return ""
 
     def why_doubtful(self) -> str:
-        """Empty unless a real CANN may well have refused a call of this case that the emulator let in."""
+        """Returns a reason if a real CANN may well have refused a call of this case that the emulator let in."""
         return ""
 
     def lacks_constraints_for(self, kernels: Sequence[str]) -> bool:
@@ -97,20 +97,19 @@ class Device:
         return False
 
     def best_status(self) -> Status:
-        """Of this case, if nothing is found to be wrong with it."""
+        """Returns the status that this case gets if nothing is found to be wrong with it."""
         return Status.PASS
 
     def why_no_values(self) -> str:
-        """Empty if this case's device memory has computed values."""
+        """Returns a reason if this case's device memory lacks computed values."""
         return ""
 
     def needs_values(self) -> bool:
-        """Whether this case asked for values that were not computed."""
+        """Tells whether this case asked for values that were not computed."""
         return False
 
-    @contextlib.contextmanager
-    def allowing_private_formats(self) -> Iterator[None]:
-        yield
+    def allowing_private_formats(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def to_format(self, tensor: torch.Tensor, npu_format: int) -> torch.Tensor:
         return tensor

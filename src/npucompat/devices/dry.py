@@ -100,10 +100,10 @@ class Dry(Npu):
         # The emulator has no environment to break: an absurd allocation is torch_npu's doing.
         return Status.ERROR if status is Status.NOT_RUN else status
 
-    def documented_refusal(self, detail: str) -> str:
+    def documented_refusal(self, error: BaseException | None) -> str:
         if self.constraints:
             for name in self.constraints.missing:
-                if f"{name} or {name}GetWorkspaceSize" in detail:
+                if f"{name} or {name}GetWorkspaceSize" in str(error):
                     return f"{name} is missing (documented in CANN {self.constraints.source}, not measured)"
         return self._seen.refusal
 

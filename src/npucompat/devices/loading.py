@@ -13,7 +13,7 @@ _OF_TORCH = re.compile(r"torch_npu\S*: undefined symbol: (_Z\w{0,8}?(?:2at|3c10|
 
 
 def why_not_loaded(message: str, torch_npu: str, torch: str, on_emulator: bool) -> str:
-    """Empty if the user's set-up may be at fault."""
+    """Returns the reason, or nothing if the user's set-up may be at fault."""
     if on_emulator and (lacking := _OF_CANN.search(message)):
         return (
             f"npucompat's emulator lacks {lacking[1] or lacking[2]}, which torch_npu {torch_npu} takes from CANN. "

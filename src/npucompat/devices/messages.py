@@ -10,7 +10,7 @@ from npucompat.model.privacy import Redactor
 _REFUSED_BY_CANN = re.compile(
     r"dtype support list|\(documented in CANN |not in libopapi\.so|ha(?:s|ve) incorrect (?:dtype|format)"
     r"|\b(?:561003|EZ00(?:0[67]|1[789]|2[01]|35)|EZ0501|EZ10(?:06|13)|EZ300[23]|E7000[234])\b"
-    # Its code, EZ1009, also has other causes.
+    # This error's code, EZ1009, also has other causes.
     r"|SoC version\s+\S+\s+verification failed"
 )
 _UNSUPPORTED = re.compile(
@@ -20,7 +20,7 @@ _UNSUPPORTED = re.compile(
 )
 # After either of these, nothing is learnt about the operator.
 _OUT_OF_MEMORY = re.compile(r"(?:NPU|CUDA) out of memory|\b207001\b")
-# CANN's operator package, a variable that leads to it, or the Python packages of its compiler.
+# What is missing is CANN's operator package, a variable that leads to it, or a Python package of its compiler.
 _PART_MISSING = re.compile(r"\b(?:561107|561112|EZ1002|EC0010)\b|AclSetCompileopt.*\b500001\b", re.DOTALL)
 _FAILED_CALL = re.compile(r"function error|call acl|error code|Inner error|ERR\d\d100|CUDA|CUBLAS|cuDNN|cuFFT")
 _BAD_ARGUMENT = re.compile(r"\b(?:16100[12]|EZ1001|EZ00[0-2]\d)\b")
@@ -36,7 +36,7 @@ _NO_SUCH_PARAMETER = re.compile(
 # torch words it in the second way for a function with several overloads.
 _NO_OUT = re.compile(r"unexpected keyword argument 'out'|invalid combination of arguments - got \(.*\bout=")
 _LONGEST = 400
-# It must see a text before that is cut, or half of a secret would stay.
+# The redactor must see a text before the text is cut, or half of a secret would stay.
 _redactor = functools.cache(Redactor)
 
 
@@ -48,16 +48,25 @@ def misses_a_part(error: BaseException) -> bool:
     return bool(_PART_MISSING.search(str(error)))
 
 
-def may_be_transient(text: str) -> bool:
-    """A check of the arguments, by torch or by CANN, gives the same error every time."""
+def may_be_transient(error: BaseException | None) -> bool:
+    """Tells whether the device itself failed. A check of the arguments gives the same error every time."""
+    text = str(error)
     return bool(_STICKY.search(text) or (_FAILED_CALL.search(text) and not _BAD_ARGUMENT.search(text)))
+
+
+def is_internal_assert(error: BaseException) -> bool:
+    return "INTERNAL ASSERT" in str(error)
+
+
+def lacks_dtype(error: BaseException | None) -> bool:
+    return "not implemented for" in str(error)
 
 
 def lacks_a_parameter(error: BaseException) -> bool:
     return bool(_NO_SUCH_PARAMETER.search(str(error)))
 
 
-def lacks_out(error: BaseException | None) -> bool:
+def lacks_out(error: BaseException) -> bool:
     return isinstance(error, TypeError) and bool(_NO_OUT.search(str(error)))
 
 
@@ -68,7 +77,7 @@ def status_of(error: BaseException) -> Status:
     # With TASK_QUEUE_ENABLE=2, even CANN's refusals come out of the queue.
     if _REFUSED_BY_CANN.search(text):
         return Status.UNSUPPORTED
-    if "INTERNAL ASSERT" in text or _STICKY.search(text):
+    if is_internal_assert(error) or _STICKY.search(text):
         return Status.ERROR
     return Status.UNSUPPORTED if _UNSUPPORTED.search(text) else Status.ERROR
 

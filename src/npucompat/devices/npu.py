@@ -94,7 +94,7 @@ class Npu(Device):
 
     @contextlib.contextmanager
     def allowing_private_formats(self) -> Iterator[None]:
-        """Newer releases have the switch off by default. A 950 keeps it off whatever is asked."""
+        """Turns the switch on, which newer releases have off by default. A 950 keeps it off whatever is asked."""
         if self.forbids_private_formats or self.switches["allow_internal_format"]:
             yield
             return

@@ -22,7 +22,7 @@ _DEVICE_ALLOCATION = "empty_tensor"
 
 
 def _computes_on_host(events: tuple[str, ...]) -> bool:
-    """Whether an operator copied tensors to the host, called itself again there, and launched nothing after that."""
+    """Tells whether an operator copied tensors to the host, called itself there, and launched nothing after that."""
     if "aten::_to_copy" not in events:
         return False
     start = events.index("aten::_to_copy")

@@ -18,7 +18,7 @@ _ATB_SCHEMA = re.compile(rb"\0(_?npu_[\w.]+)(\([ -~]*\) ?-> ?[ -~]+)")
 
 
 def _atb() -> Api:
-    """Its schemas are registered only where NNAL is installed, so they are read from the wheel's library.
+    """Lists ATB's operators. Their schemas are registered only beside NNAL, so they are read from the wheel's library.
 
     A compiler may have cut some of them into pieces. Those operators are known by their names alone.
     """
@@ -46,7 +46,7 @@ def _signature(member: Any) -> str:
 
 
 def _public_members(module: Any) -> Iterator[tuple[str, Any]]:
-    """Some are loaded on first use, and are not in the module's dictionary before that."""
+    """Yields the public names, also those that are loaded on first use and so are not in the module's dictionary."""
     for name in sorted({*dir(module), *getattr(module, "__all__", ())}):
         if not name.startswith("_"):
             with contextlib.suppress(AttributeError, ImportError):
@@ -59,7 +59,8 @@ def describe_surface() -> Api:
         module: Any = torch_npu
         for name in path.split(".")[1:]:
             module = getattr(module, name, None)
-        for name, member in _public_members(module) if module else ():
+        # A module that this release lacks is None, which has no public member.
+        for name, member in _public_members(module):
             origin = str(getattr(member, "__module__", ""))
             if callable(member) and (origin.startswith("torch_npu") or "npu" in name):
                 functions[f"{path}.{name}"] = _signature(member)

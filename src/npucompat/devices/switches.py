@@ -11,7 +11,7 @@ from npucompat.model.notes import SWITCHES_VARIABLE
 
 
 def apply(wanted: Settings) -> None:
-    """This does not open the device. `inf_nan` is an environment variable, and was set before the process began."""
+    """Sets the switches without opening the device. `inf_nan` is a variable, which was set before the process began."""
     if wanted.jit_compile is not None:
         torch_npu.npu.set_compile_mode(jit_compile=wanted.jit_compile)
     if wanted.allow_internal_format is not None:

@@ -1,15 +1,17 @@
 """Makes one case's call on a device."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from npucompat import torch_internals
+from npucompat.devices import messages
 from npucompat.devices.base import Device
 from npucompat.judge.reference import Reference, differentiated, gradients
-from npucompat.judge.tensors import Placed, arguments, dtype_name, outputs_of
+from npucompat.judge.tensors import SentTensor, arguments, dtype_name, outputs_of
 from npucompat.model.facts import Check, Status, Variant
 from npucompat.model.formats import why_format_lost
 from npucompat.model.records import Expected
@@ -19,33 +21,38 @@ from npucompat.suite.dtypes import FORMATS, Array, encode
 from npucompat.suite.functions import as_called
 from npucompat.suite.layouts import Geometry, geometry, input_geometries
 
+# The other checks look at shapes, dtypes and refusals, which the host decides.
+_OF_DEVICE_MEMORY = (Check.VALUES, Check.WROTE_OUTSIDE, Check.INPUT_CHANGED)
 
+
+@dataclass
 class Verdict(Exception):
-    """Ends a case with a status other than `pass`."""
+    """How a case ends. A step that learns this early raises it."""
 
-    def __init__(
-        self, status: Status, detail: str, check: Check = Check.NONE, expected: Expected | None = None
-    ) -> None:
-        self.status, self.detail, self.check, self.expected = status, detail, check, expected
+    status: Status
+    detail: str
+    check: Check = Check.NONE
+    expected: Expected | None = None
+    # The error of torch, torch_npu or CANN from which the status was read.
+    error: BaseException | None = None
+
+    def may_be_flaky(self) -> bool:
+        if self.status is Status.ERROR:
+            return messages.may_be_transient(self.error)
+        return self.check in _OF_DEVICE_MEMORY
 
 
 def failure(check: Check, detail: str, expected: Expected | None = None) -> Verdict:
     return Verdict(Status.FAIL, detail, check, expected)
 
 
-def out_description(case: Case, expected: Array, dtype: str) -> tuple[tuple[int, ...], str]:
-    """The shape and dtype that an `out=` tensor has before the call."""
-    if case.out:
-        return case.out.shape, dtype
-    shape = (
-        (0,) if case.mode is Mode.EMPTY else (expected.size + 1, 2) if case.mode is Mode.RESHAPED else expected.shape
-    )
-    if case.mode is Mode.REFUSED and dtype in FORMATS:
-        return shape, "int64"
-    return shape, WIDER.get(dtype, dtype) if case.mode is Mode.WIDER else dtype
+def absent(detail: str, check: Check = Check.NO_REFERENCE) -> Verdict:
+    return Verdict(Status.ABSENT, detail, check)
 
 
 class Attempt:
+    """The tensors of one call on a device, before and after it is made."""
+
     def __init__(self, case: Case, reference: Reference, device: Device) -> None:
         self.case, self.reference, self.device = case, reference, device
         self.formats: list[int] = []
@@ -53,94 +60,111 @@ class Attempt:
         specs = case.sample.tensors()
         geometries = input_geometries(case, specs)
         self.inputs = [
-            self._place(stored, dtype, layout, spec.npu_format, spec.host)
+            self._send(stored, dtype, layout, spec.npu_format, spec.host)
             for stored, dtype, layout, spec in zip(
                 reference.stored, reference.input_dtypes, geometries, specs, strict=True
             )
         ]
-        tensors = [placed.tensor for placed in self.inputs]
+        tensors = [sent.tensor for sent in self.inputs]
         self.args, self.kwargs = arguments(as_called(case), tensors, case.dtype, device.torch_device)
-        self.updated = [placed for placed, spec in zip(self.inputs, specs, strict=True) if spec.updated]
+        self.updated = [sent for sent, spec in zip(self.inputs, specs, strict=True) if spec.updated]
         # The tensors that the call must write its results to.
-        self.targets: list[Placed] = []
+        self.targets: list[SentTensor] = []
         if case.variant is Variant.INPLACE:
             self.targets = self.inputs[: len(leaves(self.args[0]))]
         elif case.variant is Variant.OUT:
-            count = len(reference.dtypes) - len(self.updated)
-            self.targets = (
-                self.inputs[:1] if case.mode is Mode.ALIASED else [self._out(place) for place in range(count)]
-            )
-            outs = tuple(placed.tensor for placed in self.targets)
+            if case.mode is Mode.ALIASED:
+                self.targets = self.inputs[:1]
+            else:
+                self.targets = [self._out(index) for index in range(len(reference.dtypes) - len(self.updated))]
+            outs = tuple(sent.tensor for sent in self.targets)
             self.kwargs["out"] = outs[0] if len(outs) == 1 else outs
         elif case.variant is Variant.BACKWARD:
-            self.wanted = [tensors[place].requires_grad_() for place in differentiated(case)]
-            self.flowing = [
-                self._place(stored, dtype, None).tensor if dtype in FORMATS else None
-                for stored, dtype in zip(reference.cotangents, reference.dtypes, strict=True)
+            self.wanted = [tensors[index].requires_grad_() for index in differentiated(case)]
+            self.grad_outputs = [
+                self._send(stored, dtype, None).tensor if dtype in FORMATS else None
+                for stored, dtype in zip(reference.grad_outputs, reference.dtypes, strict=True)
             ]
-        self.before = {placed: metadata(placed.tensor) for placed in (*self.inputs, *self.targets)}
+        self.before = {sent: metadata(sent.tensor) for sent in (*self.inputs, *self.targets)}
         self.outputs: list[Any] = []
 
-    def _place(
+    def _send(
         self, stored: Array, dtype: str, layout: Geometry | None, npu_format: int | None = None, host: bool = False
-    ) -> Placed:
-        placed = Placed(stored, dtype, layout, None if host else self.device.torch_device)
-        if dtype_name(placed.tensor.dtype) != dtype:
-            raise Verdict(Status.UNSUPPORTED, f"the device stores {dtype} as {dtype_name(placed.tensor.dtype)}")
+    ) -> SentTensor:
+        sent = SentTensor(stored, dtype, layout, None if host else self.device.torch_device)
+        if dtype_name(sent.tensor.dtype) != dtype:
+            raise Verdict(Status.UNSUPPORTED, f"the device stores {dtype} as {dtype_name(sent.tensor.dtype)}")
         if npu_format is not None and self.device.has_formats:
-            placed.tensor = placed.buffer = self.device.to_format(placed.tensor, npu_format)
-            placed.blocked = self.device.is_blocked(placed.tensor)
-            self.note_format(placed.tensor, npu_format)
-        return placed
+            sent.tensor = sent.buffer = self.device.to_format(sent.tensor, npu_format)
+            sent.blocked = self.device.is_blocked(sent.tensor)
+            self._note_format(sent.tensor, npu_format)
+        return sent
 
-    def note_format(self, tensor: torch.Tensor, wanted: int) -> None:
+    def _note_format(self, tensor: torch.Tensor, wanted: int) -> None:
         self.formats.append(self.device.format_of(tensor))
         if lost := why_format_lost(wanted, self.formats[-1]):
-            raise Verdict(Status.ABSENT, lost, Check.NO_REFERENCE)
+            raise absent(lost)
 
-    def _out(self, place: int) -> Placed:
-        expected = self.reference.outputs[place]
-        shape, dtype = out_description(self.case, expected, self.reference.dtypes[place])
+    def _out(self, index: int) -> SentTensor:
+        """Makes an `out=` tensor, with old content that the call must overwrite."""
+        case, expected, dtype = self.case, self.reference.outputs[index], self.reference.dtypes[index]
+        shape = expected.shape
+        if case.out:
+            shape = case.out.shape
+        elif case.mode is Mode.EMPTY:
+            shape = (0,)
+        elif case.mode is Mode.RESHAPED:
+            shape = (expected.size + 1, 2)
+        elif case.mode is Mode.REFUSED and dtype in FORMATS:
+            dtype = "int64"
+        elif case.mode is Mode.WIDER:
+            dtype = WIDER.get(dtype, dtype)
         # NaN also shows a kernel that multiplies the old content by zero.
-        old = np.full(shape, np.nan if dtype in FORMATS and self.case.mode is Mode.PREFILLED else 77)
+        old = np.full(shape, np.nan if dtype in FORMATS and case.mode is Mode.PREFILLED else 77)
         if dtype == "bool" and shape == expected.shape:
             old = np.asarray(expected == 0)
-        npu_format = self.case.out.npu_format if self.case.out else None
-        return self._place(encode(old, dtype), dtype, geometry(shape, self.case.mode), npu_format)
+        npu_format = case.out.npu_format if case.out else None
+        return self._send(encode(old, dtype), dtype, geometry(shape, case.mode), npu_format)
 
     def call(self, function: Callable[..., Any]) -> None:
         self.result = function(*self.args, **self.kwargs)
         operator = self.case.operator
         if self.device.has_formats and (wanted := self.case.cast_format) is not None:
-            self.note_format(self.result, wanted)
+            self._note_format(self.result, wanted)
         if self.targets:
-            self.outputs = [placed.tensor for placed in self.targets]
+            self.outputs = [sent.tensor for sent in self.targets]
         else:
             self.outputs = outputs_of(self.result, operator.outputs)
             if operator.reference and operator.outputs:
-                # It leaves out the last outputs where this call does not ask for them.
+                # The reference leaves out the last outputs where this call does not ask for them.
                 del self.outputs[len(self.reference.dtypes) - len(self.updated) :]
-        self.outputs += [placed.tensor for placed in self.updated]
+        self.outputs += [sent.tensor for sent in self.updated]
         if self.case.variant is Variant.BACKWARD:
-            check_forms(self, self.reference.outputs, self.reference.dtypes)
-            self.outputs = gradients(self.outputs, self.wanted, self.flowing)
+            self.check_shapes_and_dtypes(self.reference.outputs, self.reference.dtypes)
+            self.outputs = gradients(self.outputs, self.wanted, self.grad_outputs)
 
+    def check_shapes_and_dtypes(self, expected: list[Array], dtypes: list[str], of_gradients: bool = False) -> None:
+        if len(self.outputs) != len(expected):
+            detail = f"expected {len(expected)} outputs, got {len(self.outputs)}"
+            raise failure(Check.OUTPUTS, detail, Expected(len(expected), of_gradients))
+        for index, (output, want, dtype) in enumerate(zip(self.outputs, expected, dtypes, strict=True)):
+            if self.case.operator.autocast and not of_gradients and output.is_floating_point():
+                dtype = dtype_name(output.dtype)
+            if output is not None and (output.shape != want.shape or dtype_name(output.dtype) != dtype):
+                of_shape = Check.OUT_RESIZE if self.case.variant is Variant.OUT else Check.SHAPE
+                raise failure(
+                    Check.DTYPE if output.shape == want.shape else of_shape,
+                    f"{'gradient' if of_gradients else 'output'} {index} should be {dtype} {list(want.shape)}, "
+                    f"is {dtype_name(output.dtype)} {list(output.shape)}",
+                    Expected(index, of_gradients, dtype, want.shape),
+                )
 
-def check_forms(attempt: Attempt, expected: list[Array], dtypes: list[str], of_gradients: bool = False) -> None:
-    if len(attempt.outputs) != len(expected):
-        detail = f"expected {len(expected)} outputs, got {len(attempt.outputs)}"
-        raise failure(Check.OUTPUTS, detail, Expected(len(expected), of_gradients))
-    for place, (output, want, dtype) in enumerate(zip(attempt.outputs, expected, dtypes, strict=True)):
-        if attempt.case.operator.autocast and not of_gradients and output.is_floating_point():
-            dtype = dtype_name(output.dtype)
-        if output is not None and (output.shape != want.shape or dtype_name(output.dtype) != dtype):
-            of_shape = Check.OUT_RESIZE if attempt.case.variant is Variant.OUT else Check.SHAPE
-            raise failure(
-                Check.DTYPE if output.shape == want.shape else of_shape,
-                f"{'gradient' if of_gradients else 'output'} {place} should be {dtype} {list(want.shape)}, "
-                f"is {dtype_name(output.dtype)} {list(output.shape)}",
-                Expected(place, of_gradients, dtype, want.shape),
-            )
+    def chosen_strides(self) -> tuple[tuple[int, ...], ...]:
+        """Returns the outputs' strides if the operator chose them. A view that it writes to must keep its own."""
+        if not self.case.operator.view and any(sent.geometry for sent in self.targets):
+            return ()
+        found = tuple(() if output is None or output.is_contiguous() else _strides(output) for output in self.outputs)
+        return found if any(found) else ()
 
 
 def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
@@ -151,19 +175,6 @@ def _strides(tensor: torch.Tensor) -> tuple[int, ...]:
     return tuple(stride for size, stride in zip(shape, strides, strict=True) if size > 1)
 
 
-def result_strides(attempt: Attempt) -> tuple[tuple[int, ...], ...]:
-    """Those that the operator chose: a view that it was given to write to must keep its own."""
-    if not attempt.case.operator.view and any(placed.geometry for placed in attempt.targets):
-        return ()
-    found = tuple(() if output is None or output.is_contiguous() else _strides(output) for output in attempt.outputs)
-    return found if any(found) else ()
-
-
 def metadata(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return (
-        dtype_name(tensor.dtype),
-        tensor.shape,
-        _strides(tensor),
-        tensor.storage_offset(),
-        torch_internals.storage_identity(tensor),
-    )
+    storage = torch_internals.storage_identity(tensor)
+    return dtype_name(tensor.dtype), tensor.shape, _strides(tensor), tensor.storage_offset(), storage

@@ -1,8 +1,9 @@
 """What a case should give: shapes and dtypes from torch on the CPU, values from a formula or from float64."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from npucompat import torch_internals
+from npucompat.devices import messages
 from npucompat.judge.tensors import arguments, dtype_name, from_stored, outputs_of, readable, to_values
 from npucompat.model.facts import Variant
 from npucompat.suite import functions, values
@@ -27,50 +29,53 @@ class NoReference(Exception):
 
 
 def differentiated(case: Case) -> list[int]:
+    """Returns the indices of the inputs whose gradients are judged."""
     tensors = case.sample.tensors()
-    return [place for place, tensor in enumerate(tensors) if tensor.grad and (tensor.dtype or case.dtype) in FORMATS]
+    return [index for index, tensor in enumerate(tensors) if tensor.grad and (tensor.dtype or case.dtype) in FORMATS]
 
 
-def gradients(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], flowing: Sequence[Any]) -> list[Any]:
-    """None for an input that has no gradient."""
-    pairs = [(output, flow) for output, flow in zip(outputs, flowing, strict=True) if output.requires_grad]
+def gradients(outputs: Sequence[Any], inputs: Sequence[torch.Tensor], grad_outputs: Sequence[Any]) -> list[Any]:
+    """Returns the gradient of each input, or None where it has none."""
+    pairs = [(output, grad) for output, grad in zip(outputs, grad_outputs, strict=True) if output.requires_grad]
     if not pairs:
         raise RuntimeError("the result does not require grad: autograd does not know this operator")
-    return torch_internals.run_backward(tuple(output for output, _ in pairs), tuple(flow for _, flow in pairs), inputs)
+    roots, grads = zip(*pairs, strict=True)
+    return torch_internals.run_backward(roots, grads, inputs)
 
 
 class Reference:
-    """Shared by the cases with one seed. Each part is computed when it is first needed."""
+    """The inputs and right results of all cases with one seed. Each part is computed when it is first needed."""
 
     def __init__(self, case: Case) -> None:
         self.case = case
         self.operator = case.operator
         self.specs: list[Tensor] = case.sample.tensors()
         self.input_dtypes = [spec.dtype or case.dtype for spec in self.specs]
-        # By place, the outputs that have more than one right answer.
+        # The outputs that have more than one right answer, by their index.
         self.leeway: dict[int, Output] = {}
+        self._sensitivities: dict[bool, list[Array]] = {}
         self.stored = values.inputs(case)
         self.inputs = [decode(array, dtype) for array, dtype in zip(self.stored, self.input_dtypes, strict=True)]
         self.elements = sum(array.size for array in self.stored)
 
     def _with_nearest_values(self, result: Any, widen: bool) -> list[Any]:
         found = [leaf for leaf in leaves(result) if leaf is not None]
-        for place, output in enumerate(found):
+        for index, output in enumerate(found):
             if isinstance(output, Output):
-                found[place] = from_stored(output.stored(), output.dtype) if output.quantised else output.values
+                found[index] = from_stored(output.stored(), output.dtype) if output.quantised else output.values
                 if widen:
                     # The first wide call has the case's own inputs. Later ones are nudged.
-                    self.leeway.setdefault(place, output)
+                    self.leeway.setdefault(index, output)
         return found
 
     def _on_cpu(
         self, tensors: Sequence[torch.Tensor], dtype: str, widen: bool = False, backward: bool = False
     ) -> list[torch.Tensor]:
-        variant = (
-            Variant.BACKWARD if backward else Variant.INPLACE if self.operator.inplace_only else Variant.FUNCTIONAL
-        )
-        own = self.operator.differentiable if backward else None
-        function = own or self.operator.reference or functions.find(self.operator, variant)
+        variant = Variant.INPLACE if self.operator.inplace_only else Variant.FUNCTIONAL
+        function = self.operator.reference
+        if backward:
+            variant, function = Variant.BACKWARD, self.operator.differentiable or function
+        function = function or functions.find(self.operator, variant)
         if function is None:
             raise NoReference(f"this torch has no {self.operator.name}")
         args, kwargs = arguments(self.case.sample, tensors, dtype, widen=widen)
@@ -90,7 +95,7 @@ class Reference:
 
     @functools.cached_property
     def dtypes(self) -> list[str]:
-        """From a run in the case's own dtypes. Values cannot change them, so harmless ones are used."""
+        """The outputs' dtypes come from a run in the case's own dtypes, on values that cannot crash it."""
         case, stored = self.case, self.stored
         if self.operator.autocast:
             # The CPU's autocast has lists of its own. No result need be better than the dtype that it casts to.
@@ -101,7 +106,7 @@ class Reference:
             tensors = [from_stored(array, dtype) for array, dtype in zip(stored, self.input_dtypes, strict=True)]
             return [dtype_name(output.dtype) for output in self._on_cpu(tensors, case.dtype)]
         except NoReference as error:
-            if case.dtype not in _HALVES or "not implemented for" not in str(error):
+            if case.dtype not in _HALVES or not messages.lacks_dtype(error.__cause__):
                 raise
         # Devices have half-precision kernels that the CPU lacks.
         singles = [
@@ -112,7 +117,7 @@ class Reference:
         return [case.dtype if name == "float32" else name for name in names]
 
     def _promoted(self, inputs: Sequence[Array]) -> list[Array]:
-        """torch converts the integer operands of an operator that gives floats, and may round them in doing so."""
+        """Converts the integer operands of an operator that gives floats, and rounds them as torch does."""
         if not self.dtypes or self.dtypes[0] not in FORMATS:
             return list(inputs)
         return [
@@ -123,9 +128,13 @@ class Reference:
     def apply(self, function: Callable[..., Any], *first: Any, inputs: Sequence[Array] | None = None) -> Any:
         """Calls a formula or a hook with the case's arguments as numpy arrays."""
         supply = iter(self._promoted(self.inputs if inputs is None else inputs))
-        args, kwargs = self.case.sample.map(
-            lambda leaf: next(supply) if type(leaf) is Tensor else leaf.value if type(leaf) is Scalar else leaf
-        )
+
+        def as_array(leaf: Any) -> Any:
+            if type(leaf) is Tensor:
+                return next(supply)
+            return leaf.value if type(leaf) is Scalar else leaf
+
+        args, kwargs = self.case.sample.map(as_array)
         return function(*first, *args, **{name: kwargs[name] for name in kwargs if name not in NOT_FOR_FORMULAS})
 
     def _wide_tensors(self, inputs: Sequence[Array]) -> list[torch.Tensor]:
@@ -141,12 +150,12 @@ class Reference:
         return self._forward(self.inputs)
 
     @functools.cached_property
-    def cotangents(self) -> list[Array]:
-        return values.cotangents(self.case, [(a.shape, d) for a, d in zip(self.outputs, self.dtypes, strict=True)])
+    def grad_outputs(self) -> list[Array]:
+        return values.grad_outputs(self.case, [(a.shape, d) for a, d in zip(self.outputs, self.dtypes, strict=True)])
 
     def _backward(self, arrays: Sequence[Array]) -> list[Array]:
         tensors = self._wide_tensors(arrays[: len(self.inputs)])
-        wanted = [tensors[place].requires_grad_() for place in differentiated(self.case)]
+        wanted = [tensors[index].requires_grad_() for index in differentiated(self.case)]
         outputs = self._on_cpu(tensors, self.case.dtype, widen=True, backward=True)
         try:
             found = gradients(outputs, wanted, [torch.from_numpy(np.array(a)) for a in arrays[len(self.inputs) :]])
@@ -156,7 +165,7 @@ class Reference:
         return [to_values(torch.zeros_like(tensor) if grad is None else grad) for grad, tensor in pairs]
 
     def _backward_inputs(self) -> list[Array]:
-        return [*self.inputs, *map(decode, self.cotangents, self.dtypes)]
+        return [*self.inputs, *map(decode, self.grad_outputs, self.dtypes)]
 
     @functools.cached_property
     def gradients(self) -> list[Array]:
@@ -164,7 +173,7 @@ class Reference:
 
     @property
     def gradient_dtypes(self) -> list[str]:
-        return [self.input_dtypes[place] for place in differentiated(self.case)]
+        return [self.input_dtypes[index] for index in differentiated(self.case)]
 
     def comparable(self, outputs: Sequence[Array], inputs: Sequence[Array] | None = None) -> list[Array]:
         if self.operator.canonical is None:
@@ -180,29 +189,32 @@ class Reference:
         return max((_peak(array) for array in self.inputs if array.dtype.kind in "fc"), default=1.0)
 
     def sensitivity(self, backward: bool) -> list[Array]:
-        """How far each result moves when the inputs move by a relative unit: the size of the terms that made it."""
+        """Tells how far each result moves when the inputs move by a relative unit. That is the size of its terms."""
+        if backward in self._sensitivities:
+            return self._sensitivities[backward]
         base = self.gradients if backward else self.expected
+        found = [np.zeros(array.shape) for array in base]
+        if backward or self.operator.accuracy is Accuracy.CONDITIONED:
+            for moved in self._nudged_results(backward):
+                for index, (before, after) in enumerate(zip(base, moved, strict=True)):
+                    if before.shape == after.shape and before.dtype.kind in "fc":
+                        shift = np.abs(after - before)
+                        # A larger shift is a jump across a boundary, which excuses nothing.
+                        smooth = shift < 2.0**-14 * max(_peak(before), self.input_peak)
+                        found[index] = np.maximum(found[index], np.where(smooth, shift, 0) / _NUDGE)
+        self._sensitivities[backward] = found
+        return found
+
+    def _nudged_results(self, backward: bool) -> Iterator[list[Array]]:
         arrays = self._backward_inputs() if backward else self._promoted(self.inputs)
         random = values.generator(self.case.seed + "/nudge")
-        found = [np.zeros(array.shape) for array in base]
-        for _ in range(_NUDGES if backward or self.operator.accuracy is Accuracy.CONDITIONED else 0):
-            nudged = [
-                np.asarray(array * (1 + (4 * random.random(array.shape) - 2) * _NUDGE))
-                if array.dtype.kind in "fc"
-                else array
-                for array in arrays
-            ]
-            try:
-                moved = self._backward(nudged) if backward else self.comparable(self._forward(nudged), nudged)
-            except NoReference:
-                continue
-            for place, (before, after) in enumerate(zip(base, moved, strict=True)):
-                if before.shape == after.shape and before.dtype.kind in "fc":
-                    shift = np.abs(after - before)
-                    # A larger shift is a jump across a boundary, which excuses nothing.
-                    smooth = shift < 2.0**-14 * max(_peak(before), self.input_peak)
-                    found[place] = np.maximum(found[place], np.where(smooth, shift, 0) / _NUDGE)
-        return found
+        for _ in range(_NUDGES):
+            nudged = list(arrays)
+            for index, array in enumerate(arrays):
+                if array.dtype.kind in "fc":
+                    nudged[index] = np.asarray(array * (1 + (4 * random.random(array.shape) - 2) * _NUDGE))
+            with contextlib.suppress(NoReference):
+                yield self._backward(nudged) if backward else self.comparable(self._forward(nudged), nudged)
 
     @functools.cached_property
     def forward_fingerprint(self) -> float | None:
@@ -227,7 +239,7 @@ _WEIGHTS = 0.5 + values.generator("fingerprint").random(4096)
 
 
 def _fingerprint(arrays: Sequence[Array]) -> float:
-    """A weighted sum of compressed values, which rounding noise barely moves and a changed value does."""
+    """Returns a weighted sum of compressed values. Rounding noise barely moves it, and a changed value does."""
     total = 0.0
     for array in arrays:
         flat = array.reshape(-1)[:: array.size // len(_WEIGHTS) + 1]

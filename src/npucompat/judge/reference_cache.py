@@ -11,7 +11,7 @@ from npucompat.suite.cases import Case
 
 PREPARED_AT_ONCE = 64
 _MOST_KEPT = 2 * PREPARED_AT_ONCE
-# Elements in the inputs: of a case that is prepared, of one that is kept, and of all that are kept.
+# These limit the elements in the inputs: of a case that is prepared, of one that is kept, and of all that are kept.
 _SMALL, _LARGE, _ALL_KEPT = 2**12, 2**19, 2**23
 
 
@@ -33,26 +33,23 @@ class ReferenceCache:
             self._elements -= self._by_seed.popitem(last=False)[1].elements
         return reference
 
-    def prepare(self, cases: Sequence[Case], exists: Callable[[Case], bool], begin: Callable[[str], None]) -> None:
-        """One step for all small cases, then the next: each step's code stays in the CPU's cache, which saves a tenth.
+    def prepare(self, cases: Sequence[Case], find: Callable[[Case], object], begin: Callable[[str], None]) -> None:
+        """Takes one step for all small cases, then the next. Each step's code stays cached, which saves a tenth.
 
-        What raises here does so again in the case's turn.
+        `find` raises for a case that will be absent. Whatever raises here does so again in the case's turn.
         """
-        first: dict[str, Case] = {}
+        small: dict[str, Case] = {}
         for case in cases:
-            if not (case.calls or case.seed in first or case.seed in self._by_seed):
+            is_new = not (case.calls or case.seed in small or case.seed in self._by_seed)
+            if is_new and sum(math.prod(tensor.shape) for tensor in case.sample.tensors()) < _SMALL:
                 # Looking for a user's function may import it.
                 begin(case.id)
-                first |= {case.seed: case} if exists(case) else {}
-        small = [case for case in first.values() if sum(math.prod(one.shape) for one in case.sample.tensors()) < _SMALL]
-        for step in ("stored", "dtypes", "outputs", "forward_fingerprint"):
-            for case in small:
+                with contextlib.suppress(Exception):
+                    find(case)
+                    small[case.seed] = case
+        backward = [case for case in cases if case.variant is Variant.BACKWARD and case.seed in small]
+        for step in ("stored", "dtypes", "outputs", "forward_fingerprint", "backward_fingerprint"):
+            for case in backward if step == "backward_fingerprint" else small.values():
                 begin(case.id)
                 with contextlib.suppress(Exception):
                     getattr(self.of(case), step)
-        seeds = {case.seed for case in small}
-        for case in cases:
-            if case.variant is Variant.BACKWARD and case.seed in seeds:
-                begin(case.id)
-                with contextlib.suppress(Exception):
-                    _ = self.of(case).backward_fingerprint

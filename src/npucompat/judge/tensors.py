@@ -15,7 +15,7 @@ from npucompat.suite.dtypes import Array, decode
 from npucompat.suite.layouts import Geometry
 from npucompat.suite.minifloats import FLOAT8
 
-# Fills the gaps of a buffer. It is an ordinary, unlikely number in every dtype but bool.
+# This byte fills the gaps of a buffer. It makes an ordinary, unlikely number in every dtype but bool.
 _GAP_BYTE = 0x55
 
 
@@ -25,7 +25,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def from_stored(stored: Array, dtype: str, device: torch.device | None = None) -> torch.Tensor:
-    """A tensor with memory of its own, which `out=` can resize."""
+    """Returns a tensor with memory of its own, which `out=` can resize."""
     if not stored.size:
         tensor = torch.empty(stored.shape, dtype=getattr(torch, dtype))
     else:
@@ -47,14 +47,14 @@ def readable(dtype: torch.dtype) -> bool:
 
 
 def to_stored(tensor: torch.Tensor, blocked: bool = False) -> Array:
-    """May share memory with a CPU tensor. `blocked` is an NPU format, which only the device can undo."""
+    """Reads a tensor's bits, sharing a CPU tensor's memory. A `blocked` NPU format is undone on the device."""
     if torch_internals.has_no_memory(tensor):
         return np.zeros(tuple(tensor.shape), _NUMPY_TYPES[tensor.dtype])
     if tensor.requires_grad:
         tensor = tensor.detach()
     if not tensor.is_cpu:
         if blocked and package_family(vars(torch)["npu"].get_device_name()) == "950":
-            # Its copies refuse blocked formats.
+            # This chip's copies refuse blocked formats.
             tensor = torch.ops.npu.npu_format_cast(tensor, ND)
         if blocked or tensor.is_contiguous():
             tensor = tensor.cpu()
@@ -73,7 +73,7 @@ def to_values(tensor: torch.Tensor, blocked: bool = False) -> Array:
     return values.copy() if values is stored else values
 
 
-class Placed:
+class SentTensor:
     """A tensor on a device, with the buffer under it and the bytes that were sent."""
 
     def __init__(self, stored: Array, dtype: str, geometry: Geometry | None, device: torch.device | None) -> None:
@@ -101,7 +101,7 @@ class Placed:
 def arguments(
     sample: Sample, tensors: Iterable[Any], dtype: str, device: Any = "cpu", widen: bool = False
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The sample with real objects in it. `widen` turns floating dtype arguments into the reference's."""
+    """Returns the sample's arguments as torch's objects. `widen` turns floating dtypes into the reference's."""
     supply = iter(tensors)
 
     def change(leaf: Any) -> Any:
@@ -123,9 +123,9 @@ def arguments(
 
 
 def outputs_of(result: Any, kept: tuple[int, ...] | None = None) -> list[torch.Tensor]:
-    """A result as a flat list. Python numbers become CPU tensors."""
+    """Returns a result as a flat list. Python numbers become CPU tensors."""
     if isinstance(result, torch.Tensor):
         return [result]
     found = [leaf for leaf in leaves(result) if leaf is not None]
-    chosen = found if kept is None else [found[place] for place in kept if place < len(found)]
+    chosen = found if kept is None else [found[index] for index in kept if index < len(found)]
     return [leaf if isinstance(leaf, torch.Tensor) else torch.from_numpy(np.array(leaf)) for leaf in chosen]

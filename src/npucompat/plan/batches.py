@@ -11,7 +11,8 @@ from npucompat.model.job import SMOKE_TEST, Extras, Job
 from npucompat.model.names import USER_TESTS
 from npucompat.model.privacy import distinct, for_publishing
 from npucompat.model.records import Selection
-from npucompat.suite import catalogue, smoke_cases
+from npucompat.plan import smoke_cases
+from npucompat.suite import catalogue
 from npucompat.suite.cases import Case
 from npucompat.workload.replay import replay_of
 
@@ -21,7 +22,7 @@ class Batch(NamedTuple):
 
     name: str
     family: str
-    # For a test file: none that can be known beforehand.
+    # A test file has no cases that can be known beforehand.
     cases: Callable[[], list[Case]] = list
     test_file: str = ""
 
@@ -38,8 +39,9 @@ def _of_tests(files: tuple[str, ...]) -> list[Batch]:
 
 def _of_catalogue(dtypes: tuple[str, ...], extras: Extras) -> list[Batch]:
     operators = catalogue.operators(extras.operators)
-    for op in (tolerance.op for tolerance in extras.tolerances if tolerance.op not in operators):
-        raise InputError(f"[[tolerance]]: no operator is named {op!r}.{suggestion(op, operators)}")
+    for tolerance in extras.tolerances:
+        if (op := tolerance.op) not in operators:
+            raise InputError(f"[[tolerance]]: no operator is named {op!r}.{suggestion(op, operators)}")
     return [
         Batch(name, operator.family, functools.partial(catalogue.cases_of, operator, dtypes))
         for name, operator in operators.items()
@@ -48,17 +50,19 @@ def _of_catalogue(dtypes: tuple[str, ...], extras: Extras) -> list[Batch]:
 
 
 def batches_of(selection: Selection, extras: Extras, workload: str = "") -> dict[str, Batch]:
-    """By name, and of every shard."""
+    """Returns the selection's batches by name, those of other shards too."""
     if workload:
         cases = replay_of(Path(workload), selection.dtypes).cases
         found = [Batch(name, own[0].operator.family, own.copy) for name, own in cases.items()]
     else:
         found = _of_catalogue(selection.dtypes, extras) + _of_tests(() if selection.dtypes else extras.tests)
     batches = {batch.name: batch for batch in found}
-    for name in (name for name in selection.ops if name not in batches):
-        where = "in the workload " if workload else ""
-        where += f"with dtype {' or '.join(selection.dtypes)} " if selection.dtypes else ""
-        raise InputError(f"--op: no operator {where}is named {name!r}.{suggestion(name, batches)}")
+    where = "in the workload " if workload else ""
+    if selection.dtypes:
+        where += f"with dtype {' or '.join(selection.dtypes)} "
+    for name in selection.ops:
+        if name not in batches:
+            raise InputError(f"--op: no operator {where}is named {name!r}.{suggestion(name, batches)}")
     if not batches:
         raise InputError("Nothing is left to measure: the selection has no case.")
     return {name: batch for name, batch in batches.items() if not selection.ops or name in selection.ops}

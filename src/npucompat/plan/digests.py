@@ -50,21 +50,23 @@ def source_digest(path: Path | str) -> str:
     try:
         return _digest(_syntax(ast.parse(source)))
     except (SyntaxError, ValueError):
-        # It may be written for a newer Python than this one.
+        # The file may be written for a newer Python than this one.
         return _digest(source.split())
 
 
 @functools.cache
 def functions_by_line(path: str) -> dict[int, list[ast.AST]]:
     found: dict[int, list[ast.AST]] = defaultdict(list)
-    for node in ast.walk(ast.parse(Path(path).read_bytes())) if Path(path).is_file() else ():
+    if not Path(path).is_file():
+        return {}
+    for node in ast.walk(ast.parse(Path(path).read_bytes())):
         if isinstance(node, (ast.Lambda, ast.FunctionDef)):
             found[min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))].append(node)
     return dict(found)
 
 
 def _function(function: FunctionType, callers: tuple[object, ...]) -> object:
-    """Its code, and every value and function that this refers to."""
+    """Describes a function's code, and every value and function that the code refers to."""
     code = function.__code__
     nodes = functions_by_line(code.co_filename).get(code.co_firstlineno, [])
     enclosed = dict(zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True))
@@ -77,7 +79,7 @@ def _function(function: FunctionType, callers: tuple[object, ...]) -> object:
 
 
 def _fields(record: msgspec.Struct) -> Iterator[tuple[str, Any]]:
-    """Those that are set, so that a new field with a default changes no digest."""
+    """Yields the fields that are set, so that a new field with a default changes no digest."""
     defaults = dict(zip(record.__struct_fields__[::-1], record.__struct_defaults__[::-1], strict=False))
     for name in record.__struct_fields__:
         if name not in _NOT_OF_A_CASE and (value := getattr(record, name)) != defaults.get(name, NotImplemented):
@@ -101,8 +103,8 @@ def _described(value: Any, callers: tuple[object, ...] = ()) -> object:
     if isinstance(value, functools.partial):
         return _described((value.func, value.args, value.keywords), callers)
     function = inspect.unwrap(getattr(value, "pyfunc", value)) if callable(value) else None
-    is_own = isinstance(function, FunctionType) and str(function.__module__).partition(".")[0] not in _LIBRARIES
-    if is_own and isinstance(function, FunctionType) and function not in callers:
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    if isinstance(function, FunctionType) and package not in _LIBRARIES and function not in callers:
         return _function(function, callers)
     return getattr(value, "__name__", type(value).__name__)
 
@@ -116,20 +118,18 @@ def _operator_digest(operator: Operator) -> str:
 
 
 def case_digests(cases: Sequence[Case], tolerances: Sequence[Tolerance]) -> dict[str, str]:
-    """By id. The id itself tells the variant, the dtype, the layout and the `out=` mode."""
-    operators = {id(case.operator): case.operator for case in cases}
-    of_operator = {key: _operator_digest(operator) for key, operator in operators.items()}
-    of_sample = {key: _described(sample) for key, sample in {id(case.sample): case.sample for case in cases}.items()}
-    return {
-        case.id: _digest(
-            (
-                of_operator[id(case.operator)],
-                of_sample[id(case.sample)] if (called := as_called(case)) is case.sample else _described(called),
-                case.seed,
-                candidates(case.operator, case.variant),
-                _described(case.out),
-                [(one.dtype, one.rtol, one.atol) for one in tolerances if one.covers(case.operator.name, case.dtype)],
-            )
-        )
-        for case in cases
-    }
+    """Returns the digests by id. The id itself tells the variant, the dtype, the layout and the `out=` mode."""
+    of_operator: dict[int, str] = {}
+    of_sample: dict[int, object] = {}
+    digests = {}
+    for case in cases:
+        operator, sample = case.operator, as_called(case)
+        if id(operator) not in of_operator:
+            of_operator[id(operator)] = _operator_digest(operator)
+        if id(case.sample) not in of_sample:
+            of_sample[id(case.sample)] = _described(case.sample)
+        call = of_sample[id(sample)] if sample is case.sample else _described(sample)
+        own = [(one.dtype, one.rtol, one.atol) for one in tolerances if one.covers(operator.name, case.dtype)]
+        paths = candidates(operator, case.variant)
+        digests[case.id] = _digest((of_operator[id(operator)], call, case.seed, paths, _described(case.out), own))
+    return digests

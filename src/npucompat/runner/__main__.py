@@ -17,7 +17,7 @@ from npucompat.runner.launch import measure
 
 
 def _become(command: list[str], variables: dict[str, str]) -> None:
-    # It was set for this module alone.
+    # This variable was set for this module alone.
     del variables["PYTHONSAFEPATH"]
     try:
         os.execvpe(command[0], command, variables)

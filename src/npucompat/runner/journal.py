@@ -11,8 +11,11 @@ from npucompat.files import write_atomically
 from npucompat.model.job import Measured, Timing
 from npucompat.model.records import CaseResult
 
+# A result, and whether its case deserves a second run in a new process.
+Entry = tuple[CaseResult, bool]
+
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(CaseResult).decode
+_decode_entry = msgspec.json.Decoder(Entry).decode
 
 
 def encodable(text: str) -> str:
@@ -20,30 +23,44 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-class Page:
-    """The results of one batch, a line each. A later line replaces an earlier one with the same id."""
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
+
+
+class BatchLog:
+    """The results of one batch, one in each line. A later line replaces an earlier one with the same id."""
 
     def __init__(self, folder: Path, batch: str) -> None:
         self.path = folder / f"{hashlib.sha256(batch.encode()).hexdigest()[:16]}.jsonl"
-        # Empty, or the environment fault for which the rest of the batch was left.
+        # This file is empty, or has the environment fault for which the rest of the batch was left.
         self.finished = self.path.with_suffix(".done")
         self.timing = self.path.with_suffix(".timing")
-        # The ids of the tests that pytest collected, each of which must end with a result.
+        # This file has the ids of the tests that pytest collected. Each of them must end with a result.
         self._collected = self.path.with_suffix(".collected")
 
-    def read(self) -> dict[str, CaseResult]:
-        results = {}
-        for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
+    def entries(self) -> dict[str, Entry]:
+        entries = {}
+        for line in _read(self.path).splitlines():
             try:
-                result = _decode(line)
+                entry = _decode_entry(line)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 # The writer died within this line, so the case is measured again.
                 continue
-            results[result.id] = result
-        return results
+            entries[entry[0].id] = entry
+        return entries
+
+    def results(self) -> dict[str, CaseResult]:
+        return {case_id: result for case_id, (result, _) in self.entries().items()}
+
+    def append(self, entries: Iterable[Entry]) -> None:
+        with self.path.open("ab") as stream:
+            for result, retry in entries:
+                result.detail = encodable(result.detail)
+                stream.write(b"\n" + _encode((result, retry)))
+                stream.flush()
 
     def collected(self) -> list[str]:
-        return msgspec.json.decode(self._collected.read_bytes(), type=list[str]) if self._collected.exists() else []
+        return msgspec.json.decode(_read(self._collected) or b"[]", type=list[str])
 
     def note_collected(self, ids: Iterable[str]) -> None:
         write_atomically(self._collected, _encode(list(dict.fromkeys((*self.collected(), *ids)))))
@@ -60,32 +77,26 @@ class Page:
             self.finished.write_bytes(b"")
 
     def fault(self) -> str:
-        return self.finished.read_text(encoding="utf-8") if self.finished.exists() else ""
-
-    def append(self, results: Iterable[CaseResult]) -> None:
-        with self.path.open("ab") as stream:
-            for result in results:
-                result.detail = encodable(result.detail)
-                stream.write(b"\n" + _encode(result))
-                stream.flush()
+        return _read(self.finished).decode()
 
 
 class Journal:
+    """The files through which the processes of one job talk, and from which an interrupted job goes on."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.began = self.folder / "began"
-        # It is touched for as long as the job runs, so it tells when the job was interrupted.
+        # This file is touched for as long as the job runs, so it tells when the job was interrupted.
         self.heartbeat = self.folder / "heartbeat"
-        self.log = self.folder / "pytest.log"
+        self.pytest_output = self.folder / "pytest.log"
         self.probe_file = self.folder / "probed.json"
         self.failure_file = self.folder / "failure.txt"
 
-    def page(self, batch: str) -> Page:
-        return Page(self.folder, batch)
+    def log(self, batch: str) -> BatchLog:
+        return BatchLog(self.folder, batch)
 
-    def retry_page(self, batch: str) -> Page:
-        """Holds the second results of the cases that may be flaky."""
-        return Page(self.folder, f"{batch}/again")
+    def retry_log(self, batch: str) -> BatchLog:
+        return BatchLog(self.folder, f"{batch}/again")
 
     def finished_batches(self) -> int:
         return sum(name.endswith(".done") for name in os.listdir(self.folder))  # noqa: PTH208
@@ -94,7 +105,7 @@ class Journal:
         return [msgspec.json.decode(path.read_bytes(), type=Timing) for path in self.folder.glob("*.timing")]
 
     def begin(self) -> None:
-        """A resumed job proves its set-up again."""
+        """Forgets the probe and the failure of an earlier start, since a resumed job proves its set-up again."""
         for path in (self.failure_file, self.probe_file):
             path.unlink(missing_ok=True)
         self.heartbeat.touch()
@@ -103,11 +114,11 @@ class Journal:
     def note_probe(self, probed: Measured) -> None:
         write_atomically(self.probe_file, _encode(probed))
 
-    def probed(self) -> Measured | None:
-        return msgspec.json.decode(self.probe_file.read_bytes(), type=Measured) if self.probe_file.exists() else None
+    def probed(self) -> Measured:
+        return msgspec.json.decode(_read(self.probe_file) or b"{}", type=Measured)
 
     def note_failure(self, cause: str) -> None:
         write_atomically(self.failure_file, cause.encode(errors="replace"))
 
     def failure(self) -> str:
-        return self.failure_file.read_text(encoding="utf-8") if self.failure_file.exists() else ""
+        return _read(self.failure_file).decode()

@@ -1,4 +1,4 @@
-"""Starts pytest on a job, shows progress, and turns the journal into a result. Never imports torch."""
+"""Starts pytest on a job, shows progress, and turns the journal into a result. It never imports torch."""
 
 import os
 import subprocess
@@ -60,7 +60,7 @@ def _run_pytest(job: Job, journal: Journal) -> None:
     while True:
         before = journal.finished_batches()
         command = _pytest_command(job, len(job.only) - before)
-        with journal.log.open("wb") as log:
+        with journal.pytest_output.open("wb") as log:
             # CANN's operator compiler leaves files in the working folder; the user's tests may read theirs from it.
             folder = None if job.extras.tests else journal.folder
             with processes.start(command, variables, stdout=log, stderr=log, cwd=folder) as process:
@@ -72,21 +72,21 @@ def _run_pytest(job: Job, journal: Journal) -> None:
             return
         # A pytest that was killed from outside is started again, for as long as it gets further.
         if journal.finished_batches() == before:
-            output = processes.last_lines(journal.log.read_text(errors="replace"), 1500)
+            output = processes.last_lines(journal.pytest_output.read_text(errors="replace"), 1500)
             raise SetupError(f"The measuring process stopped ({processes.ending(process.returncode)}). {output}")
 
 
 def _results(job: Job, name: str, journal: Journal, cause: str) -> list[CaseResult]:
     """Returns a result for every case that was planned or collected. One that did not end is `not-run`."""
-    page, only = journal.page(name), job.only[name]
-    results = page.read()
-    due = [CaseResult(case_id, Status.NOT_RUN) for case_id in page.collected()]
+    log, only = journal.log(name), job.only[name]
+    results = log.results()
+    due = [CaseResult(case_id, Status.NOT_RUN) for case_id in log.collected()]
     detail = "pytest collected this test, but it never ended"
-    if page.fault() or not page.finished.exists():
+    if log.fault() or not log.finished.exists():
         from npucompat.plan.batches import batches_of_job
         from npucompat.plan.traits import new_result
 
-        detail = textwrap.shorten((page.fault() or cause).partition("\n")[0], 200, break_on_hyphens=False)
+        detail = textwrap.shorten((log.fault() or cause).partition("\n")[0], 200, break_on_hyphens=False)
         for case in batches_of_job(job)[name].cases():
             if not only or case.id in only:
                 due.append(new_result(case))
@@ -105,9 +105,9 @@ def measure(job: Job) -> Measured:
         cause = journal.failure()
     except SetupError as error:
         cause = str(error)
-    measured = journal.probed() or Measured()
+    measured = journal.probed()
     judged = [SMOKE_TEST] if job.smoke_test else job.only
-    measured.not_run = cause or next(filter(None, (journal.page(name).fault() for name in judged)), "")
+    measured.not_run = cause or next(filter(None, (journal.log(name).fault() for name in judged)), "")
     measured.date, measured.timings = now(), journal.timings()
     if measured.loaded:
         measured.cases = [result for name in judged for result in _results(job, name, journal, cause)]

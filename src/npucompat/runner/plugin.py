@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 from npucompat.errors import cause_of
-from npucompat.model.job import Job
+from npucompat.model.job import DeviceName, Job
 from npucompat.plan.batches import batches_of_job
 from npucompat.processes import die_with
 from npucompat.runner.journal import Journal
@@ -46,7 +46,7 @@ class JobFile(pytest.File):
         return (BatchItem.from_parent(self, name=name) for name in self.job.only or ["probe"])
 
     def _claim_card(self) -> int:
-        """A worker that replaces a dead one takes over its card."""
+        """Locks a card that no other worker has, so a worker that replaces a dead one takes over its card."""
         for card in range(self.job.workers):
             self.claim = FileLock(self.journal.folder / f"card{card}.lock")
             with contextlib.suppress(Timeout):
@@ -64,13 +64,14 @@ class JobFile(pytest.File):
         probe.import_stack(self.job)
         gc.freeze()
         gc.enable()
-        supervisor = Supervisor(self.job, self.batches, self._claim_card() if self.job.device == "npu" else 0)
+        card = self._claim_card() if self.job.device is DeviceName.NPU else 0
+        supervisor = Supervisor(self.job, self.batches, card)
         self.config.add_cleanup(supervisor.sandbox.discard)
         supervisor.prove_setup()
         return supervisor
 
     def measure(self, batch: str) -> None:
-        if self.journal.failure() or (self.journal.page(batch).finished.exists() and self.journal.probe_file.exists()):
+        if self.journal.failure() or (self.journal.log(batch).finished.exists() and self.journal.probe_file.exists()):
             return
         try:
             self.supervisor = self.supervisor or self._start()

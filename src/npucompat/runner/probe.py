@@ -14,43 +14,36 @@ from npucompat.devices.loading import why_not_loaded
 from npucompat.devices.plain import Cpu, Cuda
 from npucompat.errors import SetupError, cause_of
 from npucompat.model.chips import DEFAULT_SOC
-from npucompat.model.job import Job, Measured
+from npucompat.model.job import DeviceName, Job, Measured
 from npucompat.model.records import Api, Loaded
 
 
-def _uses_torch_npu(job: Job) -> bool:
-    return job.device in ("npu", "dry")
-
-
-def _import_torch_npu(job: Job) -> None:
+def import_stack(job: Job) -> None:
+    """Does all that can be done before a fork."""
+    torch.set_num_threads(1)
+    if not job.device.uses_torch_npu:
+        return
     try:
         importlib.import_module("torch_npu")
     except ModuleNotFoundError:
         raise
     except ImportError as error:
         versions = (importlib.metadata.version("torch_npu"), str(torch.__version__))
-        if reason := why_not_loaded(cause_of(error), *versions, on_emulator=job.device == "dry"):
+        if reason := why_not_loaded(cause_of(error), *versions, on_emulator=job.device is DeviceName.DRY):
             raise SetupError(reason) from None
         raise
-
-
-def import_stack(job: Job) -> None:
-    """All that can be done before a fork."""
-    torch.set_num_threads(1)
-    if _uses_torch_npu(job):
-        _import_torch_npu(job)
-        importlib.import_module("npucompat.devices.dry")
+    importlib.import_module("npucompat.devices.dry")
 
 
 def open_device(job: Job, card: int) -> Device:
     # Gradients are then computed in this thread, in the same order on every run.
     torch.autograd.set_multithreading_enabled(False)
-    if not _uses_torch_npu(job):
-        return Cuda() if job.device == "cuda" else Cpu()
+    if not job.device.uses_torch_npu:
+        return Cuda() if job.device is DeviceName.CUDA else Cpu()
     from npucompat.devices.dry import Dry
     from npucompat.devices.npu import Npu
 
-    return Dry(job.settings) if job.device == "dry" else Npu(card, job.settings, avoids_jit=True)
+    return Dry(job.settings) if job.device is DeviceName.DRY else Npu(card, job.settings, avoids_jit=True)
 
 
 def _check_version(name: str, asked: str, found: str) -> None:
@@ -68,30 +61,32 @@ def _check_cann(home: Path) -> None:
 
 
 def exercise(device: Device) -> None:
-    device.reserve_room()
+    device.check_free_memory()
     torch.abs(torch.ones(4).to(device.torch_device))
     device.synchronize()
 
 
 def probe(job: Job, device: Device) -> Measured:
-    torch_npu = importlib.metadata.version("torch_npu") if _uses_torch_npu(job) else ""
+    torch_npu, cann, chip, api = "", "", device.chip, Api()
     _check_version("torch", job.asked.torch, torch.__version__)
-    if torch_npu:
-        _check_version("torch_npu", job.asked.torch_npu, torch_npu)
-    exercise(device)
-    if job.device == "npu":
-        _check_cann(Path(job.cann_home))
-    api = Api()
-    if torch_npu:
+    if job.device.uses_torch_npu:
         from npucompat.devices.surface import describe_surface
 
+        torch_npu = importlib.metadata.version("torch_npu")
+        _check_version("torch_npu", job.asked.torch_npu, torch_npu)
         api = describe_surface()
+    exercise(device)
+    if job.device is DeviceName.NPU:
+        _check_cann(Path(job.cann_home))
+        cann = job.components.get("toolkit", "")
+    elif job.device is DeviceName.DRY:
+        cann, chip = job.asked.cann, job.asked.soc or DEFAULT_SOC
     loaded = Loaded(
         evidence=device.evidence,
         torch=str(torch.__version__),
         torch_npu=torch_npu,
-        cann={"npu": job.components.get("toolkit", ""), "dry": job.asked.cann}.get(job.device, ""),
-        chip=(job.asked.soc or DEFAULT_SOC) if job.device == "dry" else device.chip,
+        cann=cann,
+        chip=chip,
         python=platform.python_version(),
         numpy=np.__version__,
         machine=platform.machine(),
@@ -99,6 +94,6 @@ def probe(job: Job, device: Device) -> Measured:
         cann_rules=device.cann_rules,
         components=job.components,
         settings=device.settings(),
-        kernels_from_cann=job.device == "dry" and bool(job.kernel_libraries),
+        kernels_from_cann=job.device is DeviceName.DRY and bool(job.kernel_libraries),
     )
     return Measured(loaded=loaded, api=api)

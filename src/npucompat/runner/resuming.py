@@ -24,16 +24,15 @@ def _may_have_changed(job: Job, journal: Journal) -> bool:
     roots = {Path.cwd(), *(Path(file).parent for file in (*job.extras.operators, *job.extras.tests))}
     outermost = [root for root in roots if roots.isdisjoint(root.parents)]
     for count, file in enumerate(file for root in outermost for file in _files_below(root)):
-        if count > _MOST_FILES or (
-            file.exists() and file.stat().st_ctime > (began if file.suffix == ".py" else stopped)
-        ):
+        read_by = began if file.suffix == ".py" else stopped
+        if count > _MOST_FILES or (file.exists() and file.stat().st_ctime > read_by):
             return True
     return False
 
 
 def forget_outdated_results(job: Job, journal: Journal) -> None:
-    """The user's batches start anew if any file around them has changed since the interruption."""
+    """Clears the user's batches if any file around them has changed since the interruption."""
     if job.user_batches and journal.began.exists() and _may_have_changed(job, journal):
         for name in job.user_batches:
-            journal.page(name).clear()
-            journal.retry_page(name).clear()
+            journal.log(name).clear()
+            journal.retry_log(name).clear()

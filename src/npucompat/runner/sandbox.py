@@ -12,30 +12,33 @@ import resource
 import signal
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import Any
 
+from npucompat.errors import SetupError
 from npucompat.processes import die_with, ending, last_lines
 
 _KEPT_OUTPUT = 2000
 
 
-class Progress(ctypes.Structure):
-    """In memory that both processes share, so it is still there after a crash."""
+class CurrentCase(ctypes.Structure):
+    """The case under way. It lies in memory that both processes share, so it can still be read after a crash."""
 
-    _fields_ = (("since", ctypes.c_double), ("on_device", ctypes.c_bool), ("case", ctypes.c_char * 4000))
+    _fields_ = (("since", ctypes.c_double), ("on_device", ctypes.c_bool), ("id", ctypes.c_char * 4000))
 
-    def begin(self, case_id: str) -> None:
-        self.since, self.on_device, self.case = time.monotonic(), False, case_id.encode()[:3999]
+    def begin(self, case_id: str, on_device: bool = False) -> None:
+        self.since, self.on_device, self.id = time.monotonic(), on_device, case_id.encode()[:3999]
 
     def reach_device(self) -> None:
         self.on_device = True
 
 
-class Death(NamedTuple):
-    """`case` is empty if none was under way."""
+@dataclass
+class ProcessDied(Exception):
+    """The sandbox crashed, hung or was killed. `case_id` is empty if no case was under way."""
 
-    case: str
+    case_id: str
     on_device: bool
     hung: bool
     killed_from_outside: bool
@@ -44,67 +47,76 @@ class Death(NamedTuple):
 
 
 class Sandbox:
-    def __init__(self, open_handler: Callable[[Progress], Callable[[Any], Any]]) -> None:
-        self.open_handler = open_handler
-        self.progress = Progress.from_buffer(mmap.mmap(-1, ctypes.sizeof(Progress)))
+    """Calls methods of `target` in a fork. What they change in `target` lasts until that process is discarded."""
+
+    def __init__(self, make_target: Callable[[CurrentCase], object]) -> None:
+        self.current = CurrentCase.from_buffer(mmap.mmap(-1, ctypes.sizeof(CurrentCase)))
+        self.target = make_target(self.current)
         self.child: Any = None
 
-    def _serve(self, requests: Connection, output: int, parent: int) -> None:
+    def _serve(self, calls: Connection, output: int, parent: int) -> None:
         die_with(parent)
         # Ctrl-C must not look like a failure of the case under way.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(output, 1)
         os.dup2(output, 2)
-        handle = self.open_handler(self.progress)
         while True:
-            requests.send(handle(requests.recv()))
+            method, arguments = calls.recv()
+            try:
+                calls.send(method(self.target, *arguments))
+            except SetupError as error:
+                calls.send(error)
 
     def _fork(self) -> None:
-        self.requests, theirs = multiprocessing.Pipe()
+        self.calls, theirs = multiprocessing.Pipe()
         self.output, written = os.pipe()
-        self.child = multiprocessing.get_context("fork").Process(
-            target=self._serve, args=(theirs, written, os.getpid())
-        )
+        context = multiprocessing.get_context("fork")
+        self.child = context.Process(target=self._serve, args=(theirs, written, os.getpid()))
         self.child.start()
         theirs.close()
         os.close(written)
 
-    def ask(self, request: object, timeout: float, grace: float = 0) -> Any:
-        """The handler's answer, or a Death. The timeout starts again with each case; `grace` is added to it."""
+    def call(self, method: Callable[..., Any], *arguments: object, timeout: float, grace: float = 0) -> Any:
+        """Returns the method's result, or raises its SetupError, or ProcessDied.
+
+        The timeout starts again with each case, and `grace` is added to it.
+        """
         if self.child is not None and not self.child.is_alive():
             self.discard()
-        self.progress.begin("")
+        self.current.begin("")
         if self.child is None:
             self._fork()
-        self.requests.send(request)
+        self.calls.send((method, arguments))
         tail, hung = b"", False
         while not hung:
-            ready = wait([self.requests, self.output], timeout=0.2)
+            ready = wait([self.calls, self.output], timeout=0.2)
             if self.output in ready:
                 tail = (tail + os.read(self.output, 2**16))[-8 * _KEPT_OUTPUT :]
-            if self.requests in ready:
+            if self.calls in ready:
                 try:
-                    return self.requests.recv()
+                    answer = self.calls.recv()
                 except (EOFError, ConnectionError):
                     self.child.join(5)
                     break
+                if isinstance(answer, SetupError):
+                    raise answer
+                return answer
             if not ready and not self.child.is_alive():
                 break
-            hung = time.monotonic() - self.progress.since > timeout + grace
+            hung = time.monotonic() - self.current.since > timeout + grace
         cause = f"no result after {timeout:g} s" if hung else ending(self.child.exitcode or 0)
         # No fault raises SIGKILL: it comes from the system or from a person.
         killed = not hung and self.child.exitcode == -signal.SIGKILL
         self.discard()
-        case = self.progress.case.decode(errors="replace")
         output = last_lines(tail.decode(errors="replace"), _KEPT_OUTPUT)
-        return Death(case, self.progress.on_device, hung, killed, cause, output)
+        raise ProcessDied(self.current.id.decode(errors="replace"), self.current.on_device, hung, killed, cause, output)
 
     def discard(self) -> None:
-        """The next request gets a new process."""
+        """Ends the process, so that the next call gets a new one."""
         if self.child is not None:
             self.child.kill()
             self.child.join()
-            self.requests.close()
+            self.calls.close()
             os.close(self.output)
             self.child = None

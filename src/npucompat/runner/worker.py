@@ -3,102 +3,90 @@
 import gc
 import warnings
 from collections.abc import Iterator
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from npucompat.errors import cause_of
+from npucompat.errors import SetupError, cause_of
 from npucompat.judge.measure import Measurer
 from npucompat.judge.reference_cache import PREPARED_AT_ONCE
 from npucompat.model.facts import Status
 from npucompat.model.job import Job
-from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
 from npucompat.runner import probe
-from npucompat.runner.journal import Journal, Page
-from npucompat.runner.sandbox import Progress
-from npucompat.runner.user_tests import run_test_file
+from npucompat.runner.journal import BatchLog, Entry, Journal
+from npucompat.runner.sandbox import CurrentCase
+from npucompat.runner.user_tests import FileRun
 
 # With Python's 700, the collector walks an operator's cases and references again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
-class Request(NamedTuple):
-    """Asks for the batch's cases that `page` does not hold yet; with `only`, for just those of them."""
-
-    batch: str
-    page: Page
-    only: frozenset[str] | None = None
-
-
-class Errand(Enum):
-    OPEN_DEVICE = auto()
-    START_COMPILER = auto()
-
-
-class Answer(NamedTuple):
-    finished: bool = True
+class BatchEnd(NamedTuple):
+    finished: bool
     # The process must be replaced before it measures anything else.
-    damaged: bool = False
-    setup_failure: str = ""
-    # What kept a case from running, and would do the same to the next.
+    damaged: bool
+    # This kept a case from running, and would do the same to the next.
     environment_fault: str = ""
 
 
 class Worker:
-    def __init__(self, job: Job, batches: dict[str, Batch], card: int, progress: Progress) -> None:
-        self.job, self.batches, self.progress = job, batches, progress
-        self.failure = self.environment_fault = ""
+    def __init__(self, job: Job, card: int, batches: dict[str, Batch], current: CurrentCase) -> None:
+        self.job, self.card, self.batches, self.current = job, card, batches, current
+        self.is_open, self.environment_fault = False, ""
+
+    def open_device(self) -> None:
+        if self.is_open:
+            return
+        journal = Journal(self.job.folder)
         try:
-            self.device = probe.open_device(job, card)
-            journal = Journal(job.folder)
+            self.device = probe.open_device(self.job, self.card)
             if not journal.probe_file.exists():
-                journal.note_probe(probe.probe(job, self.device))
-            elif job.device in ("npu", "cuda"):
+                journal.note_probe(probe.probe(self.job, self.device))
+            elif self.job.device.is_accelerator:
                 # A card that has failed or filled up since must not give every further case an error.
                 probe.exercise(self.device)
         except Exception as error:
-            self.failure = cause_of(error)
-            return
-        self.measurer = Measurer(self.device, job.extras.tolerances, progress.reach_device)
+            raise SetupError(cause_of(error)) from None
+        self.measurer = Measurer(self.device, self.job.extras.tolerances, self.current.reach_device)
+        self.is_open = True
         # Edge values overflow on purpose.
         np.seterr(all="ignore")
         warnings.simplefilter("ignore")
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
-    def _results(self, request: Request) -> Iterator[CaseResult]:
-        done = request.page.read()
-        cases = self.batches[request.batch].cases()
-        cases = [case for case in cases if case.id not in done and (request.only is None or case.id in request.only)]
-        for place, case in enumerate(cases):
-            if not place % PREPARED_AT_ONCE:
-                self.measurer.prepare(cases[place : place + PREPARED_AT_ONCE], self.progress.begin)
-            self.progress.begin(case.id)
-            yield (result := self.measurer.measure(case))
+    def start_compiler(self) -> None:
+        try:
+            self.device.start_compiler()
+        except Exception as error:
+            raise SetupError(f"CANN's operator compiler does not start. {cause_of(error)}") from None
+
+    def _entries(self, batch: Batch, log: BatchLog, only: frozenset[str] | None) -> Iterator[Entry]:
+        done = log.entries()
+        cases = [case for case in batch.cases() if case.id not in done and (only is None or case.id in only)]
+        for index, case in enumerate(cases):
+            if index % PREPARED_AT_ONCE == 0:
+                self.measurer.prepare(cases[index : index + PREPARED_AT_ONCE], self.current.begin)
+            self.current.begin(case.id)
+            result, may_be_flaky = self.measurer.measure(case)
+            yield result, may_be_flaky and self.job.device.is_accelerator
             if result.status is Status.NOT_RUN and self.device.has_environment_fault():
                 self.environment_fault, self.device.damaged = result.detail, True
             if self.device.damaged:
                 return
 
-    def __call__(self, request: Request | Errand) -> Answer:
-        if request is Errand.START_COMPILER:
-            try:
-                self.device.start_compiler()
-            except Exception as error:
-                self.failure = f"CANN's operator compiler does not start. {cause_of(error)}"
-        if self.failure or isinstance(request, Errand):
-            return Answer(setup_failure=self.failure)
-        batch = self.batches[request.batch]
+    def measure(self, name: str, log: BatchLog, only: frozenset[str] | None) -> BatchEnd:
+        """Measures those of the batch's cases that `log` lacks. `only` narrows them to some ids."""
+        batch = self.batches[name]
         try:
             if batch.test_file:
-                finished = run_test_file(batch, request.page, request.only, self.device, self.progress)
+                run = FileRun(batch, log, only, self.device, self.current, self.job.device.is_accelerator)
                 # Test files change global settings.
-                return Answer(finished, damaged=True)
-            request.page.append(self._results(request))
+                return BatchEnd(run.run(), damaged=True)
+            log.append(self._entries(batch, log, only))
         except OSError as error:
-            return Answer(setup_failure=f"Cannot keep results: {error}")
+            raise SetupError(f"Cannot keep results: {error}") from None
         finally:
-            self.progress.begin("")
-        return Answer(not self.device.damaged, self.device.damaged, environment_fault=self.environment_fault)
+            self.current.begin("")
+        return BatchEnd(not self.device.damaged, self.device.damaged, self.environment_fault)

@@ -29,12 +29,12 @@ class Tensor(Struct, frozen=True):
     # A letter is a size that the suite varies (see derive.py); `...` alone is any shape.
     shape: tuple[Any, ...]
     domain: Domain = Domain()
-    # Empty for the dtype of the case.
+    # An empty name stands for the dtype of the case.
     dtype: str = ""
     # Its values have a structure that edge values or an expanded layout would break.
     fixed: bool = False
     grad: bool = True
-    # It stays on the CPU, whatever the device.
+    # The tensor stays on the CPU, whatever the device.
     host: bool = False
     # The call writes to it, as to a running mean; it is judged as a further output.
     updated: bool = False
@@ -50,12 +50,12 @@ class Scalar(Struct, frozen=True, repr_omit_defaults=True):
     """A number that is an operand, not a setting: it also takes special values, and is whole for integer dtypes."""
 
     value: float
-    # It counts places, as a diagonal or a shift does: its special values are the largest integers, in every dtype.
+    # It is an offset, such as a diagonal or a shift. Its special values are then the largest integers, in every dtype.
     counts: bool = False
 
 
 class Dtype(Struct, frozen=True):
-    """A dtype argument. Empty for the dtype of the case."""
+    """A dtype argument. An empty name stands for the dtype of the case."""
 
     name: str = ""
 
@@ -86,7 +86,7 @@ class Sample(Struct, frozen=True, dict=True):
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    # Narrow the operator's dtypes and variants for this call.
+    # These narrow the operator's dtypes and variants for this call.
     dtypes: tuple[str, ...] | None = None
     variants: Variants = Variants.ALL
     edge: bool = False
@@ -101,12 +101,12 @@ class Sample(Struct, frozen=True, dict=True):
         return list(self.__dict__["_tensors"])
 
     def map(self, change: Callable[[Any], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments with `change` applied to every leaf, in the order of `tensors`."""
+        """Returns the arguments with `change` applied to every leaf, in the order of `tensors`."""
         return _mapped(self.args, change), {name: _mapped(value, change) for name, value in self.kwargs.items()}
 
 
 class Accuracy(Enum):
-    # Selects or moves values, or rounds them once: no error is allowed.
+    # The operator selects or moves values, or rounds them once, so no error is allowed.
     EXACT = auto()
     # Each element is right relative to its own size.
     RELATIVE = auto()
@@ -123,7 +123,7 @@ class Operator(Struct, frozen=True):
     dtypes: tuple[str, ...] = FLOATS
     variants: Variants = Variants.NONE
     accuracy: Accuracy = Accuracy.CONDITIONED
-    # Each output element depends only on the input elements at its place.
+    # Each output element depends only on the input elements with its index.
     elementwise: bool = False
     # Classes of edge values (see values.py); None for the usual ones.
     edges: tuple[str, ...] | None = None
@@ -134,9 +134,9 @@ class Operator(Struct, frozen=True):
     # The same for its gradients, where a right kernel computes them from a result that was rounded. It gives a size for
     # each of the first tensors.
     gradient_slack: Callable[..., Any] | None = None
-    # Where several answers are right: turns (outputs, *arguments) into arrays that are the same for all of them.
+    # Where several answers are right, this turns (outputs, *arguments) into arrays that are the same for all of them.
     canonical: Callable[..., Any] | None = None
-    # Where values cannot be compared: takes (outputs, *arguments) and returns what is wrong, or "".
+    # Where values cannot be compared, this takes (outputs, *arguments) and returns what is wrong, or "".
     verify: Callable[..., str] | None = None
     # Plain torch that stands in for an operator that the CPU does not have.
     reference: Callable[..., Any] | None = None
@@ -146,7 +146,7 @@ class Operator(Struct, frozen=True):
     outputs: tuple[int, ...] | None = None
     # The dotted path of the function, if it cannot be found by name.
     path: str = ""
-    # In place of a function: one of programs.py, perhaps with keywords bound. It gets the module torch first.
+    # A function of programs.py, perhaps with keywords bound, is called instead. It gets the module torch first.
     program: Callable[..., Any] | None = None
     # The device's autocast chooses the dtype of its one output, which is therefore recorded and not judged.
     autocast: bool = False
@@ -273,7 +273,7 @@ def _text(value: Any) -> str:
 
 
 def label(sample: Sample) -> str:
-    """The arguments in a few characters, none of which a shell reads."""
+    """Writes the arguments in a few characters, none of which a shell reads."""
     named = [f"{name}={_text(value)}" for name, value in sample.kwargs.items() if value is not Placeholder.DEVICE]
     text = ",".join([*map(_text, sample.args), *named])
     return f"{text}@{sample.values}" if sample.values else text

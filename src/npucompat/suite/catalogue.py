@@ -14,7 +14,7 @@ from npucompat.suite.derive import derive
 from npucompat.suite.dtypes import ALL
 from npucompat.suite.vendor_cases import vendor_cases
 
-# Modules of operators/. The costliest come first, so that workers end together.
+# These are modules of operators/. The costliest come first, so that workers end together.
 FAMILIES = (
     "softmax", "reductions", "normalisation", "matmul", "convolution", "pooling", "scans", "sorting", "elementwise",
     "binary", "comparison", "activations", "special", "interpolation", "attention", "recurrent", "losses", "indexing",
@@ -24,24 +24,21 @@ FAMILIES = (
 
 
 def _from_file(path: str) -> list[Operator]:
+    dtypes = ", ".join(ALL)
     try:
         declared = runpy.run_path(path).get("OPERATORS")
         if not isinstance(declared, (list, tuple)) or not all(isinstance(entry, Operator) for entry in declared):
             raise ValueError("it must set OPERATORS to a list of Operator")
         for operator in declared:
             if not re.fullmatch(r"[a-z_][a-z0-9_.-]*", operator.name) or not set(operator.dtypes) <= set(ALL):
-                raise ValueError(
-                    f"{operator.name!r} needs a plain, lower-case name, and dtypes out of {', '.join(ALL)}"
-                )
+                raise ValueError(f"{operator.name!r} needs a plain, lower-case name, and dtypes out of {dtypes}")
             if not cases_of(operator):
                 raise ValueError(f"{operator.name!r} has no samples")
     except Exception as error:
-        hint = (
-            " It is also read where torch is not installed: import torch inside functions."
-            if isinstance(error, ImportError)
-            else ""
-        )
-        raise InputError(f"{path}: cannot load its operators: {type(error).__name__}: {error}.{hint}") from None
+        message = f"{path}: cannot load its operators: {type(error).__name__}: {error}."
+        if isinstance(error, ImportError):
+            message += " It is also read where torch is not installed: import torch inside functions."
+        raise InputError(message) from None
     return list(declared)
 
 

@@ -61,7 +61,7 @@ def index(*shape: Any, below: int, low: int = 0, dtype: str = "int64") -> Tensor
 
 
 def unique_index(*shape: Any, below: int) -> Tensor:
-    """Indices that do not repeat along the last dimension."""
+    """Describes indices that do not repeat along the last dimension."""
     return t(*shape, of=Domain("permutation", 0, below), dtype="int64")
 
 
@@ -82,7 +82,7 @@ def only(
 
 
 def exact(name: str, samples: list[Sample], formula: Formula = None, **options: Any) -> Operator:
-    """An operator that selects or moves values."""
+    """Declares an operator that selects or moves values."""
     usual: dict[str, Any] = {"accuracy": EXACT, "dtypes": ALL, "variants": BACKWARD}
     return Operator(name, samples, formula, **(usual | options))
 
@@ -93,7 +93,7 @@ def _elementwise(name: str, samples: list[Sample], formula: Formula, options: di
 
 
 def unary(name: str, formula: Formula, *more: Sample, of: Domain | None = None, **options: Any) -> Operator:
-    """An elementwise operator of one tensor. `more` are further calls, with other arguments."""
+    """Declares an elementwise operator of one tensor. `more` are further calls, with other arguments."""
     return _elementwise(name, [call(t(..., of=of)), *more], formula, options)
 
 
@@ -107,7 +107,7 @@ def binary(
     mixes: bool = True,
     **options: Any,
 ) -> Operator:
-    """An elementwise operator of two tensors, with broadcasting. `mixes`: their dtypes may differ."""
+    """Declares an elementwise operator of two tensors, which broadcast. With `mixes`, their dtypes may differ."""
     other = other or of
     samples = [
         call(t(..., of=of), t(..., of=other)),
@@ -115,13 +115,9 @@ def binary(
         call(t(4, 5, of=of), t(5, of=other)),
         call(t(4, 5, of=of), t(of=other)),
     ]
-    dtypes = options.get("dtypes", FLOATS)
-    if mixes and "float16" in dtypes:
-        samples.append(
-            only(call(t(4, 5, of=of), t(4, 5, of=other, dtype="float32")), ("float16",), ~INPLACE, edge=True)
-        )
-    if mixes and "int8" in dtypes:
-        samples.append(only(call(t(4, 5, of=of), t(4, 5, of=other, dtype="int32")), ("int8",), ~INPLACE, edge=True))
+    for dtype, wider in (("float16", "float32"), ("int8", "int32")):
+        if mixes and dtype in options.get("dtypes", FLOATS):
+            samples.append(only(call(t(4, 5, of=of), t(4, 5, of=other, dtype=wider)), (dtype,), ~INPLACE, edge=True))
     if scalar is not None:
         samples.append(call(t(127, of=of), Scalar(scalar)))
     return _elementwise(name, [*samples, *more], formula, options)

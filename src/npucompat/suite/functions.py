@@ -12,11 +12,9 @@ from msgspec.structs import replace
 from npucompat.model.facts import Variant
 from npucompat.suite.cases import Case, Operator, Sample
 
-_paths: dict[tuple[object, ...], str | None] = {}
-
 
 def candidates(operator: Operator, variant: Variant) -> list[str]:
-    """Dotted paths, of which the first that exists is called."""
+    """Returns dotted paths, of which the first that exists is called."""
     name = operator.name
     if operator.program:
         return []
@@ -25,18 +23,17 @@ def candidates(operator: Operator, variant: Variant) -> list[str]:
     if operator.path and (variant is not Variant.INPLACE or operator.inplace_only):
         return [operator.path]
     if name.startswith("npu_"):
-        return [f"torch_npu.{name}{'_' * (variant is Variant.INPLACE)}"]
-    homes = ["torch.nn.functional", "torch", "torch.Tensor"]
+        return [f"torch_npu.{name}_" if variant is Variant.INPLACE else f"torch_npu.{name}"]
     if variant is Variant.INPLACE:
-        return [f"{home}.{name}_" for home in ("torch.Tensor", *homes[:2], "torch._C._nn")]
+        return [f"{home}.{name}_" for home in ("torch.Tensor", "torch.nn.functional", "torch", "torch._C._nn")]
     if variant is Variant.OUT:
         # Most Python wrappers in torch.nn.functional do not pass `out=` on.
-        homes = ["torch", "torch._C._nn", "torch.nn.functional"]
-    return [f"{home}.{name}" for home in homes]
+        return [f"{home}.{name}" for home in ("torch", "torch._C._nn", "torch.nn.functional")]
+    return [f"{home}.{name}" for home in ("torch.nn.functional", "torch", "torch.Tensor")]
 
 
 def as_called(case: Case) -> Sample:
-    """A loss takes `out=` only in torch._C._nn, where `reduction` is a number and does not default to the mean."""
+    """Returns the real arguments. A loss takes `out=` only in torch._C._nn, which needs `reduction` as a number."""
     sample = case.sample
     if case.variant is not Variant.OUT or case.operator.family != "losses" or case.calls:
         return sample
@@ -61,10 +58,7 @@ def at_path(path: str) -> Callable[..., Any] | None:
 
 
 def path_of(operator: Operator, variant: Variant) -> str | None:
-    key = operator.name, operator.path, operator.module, operator.inplace_only, bool(operator.program), variant
-    if key not in _paths:
-        _paths[key] = next((path for path in candidates(operator, variant) if at_path(path)), None)
-    return _paths[key]
+    return next(filter(at_path, candidates(operator, variant)), None)
 
 
 def find(operator: Operator, variant: Variant) -> Callable[..., Any] | None:
@@ -81,7 +75,7 @@ def find(operator: Operator, variant: Variant) -> Callable[..., Any] | None:
 
 
 def _on_a_copy(function: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:
-    """Autograd lets nothing write to the tensor that it differentiates by."""
+    """Makes an in-place call on a copy, since autograd lets nothing write to the tensor that it differentiates by."""
     copy = target.clone()
     function(copy, *args, **kwargs)
     return copy

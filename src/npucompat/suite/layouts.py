@@ -11,7 +11,7 @@ from npucompat.suite.cases import Case, Layout, Mode, Tensor
 from npucompat.suite.dtypes import Array
 from npucompat.suite.values import expanded_position
 
-# Odd, so that the first element is off every alignment boundary.
+# The margin is odd, so that the first element is off every alignment boundary.
 _MARGIN = 3
 
 
@@ -40,7 +40,7 @@ def with_strides(shape: tuple[int, ...], strides: tuple[int, ...], margin: int =
 
 @functools.lru_cache(maxsize=2**12)
 def geometry(shape: tuple[int, ...], layout: Layout | Mode) -> Geometry | None:
-    """None for a plain contiguous tensor, also where the layout does not apply to the shape."""
+    """Returns None for a plain contiguous tensor, and where the layout does not apply to the shape."""
     if not layout or not math.prod(shape):
         return None
     rank = len(shape)
@@ -63,7 +63,7 @@ def geometry(shape: tuple[int, ...], layout: Layout | Mode) -> Geometry | None:
 
 
 def input_geometries(case: Case, tensors: Sequence[Tensor]) -> list[Geometry | None]:
-    """`strided` and `offset` apply to every argument. The others apply to some, so that layouts meet."""
+    """Lays out the inputs. `strided` and `offset` apply to all, and the others to some, so that layouts meet."""
     layouts = [Layout.CONTIGUOUS] * len(tensors)
     if case.layout in (Layout.STRIDED, Layout.OFFSET):
         layouts = [case.layout] * len(tensors)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 
 class Limits(NamedTuple):
-    # For every element: rtol and atol of CANN's mixed-tolerance standard.
+    # Every element must meet rtol and atol, which come from CANN's mixed-tolerance standard.
     rtol: float
     atol: float
-    # For the mean relative error: the threshold of CANN's single-benchmark standard.
+    # The mean relative error must meet this threshold of CANN's single-benchmark standard.
     mean: float
 
 

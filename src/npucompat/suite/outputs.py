@@ -39,7 +39,7 @@ class Output(Struct, frozen=True):
         return np.asarray(np.clip(np.rint(values), *((limits.min, limits.max) if limits else (-8, 7))))
 
     def stored(self) -> Array:
-        """Of a quantised output."""
+        """Returns the nearest quantised values, in the form in which the device stores them."""
         levels = self._levels(np.nan_to_num(self.values.double().numpy()))
         if self.quantised not in _PACKED_IN:
             return encode(levels, self.dtype)
@@ -56,7 +56,7 @@ class Output(Struct, frozen=True):
         return np.asarray((self._levels(low) <= actual) & (actual <= self._levels(high)) | np.isnan(values))
 
     def also_right(self, actual: Array, rtol: float) -> Array:
-        """Where `actual` is right, whatever the nearest value is. `rtol` bounds the error before quantising."""
+        """Marks where `actual` is right, whatever the nearest value is. `rtol` bounds the error before quantising."""
         right = np.zeros(self.values.shape, bool) if self.specified is None else ~self.specified.numpy()
         if self.quantised in _PACKED_IN:
             nibbles = unpacked(actual, self.quantised)
@@ -67,7 +67,7 @@ class Output(Struct, frozen=True):
 
 
 def unpacked(packed: Array, dtype: str) -> Array:
-    """The values of a four-bit dtype."""
+    """Returns the values of a four-bit dtype."""
     pairs = np.ascontiguousarray(packed).view(np.uint8)
     nibbles = np.stack((pairs & 15, pairs >> 4), -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
     return MINIFLOATS[dtype].decode(nibbles) if dtype in MINIFLOATS else np.asarray((nibbles ^ 8) - 8.0)

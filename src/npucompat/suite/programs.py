@@ -4,7 +4,7 @@ from typing import Any
 
 
 def encoder_layer(torch: Any, x: Any, weights: Any, mask: Any = None, padding: Any = None, **settings: Any) -> Any:
-    """In eval() and without gradients, the layer is one fused operator."""
+    """Calls the layer in eval() and without gradients, where it is one fused operator."""
     layer = torch.nn.TransformerEncoderLayer(x.shape[-1], 2, len(weights[4]), batch_first=True, **settings)
     layer.load_state_dict(dict(zip(layer.state_dict(), weights, strict=True)), assign=True)
     with torch.no_grad():
@@ -12,7 +12,7 @@ def encoder_layer(torch: Any, x: Any, weights: Any, mask: Any = None, padding: A
 
 
 def self_attention(torch: Any, x: Any, weights: Any, **options: Any) -> Any:
-    """The module is one fused operator if, beside that, its query, key and value are one tensor."""
+    """Calls the module in eval() with one tensor for query, key and value, where it is one fused operator."""
     layer = torch.nn.MultiheadAttention(x.shape[-1], 2, batch_first=True)
     layer.load_state_dict(dict(zip(layer.state_dict(), weights, strict=True)), assign=True)
     with torch.no_grad():
@@ -20,7 +20,7 @@ def self_attention(torch: Any, x: Any, weights: Any, **options: Any) -> Any:
 
 
 def steps(torch: Any, parameters: Any, *gradients: Any, optimiser: str, **settings: Any) -> Any:
-    """The parameters after a step with each list of gradients."""
+    """Returns the parameters after a step with each list of gradients."""
     parameters = [parameter.clone() for parameter in parameters]
     stepper = getattr(torch.optim, optimiser)(parameters, **settings)
     for of_step in gradients:
@@ -40,7 +40,7 @@ def clipped(torch: Any, gradients: Any, limit: float, **options: Any) -> Any:
 
 
 def under_autocast(torch: Any, *args: Any, function: str, to: Any, device: Any, **kwargs: Any) -> Any:
-    """The reference comes with `to` widened to float64."""
+    """Calls a function under autocast. The reference passes float64 for `to`, and gets a plain call."""
     called = getattr(torch.nn.functional, function, None) or getattr(torch, function)
     if to is torch.float64:
         return called(*args, **kwargs)

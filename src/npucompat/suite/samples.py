@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from npucompat.suite.cases import Accuracy, Operator, Placeholder, Sample, Scalar, Tensor, leaves
 from npucompat.suite.dtypes import COMPLEX, FLOATS, INTEGERS
 
-# For each letter: its usual size, then the others that are tried. 16, 32 and 64 are vector and block widths.
+# Each letter has its usual size, and then the others that are tried. 16, 32 and 64 are vector and block widths.
 SIZES: dict[Any, tuple[int, ...]] = {
     "N": (3, 0, 1, 33, 259),  # rows or batch
     "B": (2, 0, 1, 9),  # a batch of costly items
@@ -23,9 +23,9 @@ SIZES: dict[Any, tuple[int, ...]] = {
 }
 LONG = ("K", "J", "H")
 ANY_SHAPE = ((4, 5), (), (0,), (2, 0, 3), (1,), (15,), (16,), (17,), (63,), (64,), (65,), (2, 3, 4, 5), (16_411,))
-# One short of a power of two, so that vector loops leave their longest tail.
+# These sizes are one short of a power of two, so that vector loops leave their longest tail.
 _EDGE_SHAPES = {1: (127,), 2: (255,), 3: (767,)}
-# Where the ranks above 5 take their sizes from: the whole shape for `...`, and leading dimensions for other calls.
+# The ranks above 5 take their sizes from these: the whole shape for `...`, and leading dimensions for other calls.
 _HIGH_SHAPE = (2, 3, 1, 2, 1, 2, 2, 1, 2, 3)
 _LEADING = (2, 2, 1, 1, 1, 1, 1, 1, 1)
 
@@ -52,7 +52,7 @@ def _filled(shape: tuple[Any, ...], sizes: dict[Any, Any]) -> tuple[int, ...]:
 
 
 def sized(sample: Sample, chosen: dict[Any, Any] | None = None, **fields: Any) -> Sample:
-    """The sample with numbers for its letters, in shapes and in other arguments: the chosen ones, or the usual."""
+    """Puts numbers in place of the letters in shapes and other arguments: the chosen ones, or else the usual."""
     sizes: dict[Any, Any] = {name: ANY_SHAPE[0] if name is ... else SIZES[name][0] for name in symbols(sample)}
     sizes |= chosen or {}
 
@@ -65,7 +65,7 @@ def sized(sample: Sample, chosen: dict[Any, Any] | None = None, **fields: Any) -
 
 
 def longest(sample: Sample) -> Iterator[Sample]:
-    """With each long size at its largest, and the other sizes small to keep the cost down."""
+    """Yields the call with each long size at its largest, and the other sizes small to keep the cost down."""
     small = {name: size for name, size in (("N", 1), ("B", 1), ("M", 2)) if name in symbols(sample)}
     for name in symbols(sample):
         if name in LONG:
@@ -97,7 +97,7 @@ def each_dim(sample: Sample) -> list[Sample]:
 
 
 def of_any_rank(operator: Operator, usable: list[Sample]) -> Sample | None:
-    """The first call that takes batch dimensions, any shape or every dimension."""
+    """Returns the first call that takes batch dimensions, any shape or every dimension."""
     able = (sample for sample in usable if operator.batched or ... in symbols(sample) or _takes_every_dim(sample))
     return next(able, None)
 
@@ -144,7 +144,10 @@ def special_scalars(sample: Sample, dtype: str) -> Iterator[Sample]:
     return (swapped(operand, value) for operand in operands for value in _special_values(operand, dtype))
 
 
-def edge_classes(operator: Operator, dtype: str) -> list[str]:
+def edge_classes(operator: Operator, sample: Sample, dtype: str) -> list[str]:
+    """Returns the names of the edge values that this call gets."""
+    if not any(tensor.varies for tensor in sample.tensors()):
+        return []
     usual = _EXACT_EDGES if operator.accuracy is Accuracy.EXACT else _CONDITIONED_EDGES
     declared = (_ELEMENTWISE_EDGES if operator.elementwise else usual) if operator.edges is None else operator.edges
     if dtype not in FLOATS + COMPLEX:
@@ -159,7 +162,8 @@ def edge_classes(operator: Operator, dtype: str) -> list[str]:
         # C, numpy and torch each have their own arithmetic of complex infinities.
         left_out |= {"inf", "masked"}
         declared = tuple("nan" if name == "special" else name for name in declared)
-        declared += ("real-axis",) * ("huge" in declared)
+        if "huge" in declared:
+            declared += ("real-axis",)
     return [name for name in declared if name not in left_out]
 
 

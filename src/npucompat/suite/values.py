@@ -11,7 +11,8 @@ from npucompat.suite.dtypes import FORMATS, Array, encode
 
 Shape = tuple[int, ...]
 Random = np.random.Generator
-COTANGENT = "/cotangent"
+# A case's seed with this ending is the seed of its grad_output.
+GRAD_OUTPUT_SEED = "/cotangent"
 
 
 def seed_number(seed: str) -> int:
@@ -38,19 +39,19 @@ def _whole(random: Random, shape: Shape, domain: Domain) -> Array:
 
 
 def _permutation(random: Random, shape: Shape, domain: Domain) -> Array:
-    """No value is repeated along the last dimension."""
+    """Draws indices that do not repeat along the last dimension."""
     return np.argsort(random.random((*shape[:-1], int(domain.high))), kind="stable")[..., : shape[-1]]
 
 
 def _distinct(random: Random, shape: Shape, domain: Domain) -> Array:
-    """Up to 2,048 values that differ even in bfloat16."""
+    """Draws up to 2,048 values that differ even in bfloat16."""
     rank = np.argsort(random.random(math.prod(shape)), kind="stable").reshape(shape) % 2048
     exponent = (rank // 2 % 8 - 5).astype(np.int32)
     return np.asarray(np.ldexp((1 - 2 * (rank % 2)) * (1 + rank // 16 / 128), exponent))
 
 
 def _dominant(random: Random, shape: Shape, domain: Domain) -> Array:
-    """Well-conditioned matrices, whose eigenvalues lie apart."""
+    """Draws well-conditioned matrices, whose eigenvalues lie apart."""
     rows, columns = shape[-2:]
     diagonal = np.eye(rows, columns) * (2 + np.arange(columns) / 2)
     return np.asarray((random.random(shape) - 0.5) / max(rows, 1) + diagonal)
@@ -96,21 +97,21 @@ def ordinary(random: Random, tensor: Tensor, dtype: str) -> Array:
 
 
 def _powers(random: Random, shape: Shape, low: int, high: int) -> Array:
-    """Either sign, with an exponent from low to high."""
+    """Draws numbers of either sign, with an exponent from low to high."""
     exponent = np.floor(low + random.random(shape) * (high + 1 - low)).astype(np.int32)
     return np.asarray(np.ldexp((1 + random.random(shape) * 0.99) * _signs(random, shape), exponent))
 
 
 def _crossed(landmarks: Array, shape: Shape, position: int, operands: int) -> Array:
-    """Landmarks in turn, so that the operands of one call meet in every pairing that their size allows."""
+    """Takes the landmarks in turn, so that the operands of one call meet in every pairing that their size allows."""
     count = len(landmarks)
-    place = np.arange(math.prod(shape))
-    turn = place + (place // count * position if operands > 1 else 0) + place // count**2 * (position // 2)
+    index = np.arange(math.prod(shape))
+    turn = index + (index // count * position if operands > 1 else 0) + index // count**2 * (position // 2)
     return np.asarray(landmarks[turn % count]).reshape(shape)
 
 
 def _sprinkled(values: Array, first: float, last: float) -> Array:
-    """One value near the start and one in the tail; what lies between stays ordinary."""
+    """Puts one value near the start and one in the tail. What lies between stays ordinary."""
     flat = values.reshape(-1).copy()
     if flat.size:
         flat[min(2, flat.size - 1)], flat[-1] = first, last
@@ -126,7 +127,7 @@ def _integer_extremes(dtype: str, tensor: Tensor) -> Array:
 
 
 def _boundaries(scalars: Sequence[float], operands: int) -> Array:
-    """The points at which operators change branch: halves, small integers, and the call's own scalars."""
+    """Returns the points at which operators change branch: halves, small integers, and the call's own scalars."""
     own = [sign * value for value in scalars if math.isfinite(value) for sign in (1, -1)]
     usual = [0.5, 1, 2, 3] if operands > 1 else [0.25, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 20]
     return np.array(list(dict.fromkeys([*own, 0.0, *usual, *(-value for value in usual)])), dtype=np.float64)
@@ -159,7 +160,8 @@ def _edge(case: Case, random: Random, tensor: Tensor, position: int, operands: i
             landmarks = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, -2.5])
             return _crossed(landmarks, shape, position, operands)
         case "boundaries":
-            arguments = [leaf.value if type(leaf) is Scalar else leaf for leaf in leaves(case.sample.map(lambda x: x))]
+            given = (case.sample.args, case.sample.kwargs)
+            arguments = [leaf.value if type(leaf) is Scalar else leaf for leaf in leaves(given)]
             scalars = [float(value) for value in arguments if type(value) in (int, float)]
             return _crossed(_boundaries(scalars, operands), shape, position, operands)
         case "halfway":
@@ -188,7 +190,7 @@ def _edge(case: Case, random: Random, tensor: Tensor, position: int, operands: i
 
 
 def _off_the_real_axis(values: Array) -> Array:
-    """In turn: a real number, one with both parts, and an imaginary one."""
+    """Makes complex numbers that are in turn real, off both axes, and imaginary."""
     parts, turn = values.reshape(-1), np.arange(values.size) % 3
     numbers = np.where(turn == 2, 0, parts).astype(np.complex128)
     numbers.imag = np.where(turn == 0, 0, parts[::-1])
@@ -196,29 +198,29 @@ def _off_the_real_axis(values: Array) -> Array:
 
 
 def expanded_position(tensors: Sequence[Tensor]) -> int | None:
-    """Which tensor the `expanded` layout applies to."""
-    able = [place for place, tensor in enumerate(tensors) if tensor.varies and tensor.shape and tensor.shape[0] > 1]
+    """Returns the index of the tensor that the `expanded` layout applies to."""
+    able = [index for index, tensor in enumerate(tensors) if tensor.varies and tensor.shape and tensor.shape[0] > 1]
     return able[-1] if able else None
 
 
 def inputs(case: Case) -> list[Array]:
-    """The stored form of each tensor argument."""
+    """Returns the stored form of each tensor argument."""
     random = generator(case.seed)
     tensors = case.sample.tensors()
-    varied = [place for place, tensor in enumerate(tensors) if tensor.varies] if case.sample.values else []
+    varied = [index for index, tensor in enumerate(tensors) if tensor.varies] if case.sample.values else []
     if not case.operator.elementwise:
         varied = varied[:1]
     expanded = expanded_position(tensors) if case.layout is Layout.EXPANDED else None
     stored = []
-    for place, tensor in enumerate(tensors):
+    for index, tensor in enumerate(tensors):
         dtype = tensor.dtype or case.dtype
-        if place in varied:
-            values = _edge(case, random, tensor, varied.index(place), len(varied))
+        if index in varied:
+            values = _edge(case, random, tensor, varied.index(index), len(varied))
             if dtype.startswith("complex") and not np.iscomplexobj(values):
                 values = _off_the_real_axis(values)
         else:
             values = ordinary(random, tensor, dtype)
-        if place == expanded:
+        if index == expanded:
             values = np.broadcast_to(values[:1], values.shape)
         elif tensor.strides and 0 in tensor.strides:
             kept = tuple(slice(None if stride else 1) for stride in tensor.strides)
@@ -227,7 +229,7 @@ def inputs(case: Case) -> list[Array]:
     return stored
 
 
-def cotangents(case: Case, outputs: Sequence[tuple[Shape, str]]) -> list[Array]:
-    """The stored form of the gradient that flows into each output."""
-    random = generator(case.seed + COTANGENT)
+def grad_outputs(case: Case, outputs: Sequence[tuple[Shape, str]]) -> list[Array]:
+    """Returns the stored form of each output's grad_output."""
+    random = generator(case.seed + GRAD_OUTPUT_SEED)
     return [encode(ordinary(random, Tensor(shape), dtype), dtype) for shape, dtype in outputs]

@@ -61,7 +61,9 @@ _CALLS = {"hardshrink": _hardshrink, "softplus": _softplus, "log1p": _log1p, "lo
 
 
 def vendor_cases(operator: Operator) -> Iterator[Case]:
-    for variant, dtype, sample, out in _CALLS[operator.name]() if operator.name in _CALLS else ():
+    if operator.name not in _CALLS:
+        return
+    for variant, dtype, sample, out in _CALLS[operator.name]():
         name = f"vendor:{label(sample)}" + (f"/{'x'.join(map(str, out.shape))}" if out else "")
         seed = f"{operator.name}/{dtype}/vendor:{'x'.join(map(str, sample.args[0].shape))}{sample.kwargs}"
         yield Case(f"{operator.name}/{variant}/{dtype}/{name}", operator, variant, dtype, sample, seed, out=out)

@@ -159,5 +159,5 @@ def judge_gradient(
     judge: Judge, dtype: str, seed: str, grads: list[Array], input: Array, *args: Any, **kwargs: Any
 ) -> str:
     """Dropout does to `grad_output` what it does to its input."""
-    grad_output = values.ordinary(values.generator(seed + values.COTANGENT), Tensor(input.shape), dtype)
+    grad_output = values.ordinary(values.generator(seed + values.GRAD_OUTPUT_SEED), Tensor(input.shape), dtype)
     return judge(grads[0], dtype, rounded(grad_output, dtype), *args, **kwargs)

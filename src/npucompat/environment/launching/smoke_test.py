@@ -77,7 +77,7 @@ def _sample(planned: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
 
 def run(job: Job, stack: Stack, planned: Mapping[str, Sequence[str]]) -> SmokeTest:
     """Runs the smoke test, and stores nothing. `planned` has the case ids of the run that is to follow, by operator."""
-    from npucompat.suite.smoke_cases import by_route
+    from npucompat.plan.smoke_cases import by_route
 
     planned = {name: ids for name, ids in planned.items() if ids}
     with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:

@@ -211,7 +211,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         wider=WIDER,
         gradients=_needs_gradients(case.variant, result),
         seed=values.seed_number(case.seed),
-        cotangent_seed=values.seed_number(case.seed + values.COTANGENT),
+        cotangent_seed=values.seed_number(case.seed + values.GRAD_OUTPUT_SEED),
         # A 950 cannot copy a private format to the host.
         casts_back=case.has_private_format and bool(loaded and package_family(loaded.chip) == "950"),
         to_the_host=_TO_THE_HOST,

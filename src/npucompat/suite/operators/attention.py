@@ -16,12 +16,12 @@ _MASK_SHAPES = ((5, 7), (1, 7), (2, 1, 1, 7), (1, 1, 1, 7), (1, 1, 5, 7), (2, 1,
 
 
 def _kept(*shape: int) -> Tensor:
-    """Every query keeps some keys, since a fully masked row has no defined result."""
+    """Describes a mask in which every query keeps some keys, since a fully masked row has no defined result."""
     return literal(1, 0, 1, dtype="bool", shape=shape)
 
 
 def _hidden(*shape: int) -> Tensor:
-    """Modules take masks the other way round."""
+    """Describes a module's mask, which is true for the keys that are hidden."""
     return literal(0, 1, 0, dtype="bool", shape=shape)
 
 

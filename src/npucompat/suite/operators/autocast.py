@@ -30,7 +30,7 @@ _BATCH, _OTHER_BATCH = t(2, 4, 16), t(2, 16, 5)
 
 
 def _single(*shape: int, **options: Any) -> Tensor:
-    """Parameters stay in float32."""
+    """Describes a parameter, which stays in float32."""
     return t(*shape, dtype="float32", **options)
 
 

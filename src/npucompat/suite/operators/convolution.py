@@ -24,8 +24,8 @@ def _convolve(
     weight = weight.reshape(groups, -1, *weight.shape[1:])
     total: Any = 0
     for tap in itertools.product(*map(range, window)):
-        places = (slice(k * d, k * d + n * s, s) for k, d, n, s in zip(tap, dilation, sizes, stride, strict=True))
-        patch = x[(..., *places)]
+        slices = (slice(k * d, k * d + n * s, s) for k, d, n, s in zip(tap, dilation, sizes, stride, strict=True))
+        patch = x[(..., *slices)]
         total = total + weight[(..., *tap)] @ patch.reshape(*patch.shape[:3], int(sizes.prod()))
     result = total.reshape(len(x), groups * weight.shape[1], *sizes)
     return result if bias is None else result + bias.reshape(-1, *[1] * rank)
@@ -48,8 +48,8 @@ def _convolve_transposed(
     x = x.reshape(len(x), groups, x.shape[1] // groups, int(sides.prod()))
     weight = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     for tap in itertools.product(*map(range, window)):
-        places = (slice(k * d, k * d + n * s, s) for k, d, n, s in zip(tap, dilation, sides, stride, strict=True))
-        total[(..., *places)] += (weight[(..., *tap)] @ x).reshape(*total.shape[:2], *sides)
+        slices = (slice(k * d, k * d + n * s, s) for k, d, n, s in zip(tap, dilation, sides, stride, strict=True))
+        total[(..., *slices)] += (weight[(..., *tap)] @ x).reshape(*total.shape[:2], *sides)
     result = total[(..., *(slice(padding, size - padding) for size in sizes))]
     return result if bias is None else result + bias.reshape(-1, *[1] * rank)
 

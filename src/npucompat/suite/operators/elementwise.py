@@ -116,7 +116,7 @@ OPERATORS = [
     _rounding("ceil", np.ceil),
     _rounding("floor", np.floor),
     _rounding("trunc", np.trunc),
-    _rounding("round", np.round, *(only(call(_QUARTERS, decimals=places), FLOATS) for places in (1, -1))),
+    _rounding("round", np.round, *(only(call(_QUARTERS, decimals=digits), FLOATS) for digits in (1, -1))),
     unary("bitwise_not", np.invert, dtypes=INTEGERS + BOOL, accuracy=EXACT),
     unary("conj_physical", np.conj, dtypes=("float32", "complex64"), accuracy=EXACT),
     Operator(

@@ -36,7 +36,7 @@ def _window(name: str, formula: Any) -> Operator:
 
 
 def _uninitialised(name: str, samples: list[Sample], **options: Any) -> Operator:
-    """Any values are right. The shape and the dtype are judged, and the strides are recorded."""
+    """Declares an operator whose values are free. Its shape and dtype are judged, and its strides are recorded."""
     usual: dict[str, Any] = {"variants": NONE, "edges": (), "verify": lambda *arguments, **keywords: ""}
     return exact(name, samples, **(usual | options))
 

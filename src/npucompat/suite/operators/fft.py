@@ -47,7 +47,7 @@ def _transform(name: str, dtypes: tuple[str, ...]) -> Operator:
         dtypes,
         OUT | BACKWARD,
         # Whether a NaN with the weight 0 reaches a real result is not defined.
-        edges=("tiny", "large", "large-mean", *(() if signal else ("nan",))),
+        edges=("tiny", "large", "large-mean") if signal else ("tiny", "large", "large-mean", "nan"),
         needs_elements=True,
         batched=name[-1] != "n",
     )

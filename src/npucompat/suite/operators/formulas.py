@@ -29,7 +29,7 @@ def softplus(x: Array) -> Any:
 
 
 def axes(x: Array, dim: Any) -> Any:
-    """torch lets a 0-d tensor have dimension 0; numpy does not."""
+    """Turns `dim` into numpy's axis. torch lets a 0-d tensor have dimension 0, and numpy does not."""
     return dim if x.ndim else None
 
 
@@ -48,12 +48,12 @@ def log_softmax(x: Array, dim: Any) -> Any:
 
 
 def size_of_operands(*arguments: Any, **keywords: Any) -> Any:
-    """A `slack` for sums and differences that are rounded on the way."""
+    """Serves as the `slack` of sums and differences that are rounded on the way."""
     return sum(np.abs(argument) for argument in arguments if isinstance(argument, np.ndarray))
 
 
 def attention_slack(query: Array, key: Array, value: Array, scale: float, head_size: int) -> list[float]:
-    """The size of the terms that cancel in the gradients of the query and the key.
+    """Returns the size of the terms that cancel in the gradients of the query and the key.
 
     The gradient of a score is a difference. A fused kernel takes one of its terms from the saved result, which is
     rounded.

@@ -29,7 +29,7 @@ def no_other_options(options: dict[str, Any]) -> None:
 
 
 def sequences(x: Any, layout: str, heads: int, lengths: Any = None) -> list[Any]:
-    """Views. Packed layouts take the sequences' ends, and the others their lengths."""
+    """Returns a view of each sequence. Packed layouts take the sequences' ends, and the others their lengths."""
     if "H" in layout:
         x, layout = x.unflatten(-1, (heads, -1)), layout.replace("H", "ND")
     if "T" in layout:
@@ -39,7 +39,7 @@ def sequences(x: Any, layout: str, heads: int, lengths: Any = None) -> list[Any]
 
 
 def blank_result(query: Any, layout: str, heads: int, size: int) -> Any:
-    """For a result whose heads have this size, in the layout after the underscore if there is one."""
+    """Allocates a result whose heads have this size, in the layout after the underscore if there is one."""
     given, wanted = layout.partition("_")[0], layout.rpartition("_")[2]
     sizes = dict(zip(given, query.shape, strict=True)) | {"N": heads, "D": size, "H": heads * size}
     return query.new_zeros([sizes[axis] for axis in wanted]).double()
@@ -81,14 +81,14 @@ def _training_scores(query: Any, key: Any, heads: int, layout: str, scale: float
 
 
 def _key_heads(query: Any, key: Any, heads: int) -> int:
-    """In a layout with H."""
+    """Counts the key's heads. It matters only in a layout with H."""
     return int(heads * key.shape[-1] // query.shape[-1])
 
 
 def filled(result: Any, layout: str, heads: int, lengths: Any, parts: list[Any]) -> Any:
-    for place, part in enumerate(parts):
+    for item, part in enumerate(parts):
         # A view that was taken before an earlier write would not carry the gradient.
-        sequences(result, layout, heads, lengths)[place].copy_(part)
+        sequences(result, layout, heads, lengths)[item].copy_(part)
     return result
 
 
@@ -144,21 +144,21 @@ def _training_gradients(
     scale_value: float = 1.0,
     **rest: Any,
 ) -> Any:
-    """The statistics and the result need not be this call's own: ring attention passes those of all its steps."""
+    """Computes the gradients from given statistics, since ring attention passes those of all its steps."""
     found = [x.new_zeros(x.shape).double() for x in (query, key, value)]
     heads, ends = _key_heads(query, key, head_num), (rest.get("actual_seq_qlen"), rest.get("actual_seq_kvlen"))
     of_queries = (sequences(x.double(), input_layout, head_num, ends[0]) for x in (query, dy, attention_in, found[0]))
     of_keys = (sequences(x.double(), input_layout, heads, ends[1]) for x in (key, value, *found[1:]))
     logarithms = (softmax_max.double() + softmax_sum.double().log())[..., 0].flatten()
     scores = _training_scores(query, key, head_num, input_layout, scale_value, **rest)
-    for own, q, flowing, result, by_q, k, v, by_k, by_v in zip(scores, *of_queries, *of_keys, strict=True):
+    for own, q, grad_output, result, by_q, k, v, by_k, by_v in zip(scores, *of_queries, *of_keys, strict=True):
         count, sharing = q.shape[0] * q.shape[1], len(q) // len(k)
         shares, logarithms = (own - logarithms[:count].reshape(len(q), -1, 1)).exp(), logarithms[count:]
-        by_shares = flowing @ v.repeat_interleave(sharing, 0).mT
-        by_scores = shares * (by_shares - (flowing * result).sum(-1, keepdim=True)) * scale_value
+        by_shares = grad_output @ v.repeat_interleave(sharing, 0).mT
+        by_scores = shares * (by_shares - (grad_output * result).sum(-1, keepdim=True)) * scale_value
         by_q.copy_(by_scores @ k.repeat_interleave(sharing, 0))
         by_k.copy_((by_scores.mT @ q).unflatten(0, (-1, sharing)).sum(1))
-        by_v.copy_((shares.mT @ flowing).unflatten(0, (-1, sharing)).sum(1))
+        by_v.copy_((shares.mT @ grad_output).unflatten(0, (-1, sharing)).sum(1))
     return [gradient.type_as(query) for gradient in found]
 
 

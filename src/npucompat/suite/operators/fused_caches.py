@@ -17,11 +17,11 @@ from npucompat.suite.operators.fused_shared import (
 )
 
 
-def _store(cache: Any, places: Any, tokens: Any, by_columns: bool) -> None:
-    """A page that is stored `by_columns` has the first columns of all its tokens, then the next ones, and so on."""
+def _store(cache: Any, indices: Any, tokens: Any, by_columns: bool) -> None:
+    """Writes tokens to their pages. A page `by_columns` has the first columns of all its tokens, then the next."""
     pages = cache.transpose(1, 2) if by_columns else cache
-    size, used = pages.shape[1], places >= 0
-    pages[places[used].long() // size, places[used].long() % size] = tokens.reshape(-1, *pages.shape[2:])[used]
+    size, used = pages.shape[1], indices >= 0
+    pages[indices[used].long() // size, indices[used].long() % size] = tokens.reshape(-1, *pages.shape[2:])[used]
 
 
 def _scatter(
@@ -74,7 +74,9 @@ def _norm_rope_cache(
             _store(cache.view(len(cache), -1, cache.shape[1], 16), index.flatten(), tokens, True)
         else:
             _store(cache, index.flatten(), tokens, False)
-    return k_cache, ckv_cache, *((key, latent) if is_output_kv and cache_mode != "Norm" else ())
+    if is_output_kv and cache_mode != "Norm":
+        return k_cache, ckv_cache, key, latent
+    return k_cache, ckv_cache
 
 
 def _scatter_nd_update(input: Any, indices: Any, updates: Any) -> Any:
@@ -93,7 +95,7 @@ def _latent(index: Tensor, *shape: int, **options: Any) -> Sample:
 _TOKENS, _SLOTS = t(5, 2, 64), slots(5, below=48)
 _PAGES, _COLUMNS, _GATHERED = _cache(3, 16, 2, 64), _cache(3, 4, 16, 32), _cache(25, 2, 64)
 _READ = (t(4, 16, 2, 64), t(4, 16, 2, 64), slots(2, 3, below=4), literal(20, 5, dtype="int32"))
-_PLACES = slots(6, below=32, dtype="int64")
+_INDICES = slots(6, below=32, dtype="int64")
 
 OPERATORS = [
     fused(
@@ -127,9 +129,9 @@ OPERATORS = [
     fused(
         "npu_kv_rmsnorm_rope_cache",
         [
-            _latent(_PLACES, 2, 16, 1, epsilon=0.25, cache_mode="PA", is_output_kv=True),
-            _latent(_PLACES, 2, 16, 1, cache_mode="PA_BNSD", c_kv_scale=None),
-            _latent(_PLACES, 2, 16, 1, cache_mode="PA_NZ"),
+            _latent(_INDICES, 2, 16, 1, epsilon=0.25, cache_mode="PA", is_output_kv=True),
+            _latent(_INDICES, 2, 16, 1, cache_mode="PA_BNSD", c_kv_scale=None),
+            _latent(_INDICES, 2, 16, 1, cache_mode="PA_NZ"),
             _latent(slots(2, 3, below=8, dtype="int64"), 2, 1, 8),
         ],
         _norm_rope_cache,

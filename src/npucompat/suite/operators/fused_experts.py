@@ -12,7 +12,7 @@ from npucompat.suite.outputs import Output
 
 
 def _by_expert(experts: Any) -> Any:
-    """For each routed row, its place among the tokens' choices."""
+    """Returns each routed row's index among the tokens' choices."""
     return experts.flatten().argsort(stable=True)
 
 
@@ -86,17 +86,17 @@ def _routing_v2(
     order = _by_expert(experts.masked_fill(~active, end))
     # The rows of other devices' experts come last, and are not written.
     written, tokens = active[order], order // expert_idx.shape[1]
-    places = Output(order.int(), specified=written) if row_idx_type else order.argsort().masked_fill(~active, -1).int()
+    indices = Output(order.int(), specified=written) if row_idx_type else order.argsort().masked_fill(~active, -1).int()
     counts = experts[active].bincount(minlength=end - first)
     counts = Output(
         counts if expert_tokens_num_type else counts.cumsum(0), specified=(counts >= 0) & expert_tokens_num_flag
     )
     if quant_mode == -1:
         moved = None if scale is None else Output(scale[tokens], specified=written)
-        return Output(x[tokens], specified=written[:, None]), places, counts, moved
+        return Output(x[tokens], specified=written[:, None]), indices, counts, moved
     smooth = 1 if scale is None else scale[experts[order] % len(scale)]
     rows, steps = per_row(x[tokens].double() * smooth, x)
-    return replace(rows, specified=written[:, None]), places, counts, Output(steps, specified=written)
+    return replace(rows, specified=written[:, None]), indices, counts, Output(steps, specified=written)
 
 
 def _finalize(
@@ -110,8 +110,8 @@ def _finalize(
     drop_pad_mode: int = 0,
 ) -> Any:
     unused(drop_pad_mode=drop_pad_mode % 2)
-    places, choices = expanded_src_to_dst_row.long(), 1 if scales is None else scales.shape[1]
-    rows = expanded_permuted_rows[places.reshape(-1, choices) if drop_pad_mode else places.reshape(choices, -1).t()]
+    indices, choices = expanded_src_to_dst_row.long(), 1 if scales is None else scales.shape[1]
+    rows = expanded_permuted_rows[indices.reshape(-1, choices) if drop_pad_mode else indices.reshape(choices, -1).t()]
     weighted = rows if bias is None else rows + bias[export_for_source_row.long()]
     weighted = weighted if scales is None else weighted * scales[..., None]
     return (weighted.sum(1) + sum(skip for skip in (skip1, skip2) if skip is not None)).type_as(rows)
@@ -122,7 +122,7 @@ def _gating_softmax(x: Any, finished: Any = None, k: int = 1) -> Any:
 
 
 _TOKENS, _CHOICES, _ROUTED = t(6, 64), slots(6, 2, below=8), t(12, 64)
-_PLACES, _WEIGHTS = slots(12, below=12), t(6, 2, of=PROBABILITY)
+_INDICES, _WEIGHTS = slots(12, below=12), t(6, 2, of=PROBABILITY)
 # The default quant_mode has changed between releases.
 _EXPERTS: dict[str, Any] = {"active_num": 12, "quant_mode": -1, "expert_num": 8, "expert_tokens_num_flag": True}
 _ALL: dict[str, Any] = {**_EXPERTS, "active_expert_range": [0, 8], "expert_tokens_num_type": 1}
@@ -158,9 +158,9 @@ OPERATORS = [
     fused(
         "npu_moe_token_unpermute",
         [
-            call(_ROUTED, _PLACES, probs=_WEIGHTS),
-            call(_ROUTED, _PLACES),
-            call(permuted_tokens=_ROUTED, sorted_indices=_PLACES, probs=replace(_WEIGHTS, dtype="float32")),
+            call(_ROUTED, _INDICES, probs=_WEIGHTS),
+            call(_ROUTED, _INDICES),
+            call(permuted_tokens=_ROUTED, sorted_indices=_INDICES, probs=replace(_WEIGHTS, dtype="float32")),
         ],
         _unpermute,
         variants=BACKWARD,
@@ -206,9 +206,9 @@ OPERATORS = [
     fused(
         "npu_moe_finalize_routing",
         [
-            call(_ROUTED, _TOKENS, _TOKENS, t(8, 64), _WEIGHTS, _PLACES, _CHOICES),
-            only(call(_ROUTED, None, None, None, _WEIGHTS, _PLACES, _CHOICES), HALVES),
-            only(call(_ROUTED, None, None, None, _WEIGHTS, _PLACES, _CHOICES, drop_pad_mode=2), HALVES),
+            call(_ROUTED, _TOKENS, _TOKENS, t(8, 64), _WEIGHTS, _INDICES, _CHOICES),
+            only(call(_ROUTED, None, None, None, _WEIGHTS, _INDICES, _CHOICES), HALVES),
+            only(call(_ROUTED, None, None, None, _WEIGHTS, _INDICES, _CHOICES, drop_pad_mode=2), HALVES),
         ],
         _finalize,
         dtypes=DTYPES,

@@ -92,7 +92,7 @@ def _grouped_matmul(
 
 
 def _experts(x: Tensor, weight: Tensor, **options: Any) -> Sample:
-    """The second of three experts has no token."""
+    """Describes a call for three experts, of which the second has no token."""
     usual = {"group_list": literal(7, 7, 24), "split_item": 2, "group_type": 0}
     listed = {
         name: [option] if type(option) is Tensor and name != "group_list" else option

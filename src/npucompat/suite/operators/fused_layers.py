@@ -38,10 +38,10 @@ def _layer_norm(x: Any, gamma: Any, beta: Any, epsilon: float) -> Any:
 
 
 def _rms_norm_backward(dy: Any, input: Any, gamma: Any, rstd: Any) -> Any:
-    x, flowing = input.double().flatten(-gamma.dim()), dy.double().flatten(-gamma.dim())
-    weighted, rstd = flowing * gamma.flatten(), rstd.double().reshape(*x.shape[:-1], 1)
+    x, grad_output = input.double().flatten(-gamma.dim()), dy.double().flatten(-gamma.dim())
+    weighted, rstd = grad_output * gamma.flatten(), rstd.double().reshape(*x.shape[:-1], 1)
     by_input = weighted * rstd - x * rstd**3 * (weighted * x).mean(-1, keepdim=True)
-    by_gamma = (flowing * x * rstd).reshape(-1, *gamma.shape).sum(0)
+    by_gamma = (grad_output * x * rstd).reshape(-1, *gamma.shape).sum(0)
     return by_input.reshape(input.shape).type_as(input), single(by_gamma, input)
 
 
@@ -101,8 +101,8 @@ def _mrope(
         # The row of `positions` that each frequency follows.
         rows = [row for row, count in enumerate(mrope_section) for _ in range(count)]
         if cache_mode == "interleave":
-            rows = [place % 3 if place < 3 * mrope_section[1] else 0 for place in range(len(rows))]
-        angles = joined([angles[row, ..., place, None] for place, row in enumerate(rows)], -1)
+            rows = [column % 3 if column < 3 * mrope_section[1] else 0 for column in range(len(rows))]
+        angles = joined([angles[row, ..., column, None] for column, row in enumerate(rows)], -1)
     angles = angles.repeat(1, 1, 2) if rotary_mode == "half" else angles.repeat_interleave(2, -1)
     cos, sin, size = angles[:, :1], angles[:, 1:], angles.shape[-1]
     heads = (x.unflatten(-1, (-1, head_size)) for x in (query, key))
@@ -115,13 +115,13 @@ def _masked_softmax(x: Any, mask: Any, scale: float = 1, fixed_triu_mask: bool =
 
 
 def _top_k_top_p(logits: Any, p: Any = None, k: Any = None) -> Any:
-    ranked, places = logits.double().sort(dim=-1, stable=True)
+    ranked, indices = logits.double().sort(dim=-1, stable=True)
     if k is not None:
         ranked = ranked.masked_fill(ranked < ranked.gather(1, logits.shape[1] - k.long()[:, None]), -math.inf)
     if p is not None:
         rare = ranked.softmax(-1).cumsum(-1) <= 1 - p.double()[:, None]
         ranked = ranked.masked_fill(rare & (counting(p, logits.shape[1]) < logits.shape[1] - 1), -math.inf)
-    return ranked.gather(1, places.argsort(-1)).type_as(logits)
+    return ranked.gather(1, indices.argsort(-1)).type_as(logits)
 
 
 def _trained(name: str, samples: list[Sample], reference: Any, **options: Any) -> Operator:

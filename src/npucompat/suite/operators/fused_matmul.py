@@ -25,14 +25,14 @@ from npucompat.suite.outputs import Output
 
 
 def operand(x: Any, dtype: Any = None, depth: int = -1) -> Any:
-    """Four-bit values are packed along the columns, unless the rows are short of `depth`."""
+    """Returns a matrix's values. Four-bit ones are packed along the columns, unless the rows are short of `depth`."""
     unused(**{f"dtype {dtype}": dtype not in (None, FLOAT4)})
     kind = "float4_e2m1" if dtype else "int4" if str(x.dtype) == "torch.int32" else ""
     return four_bit_values(x, kind, -2 if x.shape[-2] < depth else -1) if kind else x.double()
 
 
 def powers(pairs: Any, dim: int, length: int) -> Any:
-    """Microscaling's scales, for each element along `dim` of a matrix."""
+    """Returns microscaling's scale for each element along `dim` of a matrix."""
     return spread((pairs.double() - 127).exp2().movedim(-1, dim + 1).flatten(dim, dim + 1), dim, 32, length)
 
 
@@ -44,7 +44,7 @@ def dequantised(weight: Any, scale: Any, offset: Any, group: int = 0) -> Any:
 
 
 def scaled(product: Any, bias: Any, scale: Any, row_scale: Any) -> Any:
-    """An integer bias is added before the scales, and any other after them."""
+    """Applies the scales and the bias. An integer bias is added before the scales, and any other after them."""
     if scale is not None and not scale.is_floating_point():
         unused(**{"an offset that is packed with its scale": bool((scale >> 32 & 0x3FFF).any())})
         scale = product.new_tensor(scale.int().numpy().view("float32"))

@@ -53,7 +53,7 @@ def _dynamic_quant(
 
 
 def _block_peaks(x: Any, dim: int, size: int) -> Any:
-    """The largest magnitude in each block along `dim`. The last block may be short."""
+    """Returns the largest magnitude in each block along `dim`. The last block may be short."""
     x = x.abs().movedim(dim, -1)
     padded = x.new_zeros(*x.shape[:-1], -(-x.shape[-1] // size) * size)
     padded[..., : x.shape[-1]] = x
@@ -61,7 +61,7 @@ def _block_peaks(x: Any, dim: int, size: int) -> Any:
 
 
 def spread(blocks: Any, dim: int, size: int, length: int) -> Any:
-    """Each block's value for each of its elements."""
+    """Repeats each block's value for each of its elements."""
     return blocks.repeat_interleave(size, dim).narrow(dim, 0, length)
 
 
@@ -71,9 +71,8 @@ def _block_quant(
     unused(**rest, round_mode=round_mode != "rint")
     dtype, (rows, columns) = quantised_name(dst_type), x.shape[-2:]
     scale = _block_peaks(_block_peaks(x.double(), -1, col_block_size), -2, row_block_size) / _LARGEST[dtype]
-    return Output(x / spread(spread(scale, -1, col_block_size, columns), -2, row_block_size, rows), dtype), single(
-        scale, x
-    )
+    of_elements = spread(spread(scale, -1, col_block_size, columns), -2, row_block_size, rows)
+    return Output(x / of_elements, dtype), single(scale, x)
 
 
 def _mx_quant(
@@ -85,7 +84,7 @@ def _mx_quant(
     scale_alg: int = 0,
     **rest: Any,
 ) -> tuple[Output, Any]:
-    """The microscaling formats of the Open Compute Project."""
+    """Quantises to the microscaling formats of the Open Compute Project."""
     unused(**rest, scale_alg=scale_alg not in (None, 0, 1))
     dtype, axis = quantised_name(dst_type), axis % input.dim()
     peaks = _block_peaks(input.double(), axis, block_size)
@@ -99,13 +98,12 @@ def _mx_quant(
     stored = exponents.new_zeros(*input.shape[:axis], count + count % 2, *input.shape[axis + 1 :])
     stored.narrow(axis, 0, count).copy_(exponents + _BIAS)
     ties = {"rint": Ties.EVEN, "round": Ties.AWAY}[round_mode]
-    return Output(values, dtype, ties), stored.unflatten(axis, (stored.shape[axis] // 2, 2)).movedim(
-        axis + 1, -1
-    ).byte()
+    pairs = stored.unflatten(axis, (stored.shape[axis] // 2, 2)).movedim(axis + 1, -1)
+    return Output(values, dtype, ties), pairs.byte()
 
 
 def first_pair(group: int, span: slice) -> int:
-    """Where a group's pairs of scales start, when groups are quantised along their rows."""
+    """Tells where a group's pairs of scales start, when groups are quantised along their rows."""
     return int(span.start // 64 + group)
 
 

@@ -99,7 +99,7 @@ _IN_V2 = {
 
 
 def _renaming(names: dict[str, str], **defaults: Any) -> Any:
-    """For an operator that has other names for the options of npu_fused_infer_attention_score."""
+    """Makes the reference of an operator with other names for the options of npu_fused_infer_attention_score."""
     own = {theirs: ours for ours, theirs in names.items()}
     return lambda query, key, value, **options: _inference(
         query, key, value, **(defaults | {own.get(name, name): option for name, option in options.items()})

@@ -28,7 +28,7 @@ _QUANTISED = {*_DTYPE_NAMES.values()}
 
 
 def fused(name: str, samples: list[Sample], reference: Any, any_layout: bool = True, **options: Any) -> Operator:
-    """Some operators are documented only for contiguous tensors, or for the layouts that their samples have."""
+    """Declares a fused operator. Without `any_layout`, it is documented only for the layouts of its samples."""
     usual: dict[str, Any] = {"dtypes": HALVES, "variants": NONE, "edges": ("large", "zeros"), "needs_elements": True}
     return Operator(
         name, samples if any_layout else list(map(_as_declared, samples)), reference=reference, **(usual | options)
@@ -40,20 +40,20 @@ def on_950(*samples: Sample) -> list[Sample]:
 
 
 def _stored(tensor: Tensor, order: Sequence[int]) -> Tensor:
-    """`order` has the dimensions from the outermost in memory to the innermost."""
+    """Gives a tensor its strides. `order` has the dimensions from the outermost in memory to the innermost."""
     strides = (math.prod(tensor.shape[inner] for inner in order[order.index(dim) + 1 :]) for dim in range(len(order)))
     return replace(tensor, strides=tuple(strides))
 
 
 def transposed(tensor: Tensor, dim: int = -2) -> Tensor:
-    """Stored with `dim` and the next dimension swapped."""
+    """Describes a tensor that is stored with `dim` and the next dimension swapped."""
     order = list(range(len(tensor.shape)))
     order[dim], order[dim + 1] = order[dim + 1], order[dim]
     return _stored(tensor, order)
 
 
 def _as_declared(sample: Sample) -> Sample:
-    """No other layout or format is derived from a call whose first tensor has its strides."""
+    """Gives the first tensor its strides, so that no other layout or format is derived from the call."""
     first = sample.tensors()[0]
     fixed = iter([first if first.strides else _stored(first, range(len(first.shape)))])
     return rewritten(sample, lambda leaf: next(fixed, leaf) if type(leaf) is Tensor else leaf)
@@ -64,17 +64,17 @@ def int8(*shape: Any, **options: Any) -> Tensor:
 
 
 def int4(*shape: Any) -> Tensor:
-    """Eight in each element."""
+    """Describes int4 values, of which each int32 element holds eight."""
     return index(*shape, low=-(2**31), below=2**31, dtype="int32")
 
 
 def scales(*shape: Any, dtype: str = "float32") -> Tensor:
-    """They bring products of int8 values back to a few units."""
+    """Describes scales that bring products of int8 values back to a few units."""
     return t(*shape, of=between(0.004, 0.02), dtype=dtype, fixed=True)
 
 
 def slots(*shape: Any, below: int, dtype: str = "int32") -> Tensor:
-    """Indices that do not repeat along the last dimension."""
+    """Describes indices that do not repeat along the last dimension."""
     return t(*shape, of=Domain("permutation", 0, below), dtype=dtype)
 
 
@@ -91,7 +91,7 @@ def quantised_name(dtype: Any) -> str:
 
 
 def single(result: Any, like: Any) -> Any:
-    """float32, unless the reference was given float64."""
+    """Converts a result to float32, unless the reference was given float64."""
     return result.double() if like.element_size() == 8 else result.float()
 
 
@@ -100,13 +100,13 @@ def counting(like: Any, count: int) -> Any:
 
 
 def joined(parts: Sequence[Any], dim: int = 0) -> Any:
-    """torch.cat, which this module cannot import."""
+    """Does what torch.cat does, since this module cannot import torch."""
     sizes = [part.shape[dim] for part in parts]
     shape = list(parts[0].shape)
     shape[dim] = sum(sizes)
     result = parts[0].new_zeros(shape)
-    for place, part in enumerate(parts):
-        result.narrow(dim, sum(sizes[:place]), sizes[place]).copy_(part)
+    for number, part in enumerate(parts):
+        result.narrow(dim, sum(sizes[:number]), sizes[number]).copy_(part)
     return result
 
 
@@ -124,7 +124,7 @@ def rms_norm(input: Any, gamma: Any, epsilon: float = 1e-6) -> Any:
 
 
 def rotated(x: Any, cos: Any, sin: Any, mode: str = "half") -> Any:
-    """Each element meets the one `distance` away, and the first of the two meets it negated."""
+    """Applies a rotary embedding. Each element is paired with the one `distance` away."""
     size = x.shape[-1]
     distance = {"half": size // 2, "quarter": size // 4, "interleave": 1}[mode]
     sides = 1 - 2 * (counting(x, size) // distance % 2)

@@ -38,8 +38,8 @@ def _triangle(name: str, kept: Any) -> Operator:
     return exact(name, samples, formula, variants=EVERY_VARIANT, batched=True)
 
 
-def _embedding_bag(places: Array, table: Array, starts: Array | None = None, *, mode: str) -> Any:
-    bags = places if starts is None else np.split(places, starts[1:])
+def _embedding_bag(indices: Array, table: Array, starts: Array | None = None, *, mode: str) -> Any:
+    bags = indices if starts is None else np.split(indices, starts[1:])
     return np.array([getattr(np, mode)(table[bag], 0) for bag in bags])
 
 
@@ -60,14 +60,14 @@ OPERATORS = [
     exact(
         "index_select",
         [call(t(7, "M"), 0, index("N", below=7)), call(t(3, 4, 5), EVERY_DIM, index(6, below=3, dtype="int32"))],
-        lambda x, dim, places: np.take(x, places, dim),
+        lambda x, dim, indices: np.take(x, indices, dim),
         variants=OUT | BACKWARD,
         signed_zeros=True,
     ),
     exact(
         "gather",
         [call(t("N", 7), 1, index("N", "M", below=7)), call(t(3, 4, 5), EVERY_DIM, index(3, 4, 5, below=3))],
-        lambda x, dim, places: np.take_along_axis(x, places, dim),
+        lambda x, dim, indices: np.take_along_axis(x, indices, dim),
         variants=OUT | BACKWARD,
         signed_zeros=True,
     ),
@@ -89,7 +89,7 @@ OPERATORS = [
     exact(
         "embedding",
         [call(index("N", 4, below=7), t(7, "M")), call(index(9, below=7, dtype="int32"), t(7, 5), padding_idx=2)],
-        lambda places, table, padding_idx=None: table[places],
+        lambda indices, table, padding_idx=None: table[indices],
         dtypes=FLOATS,
     ),
     Operator(

@@ -39,7 +39,7 @@ def _internal(name: str, samples: list[Sample], formula: Any = None, **options: 
 
 
 def _assignment(name: str, other: Any, formula: Any, dtypes: tuple[str, ...]) -> Operator:
-    """`x |= y` and the like are operators of their own at the dispatcher."""
+    """Declares `x |= y` or the like, which is an operator of its own at the dispatcher."""
     samples = [call(t(4, 5, of=Domain("whole", 0, 16)), other)]
     return exact(
         name, samples, formula, dtypes=dtypes, variants=INPLACE, path=f"torch.Tensor.__{name}__", inplace_only=True,
@@ -62,15 +62,15 @@ def _chunk_cat(tensors: Any, dim: int, chunks: int) -> Any:
     return np.concatenate([x.reshape(chunks, -1) for x in padded], 1)
 
 
-def _sums_of_gradient(flowing: Any, x: Any, mean: Any, inverse: Any, *rest: Any) -> Any:
-    total, weighted = (one.sum((0, 2, 3)) for one in (flowing, flowing * (x - mean[_PER_CHANNEL])))
+def _sums_of_gradient(grad_output: Any, x: Any, mean: Any, inverse: Any, *rest: Any) -> Any:
+    total, weighted = (one.sum((0, 2, 3)) for one in (grad_output, grad_output * (x - mean[_PER_CHANNEL])))
     return total, weighted, weighted * inverse, total
 
 
-def _gradient_from_sums(flowing: Any, x: Any, *statistics: Any) -> Any:
+def _gradient_from_sums(grad_output: Any, x: Any, *statistics: Any) -> Any:
     mean, inverse, weight, total, weighted = (one[_PER_CHANNEL] for one in statistics[:-1])
     count = statistics[-1].sum()
-    return ((flowing - (total + (x - mean) * inverse**2 * weighted) / count) * inverse * weight).to(x.dtype)
+    return ((grad_output - (total + (x - mean) * inverse**2 * weighted) / count) * inverse * weight).to(x.dtype)
 
 
 def _lstm_gates(from_input: Any, from_state: Any, cell: Any, bias: Any, other_bias: Any) -> Any:
@@ -79,11 +79,11 @@ def _lstm_gates(from_input: Any, from_state: Any, cell: Any, bias: Any, other_bi
     return show.sigmoid() * cell.tanh(), cell
 
 
-_PLACES = t(4, 5, of=Domain("whole", 0, 4))
+_SHIFTS = t(4, 5, of=Domain("whole", 0, 4))
 
 OPERATORS = [
-    _assignment("ilshift", _PLACES, np.left_shift, INTEGERS),
-    _assignment("irshift", _PLACES, np.right_shift, INTEGERS),
+    _assignment("ilshift", _SHIFTS, np.left_shift, INTEGERS),
+    _assignment("irshift", _SHIFTS, np.right_shift, INTEGERS),
     _assignment("ior", t(4, 5), np.bitwise_or, INTEGERS + BOOL),
     exact(
         "tensor.unfold",

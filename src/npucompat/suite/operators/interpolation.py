@@ -32,11 +32,11 @@ def _cubic(distance: Array, a: float = -0.75) -> Any:
 
 
 def _resampled(x: Array, length: int, mode: str, align_corners: bool) -> Any:
-    """Along the last dimension."""
-    places, old = np.arange(length), x.shape[-1]
+    """Resamples the last dimension."""
+    indices, old = np.arange(length), x.shape[-1]
     if mode.startswith("nearest"):
-        return x[..., (2 * places + (mode == "nearest-exact")) * old // (2 * length)]
-    centres = places * (old - 1) / (length - 1) if align_corners else (places + 0.5) * old / length - 0.5
+        return x[..., (2 * indices + (mode == "nearest-exact")) * old // (2 * length)]
+    centres = indices * (old - 1) / (length - 1) if align_corners else (indices + 0.5) * old / length - 0.5
     taps = np.floor(centres).astype(int)[:, None] + ((-1, 0, 1, 2) if mode == "bicubic" else (0, 1))
     distances = np.abs(taps - centres[:, None])
     return (x[..., taps.clip(0, old - 1)] * (_cubic(distances) if mode == "bicubic" else 1 - distances)).sum(-1)
@@ -49,7 +49,7 @@ def _interpolate(x: Array, mode: str, size: Any = None, scale_factor: float = 1,
 
 
 def _resampling(mode: str, rank: int, **settings: Any) -> Operator:
-    """One row for each kernel, since `interpolate` is only a switch between them."""
+    """Declares one row for each kernel, since `interpolate` is only a switch between them."""
     nearest = mode.startswith("nearest")
     samples = [
         call(_INPUTS[rank], scale_factor=2.0, mode=mode, **settings),
@@ -60,8 +60,9 @@ def _resampling(mode: str, rank: int, **settings: Any) -> Operator:
             mode=mode,
             **settings,
         ),
-        *([] if nearest else [call(_UNEVEN[rank], size=(13, 4, 7)[:rank], mode=mode, align_corners=True, **settings)]),
     ]
+    if not nearest:
+        samples.append(call(_UNEVEN[rank], size=(13, 4, 7)[:rank], mode=mode, align_corners=True, **settings))
     name = f"interpolate.{mode}{rank}d" + (".antialias" if settings else "")
     options: dict[str, Any] = {"accuracy": EXACT} if nearest else {"edges": _EDGES}
     formula = None if settings else _interpolate

@@ -100,7 +100,7 @@ def _triplet_margin(anchor: Array, *others: Array) -> Any:
 
 
 def _mean_length(anchor: Array, *others: Array) -> Any:
-    """The two distances that the triplet loss subtracts are of this size."""
+    """Returns the size of the two distances that the triplet loss subtracts."""
     return np.linalg.norm(anchor, axis=1).mean()
 
 

@@ -76,7 +76,7 @@ def _normalize(x: Array, p: float = 2.0, dim: int = 1) -> Any:
 
 
 def _local_response_norm(x: Array, size: int, alpha: float) -> Any:
-    near = [x[:, max(place - size // 2, 0) : place + (size + 1) // 2] for place in range(x.shape[1])]
+    near = [x[:, max(channel - size // 2, 0) : channel + (size + 1) // 2] for channel in range(x.shape[1])]
     return x / (1 + alpha / size * np.stack([(part * part).sum(1) for part in near], 1)) ** 0.75
 
 

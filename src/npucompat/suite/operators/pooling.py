@@ -29,45 +29,45 @@ _UNEVEN = {1: (2, 3, 9), 2: (2, 3, 9, 7), 3: (1, 2, 5, 7, 6)}
 def _windows(
     length: int, kernel_size: int, stride: int = 0, padding: int = 0, dilation: int = 1, ceil_mode: bool = False
 ) -> Array:
-    """A row of places for each window along one side. Some may lie in the padding, or beyond it."""
+    """Returns a row of indices for each window along one side. Some may lie in the padding, or beyond it."""
     stride = stride or kernel_size
-    last = length + padding - dilation * (kernel_size - 1) - 1 + (stride - 1) * ceil_mode
+    last = length + padding - dilation * (kernel_size - 1) - 1 + (stride - 1 if ceil_mode else 0)
     return np.arange(-padding, min(last + 1, length), stride)[:, None] + dilation * np.arange(kernel_size)
 
 
 def _sides(x: Array, output_size: tuple[int, ...] = (), **settings: Any) -> list[Array]:
-    """The windows of each side. Adaptive ones differ in length, and are filled up with a place outside."""
+    """Returns the windows of each side. Adaptive ones differ in length, and are filled up with an index outside."""
     if not output_size:
         return [_windows(length, **settings) for length in x.shape[2:]]
     found = []
     for length, count in zip(x.shape[2:], output_size, strict=True):
         starts, ends = np.arange(count) * length // count, -(-np.arange(1, count + 1) * length // count)
-        places = starts[:, None] + np.arange((ends - starts).max())
-        found.append(np.where(places < ends[:, None], places, length))
+        indices = starts[:, None] + np.arange((ends - starts).max())
+        found.append(np.where(indices < ends[:, None], indices, length))
     return found
 
 
-def _gathered(x: Array, places: Array, outside: float) -> Any:
-    """The first side, as two last dimensions: its windows, and their elements."""
+def _gathered(x: Array, indices: Array, outside: float) -> Any:
+    """Turns the first side into two last dimensions: its windows, and their elements."""
     x = np.moveaxis(x, 2, -1)
-    return np.where((places >= 0) & (places < x.shape[-1]), x.take(places, -1, mode="clip"), outside)
+    return np.where((indices >= 0) & (indices < x.shape[-1]), x.take(indices, -1, mode="clip"), outside)
 
 
 def _means(x: Array, count_include_pad: bool = True, divisor_override: int = 0, **settings: Any) -> Any:
-    margin = settings.get("padding", 0) * count_include_pad
-    for length, places in zip(x.shape[2:], _sides(x, **settings), strict=True):
-        counts = 1 if divisor_override else ((places >= -margin) & (places < length + margin)).sum(1)[:, None]
-        x = (_gathered(x, places, 0) / counts).sum(-1)
+    margin = settings.get("padding", 0) if count_include_pad else 0
+    for length, indices in zip(x.shape[2:], _sides(x, **settings), strict=True):
+        counts = 1 if divisor_override else ((indices >= -margin) & (indices < length + margin)).sum(1)[:, None]
+        x = (_gathered(x, indices, 0) / counts).sum(-1)
     return x / (divisor_override or 1)
 
 
 def _maxima(x: Array, return_indices: bool = False, **settings: Any) -> Any:
     indices = np.broadcast_to(np.arange(np.prod(x.shape[2:])).reshape(x.shape[2:]), x.shape)
-    for places in _sides(x, **settings):
-        windows = _gathered(x, places, -np.inf)
+    for side in _sides(x, **settings):
+        windows = _gathered(x, side, -np.inf)
         x = windows.max(-1)
         if return_indices:
-            indices = np.take_along_axis(_gathered(indices, places, 0), windows.argmax(-1)[..., None], -1)[..., 0]
+            indices = np.take_along_axis(_gathered(indices, side, 0), windows.argmax(-1)[..., None], -1)[..., 0]
     return (x, indices) if return_indices else x
 
 
@@ -75,8 +75,8 @@ def _pointed_at(outputs: list[Array], x: Array, **settings: Any) -> Any:
     if len(outputs) == 1:
         return outputs
     planes = x.reshape(x.shape[0] * x.shape[1], int(np.prod(x.shape[2:])))
-    places = outputs[1].reshape(len(planes), int(np.prod(outputs[1].shape[2:])))
-    return outputs[0], np.take_along_axis(planes, places, 1)
+    indices = outputs[1].reshape(len(planes), int(np.prod(outputs[1].shape[2:])))
+    return outputs[0], np.take_along_axis(planes, indices, 1)
 
 
 def _max_pool(rank: int) -> Operator:
@@ -104,8 +104,9 @@ def _avg_pool(rank: int) -> Operator:
         call(t("B", 3, *_SIDES[rank]), kernel_size=2),
         call(x, kernel_size=3, stride=2, padding=1, ceil_mode=True),
         call(x, kernel_size=3, stride=2, padding=1, count_include_pad=False),
-        *([call(x, kernel_size=2, divisor_override=3)] if rank > 1 else []),
     ]
+    if rank > 1:
+        samples.append(call(x, kernel_size=2, divisor_override=3))
     return Operator(
         f"avg_pool{rank}d",
         samples,

@@ -33,7 +33,7 @@ _ROUNDING = 2.0**-7
 
 
 def _follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, high: float = math.inf) -> str:
-    """The Dvoretzky-Kiefer-Wolfowitz bound, which also holds for discrete distributions."""
+    """Tests draws by the Dvoretzky-Kiefer-Wolfowitz bound, which also holds for discrete distributions."""
     draws = draws.reshape(-1).astype(np.float64)
     if not draws.size:
         return ""
@@ -71,7 +71,9 @@ def _dropout(outputs: list[Array], x: Array, p: float, train: bool) -> str:
     scale = 1 / (1 - p) if train else 1
     if not np.allclose(outputs[0][kept], x[kept] * scale, rtol=2.0**-7, atol=0):
         return "the kept values are not the input times 1 / (1 - p)"
-    return _coin(kept, 1 - p) if train else "" if kept.all() else "values were dropped outside training"
+    if train:
+        return _coin(kept, 1 - p)
+    return "" if kept.all() else "values were dropped outside training"
 
 
 def _multinomial(outputs: list[Array], weights: Array, count: int, replacement: bool = False) -> str:

@@ -39,7 +39,7 @@ _LOW_PRECISION = ("float16", "bfloat16")
 
 
 def _calls(of: Domain | None = None, *, whole: Any = ~OUT, several: bool = True, long: str = "K") -> list[Sample]:
-    """Along the inner, the outer and every dimension. `whole`: the variants of the form without `dim`."""
+    """Reduces the inner, the outer and every dimension. `whole` has the variants of the form without `dim`."""
     calls = [
         call(t("N", long, of=of), dim=-1),
         call(t(long, "M", of=of), dim=0),
@@ -67,9 +67,9 @@ def _with_mean(spread: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, correction=1, **where: (spread(x, correction=correction, **where), _along(np.mean)(x, **where))
 
 
-def _extreme(value: Callable[..., Any], place: Callable[..., Any]) -> Callable[..., Any]:
+def _extreme(value: Callable[..., Any], index: Callable[..., Any]) -> Callable[..., Any]:
     # torch promises the first of several equal extremes, as numpy does.
-    return lambda x, **where: (_along(value)(x, **where), _along(place)(x, **where)) if where else value(x)
+    return lambda x, **where: (_along(value)(x, **where), _along(index)(x, **where)) if where else value(x)
 
 
 def _norm(x: Array, ord: float = 2, dim: Any = None, keepdim: bool = False) -> Any:

@@ -34,8 +34,8 @@ def _calls(of: Domain | None = None, long: str = "K") -> list[Sample]:
 def _running(name: str, function: Any) -> Operator:
     def formula(x: Array, dim: int) -> Any:
         best = function.accumulate(x, dim)
-        places = np.indices(x.shape)[dim]
-        return best, np.maximum.accumulate(np.where((x == best) | (x != x), places, 0), dim)
+        indices = np.indices(x.shape)[dim]
+        return best, np.maximum.accumulate(np.where((x == best) | (x != x), indices, 0), dim)
 
     def chosen(outputs: list[Array], x: Array, dim: int) -> Any:
         return outputs[0], np.take_along_axis(x, outputs[1], dim), outputs[1] <= np.indices(x.shape)[dim]

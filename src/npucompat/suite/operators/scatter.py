@@ -29,10 +29,10 @@ _SUMS = (*FLOATS, "int64", "int32", "complex64")
 _NO_OUT = INPLACE | BACKWARD
 
 
-def _places(x: Array, dim: int, chosen: Array) -> tuple[Any, ...]:
-    places: list[Any] = list(np.indices(chosen.shape))
-    places[dim] = chosen
-    return tuple(places)
+def _indices(x: Array, dim: int, chosen: Array) -> tuple[Any, ...]:
+    indices: list[Any] = list(np.indices(chosen.shape))
+    indices[dim] = chosen
+    return tuple(indices)
 
 
 def _slices(x: Array, dim: int, chosen: Array) -> tuple[Any, ...]:
@@ -50,10 +50,10 @@ def _put(x: Array, key: Any, values: Any, accumulate: bool = False) -> Any:
 
 def _scatter_reduce(x: Array, dim: int, chosen: Array, values: Array, how: str, include_self: bool = True) -> Any:
     key, combine = (
-        _places(x, dim, chosen),
+        _indices(x, dim, chosen),
         {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}.get(how, np.add),
     )
-    # Without its own value, a place starts from a neutral one, or from any of those that it is to compare.
+    # Without its own value, an element starts from a neutral one, or from any of those that it is to compare.
     x = x.copy() if include_self else _put(x, key, values if combine.identity is None else combine.identity)
     combine.at(x, key, values)
     counts = np.maximum(_put(np.full(x.shape, int(include_self)), key, 1, True), 1) if how == "mean" else 1
@@ -73,7 +73,7 @@ OPERATORS = [
             call(t(4, 7), -1, unique_index(4, 3, below=7), Scalar(1.5)),
             call(t(3, 4, 5), EVERY_DIM, index(1, 1, 1, below=3), t(1, 1, 1)),
         ],
-        lambda x, dim, chosen, values: _put(x, _places(x, dim, chosen), values),
+        lambda x, dim, chosen, values: _put(x, _indices(x, dim, chosen), values),
         variants=EVERY_VARIANT,
     ),
     Operator(
@@ -82,7 +82,7 @@ OPERATORS = [
             call(t("N", 7), 1, index("N", "J", below=7), t("N", "J")),
             call(t(3, 4, 5), EVERY_DIM, index(3, 4, 5, below=3), t(3, 4, 5)),
         ],
-        lambda x, dim, chosen, values: _put(x, _places(x, dim, chosen), values, True),
+        lambda x, dim, chosen, values: _put(x, _indices(x, dim, chosen), values, True),
         _SUMS,
         EVERY_VARIANT,
     ),

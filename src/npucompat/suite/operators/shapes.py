@@ -120,7 +120,7 @@ OPERATORS = [
         [call(t("N", 7), 1, 2, 4), call(_BLOCK, EVERY_DIM, 1, 2)],
         lambda x, dim, start, count: np.take(x, range(start, start + count), dim),
     ),
-    _view("select", [call(t("N", 7), 1, -2), call(_BLOCK, EVERY_DIM, 1)], lambda x, dim, place: np.take(x, place, dim)),
+    _view("select", [call(t("N", 7), 1, -2), call(_BLOCK, EVERY_DIM, 1)], lambda x, dim, index: np.take(x, index, dim)),
     _view(
         "slice",
         [call(t("N", 7), (slice(None), slice(1, None, 2))), call(_BLOCK, (1, None, ..., slice(2, 4)))],

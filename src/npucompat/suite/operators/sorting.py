@@ -36,8 +36,8 @@ def _order(x: Array, dim: int = -1, descending: bool = False, stable: bool = Fal
 
 
 def _sort(x: Array, dim: int = -1, **how: Any) -> Any:
-    places = _order(x, dim, **how)
-    return np.take_along_axis(x, places, dim), places
+    indices = _order(x, dim, **how)
+    return np.take_along_axis(x, indices, dim), indices
 
 
 def _topk(x: Array, k: int, dim: int = -1, largest: bool = True) -> Any:
@@ -59,14 +59,14 @@ def _median(x: Array, dim: int | None = None, keepdim: bool = False, skip_nan: b
 
 
 def _picked(outputs: list[Array], x: Array, *_: Any, dim: int | None = -1, stable: bool = False, **rest: Any) -> Any:
-    """The values, what the indices point at, and that no index is used twice."""
-    places = outputs[-1]
-    if stable or places.dtype != np.int64 or (len(outputs) == 1 and places.shape != x.shape):
+    """Returns the values, the elements that the indices point at, and whether each index is used once."""
+    indices = outputs[-1]
+    if stable or indices.dtype != np.int64 or (len(outputs) == 1 and indices.shape != x.shape):
         return outputs
     assert dim is not None
-    places = places if places.ndim == x.ndim else np.expand_dims(places, dim)
-    once = np.diff(np.sort(places, dim), axis=dim) > 0
-    return [*outputs[:-1], np.take_along_axis(x, places, dim), once, places >= 0]
+    indices = indices if indices.ndim == x.ndim else np.expand_dims(indices, dim)
+    once = np.diff(np.sort(indices, dim), axis=dim) > 0
+    return [*outputs[:-1], np.take_along_axis(x, indices, dim), once, indices >= 0]
 
 
 def _ranked(name: str, samples: list[Sample], formula: Any, variants: Any = OUT | BACKWARD) -> Operator:
@@ -86,11 +86,12 @@ def _searchsorted(steps: Array, x: Array, right: bool = False, out_int32: bool =
 
 def _unique(x: Array, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
     values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True, axis=dim)
-    return [
-        values,
-        *([inverse.reshape(x.shape if dim is None else -1)] if return_inverse else []),
-        *([counts] if return_counts else []),
-    ]
+    outputs = [values]
+    if return_inverse:
+        outputs.append(inverse.reshape(x.shape if dim is None else -1))
+    if return_counts:
+        outputs.append(counts)
+    return outputs
 
 
 def _runs(x: Array, **wanted: bool) -> Any:
