@@ -3,7 +3,7 @@
 import pytest
 from support.commands import cases, npucompat, ops, results
 
-from npucompat.devices.loading import why_not_loaded
+from npucompat.devices.messages import why_not_loaded
 from npucompat.model.facts import BROKEN, Check, Route, Status
 
 MATRIX = '[[combination]]\ntorch_npu = "2.1.0.post8"\n'

@@ -97,9 +97,7 @@ def test_one_worker_and_shards_give_the_same_grid(folder, whole, tmp_path):
             assert "Missing: shard 1/4" in npucompat("grid", cwd=tmp_path).stdout
     sharded = results(tmp_path)[0]
     assert sharded.complete and cases(sharded) == {case.id: case for case in whole.cases if case.op in selection}
-    assert (
-        len({npucompat("grid", "--format", "csv", *selection, cwd=place).stdout for place in (folder, tmp_path)}) == 1
-    )
+    assert len({npucompat("grid", "--format", "csv", *selection, cwd=cwd).stdout for cwd in (folder, tmp_path)}) == 1
 
 
 def test_a_narrowed_run_keeps_the_whole_result(folder, whole):

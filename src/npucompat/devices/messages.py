@@ -3,6 +3,8 @@
 import functools
 import re
 
+from packaging.version import Version
+
 from npucompat.model.facts import Status
 from npucompat.model.privacy import Redactor
 
@@ -35,6 +37,12 @@ _NO_SUCH_PARAMETER = re.compile(
 )
 # torch words it in the second way for a function with several overloads.
 _NO_OUT = re.compile(r"unexpected keyword argument 'out'|invalid combination of arguments - got \(.*\bout=")
+# These are the loader's words for a function or a library of CANN that it does not find.
+_CANN_SYMBOL = re.compile(
+    r"undefined symbol: ((?:acl|Acl|Msprof|Hccl|Hcom|Nnopbase|rt[A-Z]|_Z\w{0,5}?(?:2ge|4gert|2op|2fe|4hccl|3Adx))\w+)"
+    r"|(lib(?:acl|ascend|hccl|ge_|graph|runtime|msprof|nnop|opapi)\w*\.so): cannot open"
+)
+_TORCH_SYMBOL = re.compile(r"torch_npu\S*: undefined symbol: (_Z\w{0,8}?(?:2at|3c10|4c10d|5torch)\w+)")
 _LONGEST = 400
 # The redactor must see a text before the text is cut, or half of a secret would stay.
 _redactor = functools.cache(Redactor)
@@ -80,6 +88,22 @@ def status_of(error: BaseException) -> Status:
     if is_internal_assert(error) or _STICKY.search(text):
         return Status.ERROR
     return Status.UNSUPPORTED if _UNSUPPORTED.search(text) else Status.ERROR
+
+
+def why_not_loaded(message: str, torch_npu: str, torch: str, on_emulator: bool) -> str:
+    """Tells why torch_npu's libraries do not load, unless the user's set-up may be at fault."""
+    if on_emulator and (lacking := _CANN_SYMBOL.search(message)):
+        return (
+            f"npucompat's emulator lacks {lacking[1] or lacking[2]}, which torch_npu {torch_npu} takes from CANN. "
+            "The gap is npucompat's, and says nothing against this combination."
+        )
+    own = Version(torch_npu)
+    if own.is_prerelease and own.base_version == Version(torch).public and (lacking := _TORCH_SYMBOL.search(message)):
+        return (
+            f"The preview torch_npu {torch_npu} does not load on the torch that it asks for: it was built against one "
+            f"with {lacking[1]}, which the released torch {torch} lacks. Take a later torch_npu."
+        )
+    return ""
 
 
 def first_lines(error: BaseException, named: bool = True) -> str:

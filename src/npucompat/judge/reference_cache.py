@@ -34,7 +34,7 @@ class ReferenceCache:
         return reference
 
     def prepare(self, cases: Sequence[Case], find: Callable[[Case], object], begin: Callable[[str], None]) -> None:
-        """Takes one step for all small cases, then the next. Each step's code stays cached, which saves a tenth.
+        """Takes one step for all small cases, then the next. This keeps each step's code in the CPU's cache.
 
         `find` raises for a case that will be absent. Whatever raises here does so again in the case's turn.
         """

@@ -10,7 +10,7 @@ import torch
 from packaging.version import Version
 
 from npucompat.devices.base import Device
-from npucompat.devices.loading import why_not_loaded
+from npucompat.devices.messages import why_not_loaded
 from npucompat.devices.plain import Cpu, Cuda
 from npucompat.errors import SetupError, cause_of
 from npucompat.model.chips import DEFAULT_SOC

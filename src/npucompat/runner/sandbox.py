@@ -47,7 +47,7 @@ class ProcessDied(Exception):
 
 
 class Sandbox:
-    """Calls methods of `target` in a fork. What they change in `target` lasts until that process is discarded."""
+    """Calls an object's methods in a fork. What they change in the object lasts until that process is discarded."""
 
     def __init__(self, make_target: Callable[[CurrentCase], object]) -> None:
         self.current = CurrentCase.from_buffer(mmap.mmap(-1, ctypes.sizeof(CurrentCase)))

@@ -16,7 +16,7 @@ from npucompat.plan.batches import Batch
 from npucompat.plan.traits import traits_of
 from npucompat.runner.journal import BatchLog, Entry, Journal
 from npucompat.runner.sandbox import ProcessDied, Sandbox
-from npucompat.runner.worker import BatchEnd, Worker
+from npucompat.runner.worker import Worker
 from npucompat.suite import functions
 
 _START_TIMEOUT = 300
@@ -68,7 +68,7 @@ class Supervisor:
         while True:
             self._set_up()
             try:
-                end: BatchEnd = self.sandbox.call(
+                finished, fault = self.sandbox.call(
                     Worker.measure, batch, log, only, timeout=self.job.timeout, grace=self.grace
                 )
             except ProcessDied as death:
@@ -78,12 +78,13 @@ class Supervisor:
                     message = f"The process keeps dying between cases ({death.cause}). {death.last_output}"
                     raise SetupError(message) from None
                 continue
-            if end.damaged:
+            # A batch ends early in a damaged process, and test files change global settings.
+            if not finished or self.batches[batch].test_file:
                 self.sandbox.discard()
-            if end.environment_fault:
+            if fault:
                 self.prove_setup()
-            if end.finished or end.environment_fault:
-                return end.environment_fault
+            if finished or fault:
+                return str(fault)
 
     def _retry(self, batch: str, log: BatchLog) -> None:
         """Runs the doubtful cases again. A failure that goes away is flaky, and a `not-run` takes its new result."""

@@ -3,7 +3,6 @@
 import gc
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +19,6 @@ from npucompat.runner.user_tests import FileRun
 
 # With Python's 700, the collector walks an operator's cases and references again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
-
-
-class BatchEnd(NamedTuple):
-    finished: bool
-    # The process must be replaced before it measures anything else.
-    damaged: bool
-    # This kept a case from running, and would do the same to the next.
-    environment_fault: str = ""
 
 
 class Worker:
@@ -76,17 +67,18 @@ class Worker:
             if self.device.damaged:
                 return
 
-    def measure(self, name: str, log: BatchLog, only: frozenset[str] | None) -> BatchEnd:
-        """Measures those of the batch's cases that `log` lacks. `only` narrows them to some ids."""
+    def measure(self, name: str, log: BatchLog, only: frozenset[str] | None) -> tuple[bool, str]:
+        """Measures the cases that `log` lacks, or those of them in `only`.
+
+        Returns whether it got to the end, and the environment fault that would keep any further case from running.
+        """
         batch = self.batches[name]
         try:
             if batch.test_file:
-                run = FileRun(batch, log, only, self.device, self.current, self.job.device.is_accelerator)
-                # Test files change global settings.
-                return BatchEnd(run.run(), damaged=True)
+                return FileRun(batch, log, only, self.device, self.current, self.job.device.is_accelerator).run(), ""
             log.append(self._entries(batch, log, only))
         except OSError as error:
             raise SetupError(f"Cannot keep results: {error}") from None
         finally:
             self.current.begin("")
-        return BatchEnd(not self.device.damaged, self.device.damaged, self.environment_fault)
+        return not self.device.damaged, self.environment_fault

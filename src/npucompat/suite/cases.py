@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum, Flag, auto
-from types import EllipsisType
 from typing import Any
 
 from msgspec import Struct
@@ -223,15 +222,6 @@ class Case(Struct, frozen=True):
     def has_private_format(self) -> bool:
         tensors = [*self.sample.tensors(), self.out] if self.out else self.sample.tensors()
         return any(map(is_private, [self.cast_format, *(tensor.npu_format for tensor in tensors)]))
-
-
-def t(*shape: int | str | EllipsisType, of: Domain | None = None, **options: Any) -> Tensor:
-    """Describes a tensor argument."""
-    return Tensor(shape, of or Domain(), **options)
-
-
-def call(*args: Any, **kwargs: Any) -> Sample:
-    return Sample(args, kwargs)
 
 
 def leaves(value: Any) -> list[Any]:

@@ -1,36 +1,14 @@
 """Everything that an operator's declaration needs, for the catalogue and for users' own files."""
 
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 from msgspec.structs import replace
 
-from npucompat.suite.cases import (
-    Accuracy,
-    Constant,
-    Domain,
-    Dtype,
-    Operator,
-    Placeholder,
-    Sample,
-    Scalar,
-    Tensor,
-    Variants,
-    call,
-    t,
-)
-from npucompat.suite.dtypes import (
-    ALL,
-    BOOL,
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    NUMBERS,
-    REAL,
-    SIGNED,
-    SINGLE_AND_DOUBLE,
-    Array,
-)
+from npucompat.suite import cases
+from npucompat.suite.cases import Accuracy, Constant, Domain, Dtype, Operator, Sample, Scalar, Tensor, Variants
+from npucompat.suite.dtypes import ALL, BOOL, COMPLEX, FLOATS, INTEGERS, NUMBERS, REAL, SIGNED, SINGLE_AND_DOUBLE, Array
 
 __all__ = [
     "ALL", "BACKWARD", "BOOL", "COMPLEX", "CONDITIONED", "DEVICE", "DISTINCT", "EVERY_DIM", "EVERY_VARIANT", "EXACT",
@@ -42,7 +20,7 @@ __all__ = [
 NONE, OUT, INPLACE, BACKWARD = Variants.NONE, Variants.OUT, Variants.INPLACE, Variants.BACKWARD
 EVERY_VARIANT = Variants.ALL
 EXACT, RELATIVE, CONDITIONED = Accuracy.EXACT, Accuracy.RELATIVE, Accuracy.CONDITIONED
-DEVICE, EVERY_DIM = Placeholder.DEVICE, Placeholder.EVERY_DIM
+DEVICE, EVERY_DIM = cases.Placeholder.DEVICE, cases.Placeholder.EVERY_DIM
 
 POSITIVE = Domain("uniform", 0.25, 4)
 PROBABILITY = Domain("uniform", 0.05, 0.95)
@@ -50,6 +28,15 @@ NONZERO = Domain("nonzero", 0.5, 3)
 DISTINCT = Domain("distinct")
 
 Formula = Callable[..., Any] | None
+
+
+def t(*shape: int | str | EllipsisType, of: Domain | None = None, **options: Any) -> Tensor:
+    """Describes a tensor argument."""
+    return Tensor(shape, of or Domain(), **options)
+
+
+def call(*args: Any, **kwargs: Any) -> Sample:
+    return Sample(args, kwargs)
 
 
 def between(low: float, high: float) -> Domain:
