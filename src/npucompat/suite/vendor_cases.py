@@ -17,6 +17,7 @@ def _sample(shape: tuple[int, ...], low: float, high: float, npu_format: int | N
 
 def _calls(name: str) -> Iterator[tuple[Variant, str, Sample, Tensor | None]]:
     """Yields the variant, the dtype, the arguments and the `out=` tensor of each call."""
+    shape: tuple[int, ...]
     if name == "hardshrink":
         for shape, dtypes in (((3, 3), _BOTH), ((100, 100), _BOTH), ((10, 10, 10, 10), ("float32",))):
             for dtype in dtypes:
