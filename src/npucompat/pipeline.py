@@ -23,7 +23,7 @@ from npucompat.environment.python.venv import Environment
 from npucompat.errors import InputError, SetupError
 from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
-from npucompat.model.job import Incident, Job, Measured, Plan
+from npucompat.model.job import DeviceName, Incident, Job, Measured, Plan
 from npucompat.model.privacy import redact
 from npucompat.model.records import FORMAT, Run, Selection, now, rules_for
 from npucompat.plan.cache import plan_of
@@ -154,7 +154,7 @@ class Pipeline:
     def _install_ahead(self, ahead: list[Combination], torch: str) -> None:
         """Installs those with this torch, and the first with another, whose download may outlast several runs."""
         for combination in ahead:
-            if combination.current or (combination.device == "npu" and not host.has_driver()):
+            if combination.current or (combination.device is DeviceName.NPU and not host.has_driver()):
                 continue
             # What fails here is tried again, and reported, in its own turn.
             with contextlib.suppress(SetupError, InputError, OSError):
@@ -220,7 +220,7 @@ class Pipeline:
         if self.options.fresh:
             shutil.rmtree(job.folder, ignore_errors=True)
         planned = self._cases(job.only)
-        is_long = job.device == "npu" and sum(map(len, planned.values())) > _LONG_RUN
+        is_long = job.device is DeviceName.NPU and sum(map(len, planned.values())) > _LONG_RUN
         is_due = is_long and self.options.smoke_test and not job.file.exists()
         if is_due and (cause := self._smoke_test(combination, job, stack, planned)):
             combination.say(f"{smoke_report.NEXT_STEPS} --no-smoke-test measures all the same.")

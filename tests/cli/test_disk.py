@@ -11,6 +11,7 @@ from npucompat.environment.indexes.settings import run_uv
 from npucompat.environment.python.recipe import recipe_for
 from npucompat.environment.python.venv import Environment
 from npucompat.matrix.reader import read_matrix
+from npucompat.model.job import DeviceName
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +25,7 @@ def environment(folder, version, package):
     """The environment that a matrix of this version needs, with one small package in it."""
     (folder / "matrix.toml").write_text(f'[[combination]]\ntorch_npu = "{version}"\n')
     matrix = read_matrix(folder / "matrix.toml")
-    home = Environment(recipe_for(matrix.combinations[0], "dry", matrix.cpu_index)).folder
+    home = Environment(recipe_for(matrix.combinations[0], DeviceName.DRY, matrix.cpu_index)).folder
     file = wheel(folder, package, files={f"{package}.py": ""})
     for words in (("venv", "--python", sys.executable, home), ("pip", "install", "--python", home, file)):
         code, output = run_uv(*words)

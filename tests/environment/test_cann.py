@@ -19,6 +19,7 @@ from npucompat.environment.cann.provision import cann_for, install, vendor_urls
 from npucompat.environment.launching.stack import current_stack
 from npucompat.errors import SetupError
 from npucompat.matrix.model import CannSource, Combination, Matrix
+from npucompat.model.job import DeviceName
 from npucompat.model.records import Asked
 
 ASKED = Asked(id="x", torch="2.9.0", torch_npu="2.9.0", cann="8.5.0", soc="Ascend910B3")
@@ -73,10 +74,13 @@ def installer(folder, version="8.5.0", ending="exit 0"):
 def test_nothing_is_installed_until_the_licence_is_accepted(tmp_path):
     sources = {"8.5.0": CannSource(path=tmp_path / "prefix", installers=(str(installer(tmp_path)),))}
     with pytest.raises(SetupError, match="licence"):
-        cann_for(ASKED, "npu", Matrix(cann=sources))
+        cann_for(ASKED, DeviceName.NPU, Matrix(cann=sources))
     assert not (tmp_path / "prefix").exists()
-    assert cann_for(ASKED, "npu", Matrix(cann=sources, accept_cann_licence=True)).home == tmp_path / "prefix/cann-8.5.0"
-    assert cann_for(ASKED, "npu", Matrix(cann=sources)).version == "8.5.0"
+    assert (
+        cann_for(ASKED, DeviceName.NPU, Matrix(cann=sources, accept_cann_licence=True)).home
+        == tmp_path / "prefix/cann-8.5.0"
+    )
+    assert cann_for(ASKED, DeviceName.NPU, Matrix(cann=sources)).version == "8.5.0"
 
 
 def test_an_installer_is_downloaded_and_checked(tmp_path):
@@ -178,13 +182,17 @@ def test_nothing_is_downloaded_for_an_unknown_chip(tmp_path, monkeypatch, with_n
     monkeypatch.setattr(host, "has_driver", lambda: True)
     monkeypatch.setattr(provision, "_VENDOR", (tmp_path / "vendor").as_uri())
     with pytest.raises(SetupError, match="do not name one known kind of chip"):
-        cann_for(ASKED, "npu", Matrix(cann={"8.5.0": CannSource(path=tmp_path / "p")}, accept_cann_licence=True))
+        cann_for(
+            ASKED, DeviceName.NPU, Matrix(cann={"8.5.0": CannSource(path=tmp_path / "p")}, accept_cann_licence=True)
+        )
 
 
 def test_the_operators_of_another_chip_are_refused(tmp_path, with_npu_smi):
     with_npu_smi(*A_310P)
     with pytest.raises(SetupError, match="for 910b, but this host's chip is Ascend310P3"):
-        cann_for(ASKED, "npu", Matrix(cann={"8.5.0": CannSource(path=cann_folders.new_layout(tmp_path, "8.5.0"))}))
+        cann_for(
+            ASKED, DeviceName.NPU, Matrix(cann={"8.5.0": CannSource(path=cann_folders.new_layout(tmp_path, "8.5.0"))})
+        )
 
 
 @pytest.mark.parametrize("ending", ["exit 0", "exit 1"])
@@ -226,7 +234,9 @@ def test_nnal_follows_torchs_abi(tmp_path):
 
 
 def test_there_are_never_more_workers_than_visible_cards():
-    assert [host.worker_count("npu", wanted, {"ASCEND_RT_VISIBLE_DEVICES": "2,5,7"}) for wanted in (None, 2, 8)] == [
+    assert [
+        host.worker_count(DeviceName.NPU, wanted, {"ASCEND_RT_VISIBLE_DEVICES": "2,5,7"}) for wanted in (None, 2, 8)
+    ] == [
         3,
         2,
         3,

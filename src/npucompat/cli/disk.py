@@ -13,7 +13,6 @@ from npucompat.files import cache_folder
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.job import DeviceName
 
-_DEVICES: tuple[DeviceName, ...] = ("npu", "dry", "cpu", "cuda")
 _BY_PRODUCTS = {
     "unpacked wheels": storage.WHEELS,
     "compiled emulators": storage.EMULATORS,
@@ -65,8 +64,8 @@ def run(args: argparse.Namespace) -> int:
     needed = {
         Environment(recipe_for(one, device, matrix.cpu_index)).folder
         for one in matrix.combinations
-        for device in _DEVICES
-        if one.asked.cann or device != "npu"
+        for device in DeviceName
+        if one.asked.cann or device is not DeviceName.NPU
     }
     if args.free:
         _free_environments([folder for folder in storage.environments() if args.all or folder not in needed])

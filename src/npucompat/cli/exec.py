@@ -10,6 +10,7 @@ from npucompat.cli import options, setup
 from npucompat.errors import InputError
 from npucompat.matrix.combinations import requirement
 from npucompat.matrix.reader import read_optional_matrix
+from npucompat.model.job import DeviceName
 from npucompat.pipeline import Options, Pipeline
 from npucompat.report.program import is_inconclusive, summary
 
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     pipeline = Pipeline(setup.with_licence(matrix, args), Options(out=Path(), device=args.device))
     combination = pipeline.resolve(replace(combination, packages=(*combination.packages, *args.packages)))
     code, incidents = pipeline.run_command(combination, args.program)
-    text = summary(incidents, code, is_dry=combination.device == "dry")
+    text = summary(incidents, code, is_dry=combination.device is DeviceName.DRY)
     print(file=sys.stderr)
     combination.say(f"exit code {code} ({combination.device})\n{text}")
     return _CANNOT_TELL if not code and is_inconclusive(incidents) else code

@@ -5,9 +5,9 @@ import platform
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
 
 from npucompat.environment.cann.toolkit import Cann, active_nnal, info_value
+from npucompat.errors import InputError
 from npucompat.model.job import DeviceName
 
 NO_DRIVER = "This host has no Ascend driver: there is no /dev/davinci_manager and no driver/version.info."
@@ -35,25 +35,27 @@ def driver_libraries() -> list[Path]:
 
 def components(cann: Cann | None, device: DeviceName, variables: Mapping[str, str]) -> dict[str, str]:
     """Returns the versions of CANN's parts and of the driver. NNAL counts only if it is active."""
-    of_host = {"nnal": active_nnal(variables), "driver": driver_version()} if device == "npu" else {"nnal": ""}
+    of_host = {"nnal": active_nnal(variables), "driver": driver_version()} if device is DeviceName.NPU else {"nnal": ""}
     return {name: version for name, version in ((cann.components() if cann else {}) | of_host).items() if version}
 
 
 def choose_device(wanted: str, with_torch_npu: bool) -> DeviceName:
+    if wanted in list(DeviceName):
+        return DeviceName(wanted)
     if wanted != "auto":
-        return cast(DeviceName, wanted)
+        raise InputError(f"There is no device named {wanted!r}. The devices are {', '.join(DeviceName)}.")
     if not with_torch_npu:
-        return "cpu"
-    return "npu" if has_driver() else "dry"
+        return DeviceName.CPU
+    return DeviceName.NPU if has_driver() else DeviceName.DRY
 
 
 def worker_count(device: DeviceName, wanted: int | None, variables: dict[str, str]) -> int:
-    if device == "npu":
+    if device is DeviceName.NPU:
         visible = variables.get("ASCEND_RT_VISIBLE_DEVICES")
         present = [node for node in Path("/dev").glob("davinci*") if node.name[len("davinci") :].isdigit()]
         cards = max(len(present if visible is None else re.findall(r"\d+", visible)), 1)
         return min(wanted or cards, cards)
-    return wanted or (1 if device == "cuda" else min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+    return wanted or (1 if device is DeviceName.CUDA else min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
 
 
 def identity(device: DeviceName) -> list[str]:
@@ -62,7 +64,7 @@ def identity(device: DeviceName) -> list[str]:
         r"^(?:model name|flags|Features|CPU part).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE
     )
     found = [platform.machine(), *processor[:2]]
-    if device in ("npu", "cuda"):
+    if device.is_accelerator:
         devices = sorted(file.read_text() for file in Path("/sys/bus/pci/devices").glob("*/device"))
         nvidia = Path("/proc/driver/nvidia/version")
         found += [platform.node(), *devices, driver_version(), nvidia.read_text() if nvidia.exists() else ""]

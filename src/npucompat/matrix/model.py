@@ -5,7 +5,6 @@ import re
 import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import cast
 
 from msgspec import Struct
 
@@ -29,7 +28,7 @@ class Combination(Struct, frozen=True, kw_only=True):
     @property
     def device(self) -> DeviceName:
         """The device is known only after `Pipeline.resolve`."""
-        return cast(DeviceName, self.asked.device)
+        return DeviceName(self.asked.device)
 
     @property
     def id(self) -> str:

@@ -146,14 +146,14 @@ def install(version: str, source: CannSource, soc: str, prefix: Path, variables:
 
 def cann_for(asked: Asked, device: DeviceName, matrix: Matrix) -> Cann | None:
     """On an NPU, returns the CANN to load, and installs it if need be. A dry run needs none."""
-    if device not in ("npu", "dry"):
+    if not device.uses_torch_npu:
         return None
     if not asked.torch_npu:
         raise SetupError(f"--device {device} needs torch_npu, and this combination has none. Use --device cpu.")
     source = matrix.cann.get(asked.cann, CannSource())
     present = toolkit.installed_under(source.path) if source.path else toolkit.installed()
     found = next((one for one in present if one.version == asked.cann), None)
-    if device == "dry":
+    if device is DeviceName.DRY:
         # If this CANN is installed, the emulator offers the kernels that it has.
         return found if found and found.kernel_libraries else None
     if found is None:

@@ -33,7 +33,7 @@ def dependencies(job: Job, stack: Stack, own_variables: dict[str, str]) -> dict[
         "environment variables": digest_of(variables | {"PYTHONPATH": os.environ.get("PYTHONPATH")} | own_variables),
         "Python packages": digest_of(stack.contents + unpinned.digests(stack.import_path)),
         "torch": packages.get("torch", ""),
-        "torch_npu": packages.get("torch_npu", "") if job.device in ("npu", "dry") else "",
+        "torch_npu": packages.get("torch_npu", "") if job.device.uses_torch_npu else "",
         "CANN": digest_of((job.components, files_digest(_cann_libraries(stack)))),
         "hardware": digest_of(host.identity(job.device)),
     }

@@ -20,6 +20,7 @@ from npucompat.hashing import digest_of
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.pythons import PYTHONS, RUNNING_PYTHON
+from npucompat.model.job import DeviceName
 from npucompat.model.records import Asked
 
 CURRENT = "current"
@@ -70,7 +71,7 @@ def current_combination(
 
 
 def _for_hardware(stack: Stack, combination: Combination) -> Stack:
-    if combination.device != "npu" or not stack.cann:
+    if combination.device is not DeviceName.NPU or not stack.cann:
         return stack
     # By default, every CANN on a host shares one cache of compiled kernels.
     parent = Path(stack.variables.get(_COMPILER_CACHE) or cache_folder() / "compiled").absolute()
@@ -107,9 +108,9 @@ def installed_stack(
 ) -> Stack:
     """With `freed`, nothing can run in the stack. It then serves only to look for stored results."""
     device, variables = combination.device, dict(os.environ)
-    if found and device == "npu":
+    if found and device is DeviceName.NPU:
         variables = toolkit.activated(found, variables, host.driver_libraries())
-    elif device == "dry":
+    elif device is DeviceName.DRY:
         variables = toolkit.without_cann(variables)
     variables |= _SYNCHRONOUS | combination.env
     variables["PYTHONPATH"] = ":".join(filter(None, [str(_own_code()), variables.get("PYTHONPATH")]))
@@ -129,7 +130,7 @@ def current_stack(combination: Combination, matrix: Matrix) -> Stack:
     asked, device, variables = combination.asked, combination.device, dict(os.environ)
     if not asked.torch:
         raise SetupError("torch is not installed in this environment. `npucompat matrix` installs its own.")
-    if device == "npu" and asked.torch_npu:
+    if device is DeviceName.NPU and asked.torch_npu:
         if (active := toolkit.active_cann()) is None:
             raise SetupError(
                 f"{'' if host.has_driver() else host.NO_DRIVER} ASCEND_HOME_PATH is not set to a CANN.".strip()
@@ -139,7 +140,7 @@ def current_stack(combination: Combination, matrix: Matrix) -> Stack:
         found: toolkit.Cann | None = provision.with_kernels(active)
     else:
         found = provision.cann_for(asked, device, matrix)
-    if device == "dry":
+    if device is DeviceName.DRY:
         variables = toolkit.without_cann(variables)
     # An editable install is in no folder of sys.path.
     specs = map(importlib.util.find_spec, ("torch", "torch_npu"))

@@ -53,11 +53,11 @@ def _for_old_torch(torch: str) -> tuple[str, ...]:
 
 def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> Recipe:
     asked = combination.asked
-    for_cann = python_requirements(asked.cann) if device == "npu" else ()
+    for_cann = python_requirements(asked.cann) if device is DeviceName.NPU else ()
     return Recipe(
         python=asked.python,
         torch=asked.torch,
-        torch_npu=asked.torch_npu if device in ("npu", "dry") else "",
+        torch_npu=asked.torch_npu if device.uses_torch_npu else "",
         packages=(*REQUIREMENTS, *for_cann, *_for_old_torch(asked.torch), *combination.packages),
         build={"npu": "cpu", "cuda": "default"}.get(device, "any"),
         cpu_index=cpu_index,
