@@ -93,7 +93,7 @@ class Device:
         return ""
 
     def lacks_constraints_for(self, kernels: Sequence[str]) -> bool:
-        """Whether one of these kernels accepts every call only because CANN's source says nothing of it."""
+        """Tells whether one of these kernels accepts every call only because CANN's source says nothing of it."""
         return False
 
     def best_status(self) -> Status:

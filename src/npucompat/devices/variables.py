@@ -8,7 +8,7 @@ from npucompat.emulator.constraints import constraints_of
 from npucompat.emulator.library.build import emulator_home
 from npucompat.emulator.library.symbols import kernels_of
 from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
-from npucompat.model.job import INSTRUCTION_SETS, Job, Settings
+from npucompat.model.job import INSTRUCTION_SETS, DeviceName, Job, Settings
 from npucompat.model.notes import SWITCHES_VARIABLE
 
 # Each of these hides a part of the error texts that the suite reads, or wraps them in a stack dump.
@@ -45,7 +45,7 @@ def variables_for(job: Job, for_suite: bool = True) -> dict[str, str]:
         # One thread gives the same sums on every host, and makes forking safe.
         wanted |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         wanted["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    if for_suite and job.device in ("cpu", "dry"):
+    if for_suite and not job.device.is_accelerator:
         wanted["GLIBC_TUNABLES"] = ":".join(filter(None, [*_MALLOC_TUNING, os.environ.get("GLIBC_TUNABLES")]))
     if level := os.environ.get("ATEN_CPU_CAPABILITY", "").strip().lower():
         wanted |= {name: limits.get(level, "") for name, limits in INSTRUCTION_SETS.items()}
@@ -53,7 +53,7 @@ def variables_for(job: Job, for_suite: bool = True) -> dict[str, str]:
     if job.settings.inf_nan is not None:
         wanted["INF_NAN_MODE_ENABLE"] = str(int(job.settings.inf_nan))
         wanted["INF_NAN_MODE_FORCE_DISABLE"] = str(int(not job.settings.inf_nan))
-    if job.device == "dry":
+    if job.device is DeviceName.DRY:
         wanted |= _dry_variables(job)
         wanted["NPUCOMPAT_EMULATOR_DEFERS_SIGNALS"] = "" if for_suite else "1"
     # The suite sets the switches itself.
