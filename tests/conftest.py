@@ -28,8 +28,8 @@ SLOWEST_FILES = (
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that the workers end together."""
-    places = {f"test_{name}": place for place, name in enumerate(SLOWEST_FILES)}
-    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    order = {f"test_{name}": index for index, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,6 @@
 """Lists the C functions that releases of torch_npu can call, by what the emulator does with each.
 
-    python tools/list_c_functions.py FOLDER... > tests/support/c_functions.txt
+    python tools/list_c_functions.py FOLDER... > tests/data/c_functions.txt
 
 Each FOLDER is the `torch_npu` of an unpacked wheel. Kernels are left out, since one without a formula always raises.
 """

@@ -72,7 +72,7 @@ def host(tmp_path_factory, kernel_libraries):
 @pytest.fixture(scope="module")
 def columns(host):
     if not importlib.metadata.version("torch").endswith("+cpu") and not os.environ.get("CI"):
-        pytest.skip("installing for an NPU needs the CPU build of torch; docs/development.md says how to get it")
+        pytest.skip("installing for an NPU needs the CPU build of torch; docs/dev/development.md says how to get it")
     folder, variables = host
     npucompat("init", cwd=folder)
     selection = ops(*PLAIN, "special.i0e", "*.py")

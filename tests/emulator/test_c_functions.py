@@ -13,7 +13,7 @@ from npucompat.emulator.library.build import LIBRARY, compile_runtime, entry_poi
 from npucompat.emulator.library.functions import HARMLESS, why_it_raises
 from npucompat.emulator.library.interface import PLANNER
 
-LINES = (ROOT / "tests/support/c_functions.txt").read_text().splitlines()[1:]
+LINES = (ROOT / "tests/data/c_functions.txt").read_text().splitlines()[1:]
 KINDS = {name: kind for kind, name in map(str.split, LINES)}
 UNHEARD_OF = "aclrtOfALaterRelease"
 # Each call ends its process, since ctypes catches no C++ exception.

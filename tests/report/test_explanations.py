@@ -27,7 +27,7 @@ CHANNELS_LAST = {
     "status": "unsupported",
     "detail": "RuntimeError: Only contiguous_format or preserve_format is supported.",
 }
-CPU_FAULTS = (ROOT / "tests/support/cpu_faults.txt").read_text().split()
+CPU_FAULTS = (ROOT / "tests/data/cpu_faults.txt").read_text().split()
 RANK_9 = "1x2x1x2x1x2x1x2x3"
 REFUSED_BY_CANN = {"status": "error", "route": None, "detail": "call aclnnSin failed, error code is 161002"}
 ON_THE_CPU = {"route": "cpu-fallback"}

@@ -127,7 +127,7 @@ def test_the_judging_version_is_new_if_the_judging_has_changed():
     def digest(names):
         return digest_of([content(source / name) for name in sorted(names)])
 
-    assert toml.loads((ROOT / "tests/support/rules.toml").read_text()) == {
+    assert toml.loads((ROOT / "tests/data/judging_versions.toml").read_text()) == {
         "judging": {"version": JUDGING_VERSION, "digest": digest(judging - emulating)},
         "emulator": {"version": EMULATOR_VERSION, "digest": digest(emulating)},
     }

@@ -35,7 +35,7 @@ def test_nearly_every_case_passes(whole):
 
 
 def test_only_the_known_faults_of_torch_break(whole):
-    known = set((ROOT / "tests/support/cpu_faults.txt").read_text().split())
+    known = set((ROOT / "tests/data/cpu_faults.txt").read_text().split())
     assert {case.id for case in whole.cases if case.status in BROKEN} == known
     explained = (ROOT / "docs/findings-cpu.md").read_text()
     assert {op for op in {name.partition("/")[0] for name in known} if f"`{op}`" not in explained} == set()
