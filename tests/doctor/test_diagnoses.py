@@ -46,7 +46,7 @@ LOGS = [
     (failed("AclSetCompileopt(ACL_PRECISION_MODE, mode)", 500001), "'numpy<2'"),
     (failed("AclSetCompileopt(a, b)", 500001, "ModuleNotFoundError: No module named 'tbe'"), "not activated"),
     ("ModuleNotFoundError: No module named 'yaml'", "pip install pyyaml"),
-    ("No matching distribution found for torch-npu==2.9.0.post55", "has no torch-npu 2.9.0.post55"),
+    ("No matching distribution found for torch-npu==2.9.0.post55", "has no torch-npu==2.9.0.post55"),
     (refused("aclnnLogSoftmax", "Tensor self not implemented for DT_BFLOAT16, should be in"), "--op log_softmax"),
     (refused("aclnnSwiGlu", "x not implemented for DT_DOUBLE, should be in"), "--op npu_swiglu`"),
     (refused("aclnnAddmm", "The k-axis of the two inputs are different."), "arguments: The k-axis of the two"),
@@ -66,7 +66,7 @@ LOGS = [
     (failed("SetDevice", 107001, "EE1001: Set visible device failed, invalid device=6"), "asks for card 6"),
     (failed("AclmdlRICaptureEnd(s)", 107025), "capture was broken"),
     (failed("aclrtReserveMemAddress", 207000), "lacks a feature"),
-    ("RuntimeError: Failed to find function aclrtStreamQuery", "CANN has no aclrtStreamQuery"),
+    ("RuntimeError: Failed to find function aclrtStreamQuery", "CANN is too old for aclrtStreamQuery"),
     ("ValueError: Unsupported soc_version: AscendSocVersion.UNDEFINED", "The framework, or"),
     ("[E101 10:00:00.1 a.cpp:4] setup failed!", "set up an operation"),
     ("[E101 10:00:00.1 a.cpp:4] RopeOperation setup failed!", "set up RopeOperation"),
@@ -80,8 +80,8 @@ LOGS = [
         "refuses this call: heads = 8, MLA only support 32. To fix",
     ),
     (
-        "RuntimeError: NPU does not support sparse tensors.\n[ERROR] 2025-01-01 (PID:7) ERR00007 PTA feature",
-        "support this call: NPU does not support sparse tensors. To fix",
+        "RuntimeError: Sparse tensors are refused.\n[ERROR] 2025-01-01 (PID:7) ERR00007 PTA feature",
+        "support this call: Sparse tensors are refused. To fix",
     ),
 ]
 FORMS = {
@@ -188,7 +188,7 @@ def test_what_cann_says_after_a_failure_is_not_its_cause(report):
 )
 def test_a_code_counts_however_it_is_printed(log):
     (cause,) = causes(log)
-    assert cause.startswith("A kernel did not end in time")
+    assert cause.startswith("A kernel or other work on the card did not end in time")
 
 
 def test_ordinary_lines_are_no_errors():

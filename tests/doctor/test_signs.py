@@ -38,12 +38,12 @@ torchvision::nms does not exist => torchvision was built
 libtorch_npu.so: undefined symbol: _ZN3c105Error => another build of torch
 _C.so: undefined symbol: _ZN5torch7LibraryC1 => _C.so was built for another torch
 undefined symbol: _ZN5torch7LibraryC1 => A library was built for another torch
-libtorch_npu.so: undefined symbol => or else CANN
+libtorch_npu.so: undefined symbol => or else for another CANN
 libascend_hal.so: cannot open shared object file => driver's libraries
 libhccl.so not found => not activated
 EZ1001: Get path and read binary_info_config.json failed, please check if the opp_kernel package is => ops package
 libcudart.so.12: cannot open shared object file => built for CUDA
-Failed to find function aclrtStreamQuery => CANN has no aclrtStreamQuery
+Failed to find function aclrtStreamQuery => CANN is too old for aclrtStreamQuery
 maybe your hdk version is too low => driver is too old
 Current CANN version do not support this api. => CANN is too old
 PY_SSIZE_T_CLEAN macro must be defined => this version of Python
@@ -60,8 +60,8 @@ module 'torch' has no attribute 'npu' => does not know the NPU
 torch_npu-2.8.0-cp39-linux_aarch64.whl is not a supported wheel on this platform => another Python or processor
 no module named torch_npu._C => source folder
 No module named 'decorator' => package decorator is missing
-Could not find a version that satisfies the requirement torch-npu==2.8.0.dev1 => no torch-npu 2.8.0.dev1
-No matching distribution found for triton-ascend => no such triton-ascend
+Could not find a version that satisfies the requirement torch-npu==2.8.0.dev1 => no torch-npu==2.8.0.dev1
+No matching distribution found for triton-ascend => no triton-ascend for
 module 'torch_npu' has no attribute '_autoload' => itself being imported
 module ‘torch_npu’ has no attribute ‘npu_rope’ => has no npu_rope
 0 active drivers ([]). There should only be one. => not the triton-ascend
@@ -156,7 +156,7 @@ Io input dtype or format is not supported, get io input info is x(DT_INT8) => th
 EZ1007: Shape [2] of the tensor of operator Foo has incorrect dimension 1. => arguments: Shape [2]
 aclnnCausalConv1d tiling failed => its tiling failed
 PagedAttentionOperation setup failed! => set up PagedAttentionOperation
-OpName:[BroadcastTo] [5, 8] can not broadcast to [6, 8] => do not broadcast: [5, 8]
+OpName:[BroadcastTo] [5, 8] can not broadcast to [6, 8] => these inputs: [5, 8] can not broadcast
 OpName:[aclnnIndex_1] Infer Shape failed. => output's shape
 The binary bin not found => has no binary
 should be in dtype support list [DT_FLOAT] => does not take this dtype
@@ -177,7 +177,7 @@ RuntimeError: dim is odd [ERROR] 2025-01-01 (PID:7) ERR01001 OPS invalid paramet
 RuntimeError: no sparse [ERROR] 2025-01-01 (PID:7) ERR01007 OPS feature not supported => this call: no sparse
 RuntimeError: MLA is not supported on 310P currently. => on the NPU: MLA is not supported
 ERR00007 PTA feature not supported => does not support this call
-ERR01002 OPS invalid type => type or value
+ERR01002 OPS invalid type => torch_npu refuses an argument
 the current working operator name is RopeOperation => ATB's RopeOperation failed
 the current working operator name is Conv3D => Conv3D failed in
 Could not load this library: /x/libop_plugin_atb.so => ATB operators cannot be loaded
@@ -203,9 +203,15 @@ def test_every_pattern_has_a_message():
     assert [sign.cause for pattern, sign in table.signs() if pattern and sign not in hit] == []
 
 
-def test_every_code_of_a_sign_gives_that_sign_and_every_number_has_a_meaning():
+def test_every_code_of_a_sign_gives_that_sign():
     for _, sign in table.signs():
         for code in sign.codes.split():
             (error,) = explain_text(f"error code is {code}", STACK)
             assert error.sign == sign, code
-            assert not code.isdigit() or all(dict(codes.meanings(f"error {code}")).values()), code
+
+
+def test_a_code_has_a_meaning_of_its_own_where_one_can_be_shown():
+    for _, sign in table.signs():
+        can_be_shown = bool(sign.unless) or sign.rank is table.Rank.STEP
+        for code in filter(str.isdigit, sign.codes.split()):
+            assert (dict(codes.meanings(f"error {code}"))[code] != sign.cause) == can_be_shown, code

@@ -1,9 +1,11 @@
 """Finds the stack's error codes in a text, as numbers, names or wordings, and knows what they mean."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from npucompat.doctor import table
 from npucompat.matrix import toml
 
 # The patterns are ASCII so that a Chinese character ends a word.
@@ -26,9 +28,16 @@ _NEAR = 120
 _TABLE = toml.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
+@functools.cache
+def _known() -> dict[str, str]:
+    """Maps each known code to its meaning, or else to the cause that its sign always gives."""
+    causes = {code: sign.cause for _, sign in table.signs() if not sign.unless for code in sign.codes.split()}
+    return {**causes, **_TABLE["meanings"]}
+
+
 def _is_code(number: re.Match[str]) -> bool:
     """Six digits are also a step, a size or a process, so the words around them decide."""
-    text, is_known = number.string, number[0] in _TABLE["meanings"]
+    text, is_known = number.string, number[0] in _known()
     if not is_known and not re.match("[1-5][06][0178]", number[0]):
         return False
     before = text[max(number.start() - _NEAR, 0) : number.start()].rpartition("\n")[2]
@@ -65,7 +74,7 @@ def meanings(text: str) -> Iterator[tuple[str, str]]:
         if code.startswith("ERR"):
             yield code, _TABLE["torch_npu"].get(code[-3:], "")
         else:
-            yield code, _TABLE["meanings"].get(code, "an internal error of CANN" if code.endswith("9999") else "")
+            yield code, _known().get(code, "an internal error of CANN" if code.endswith("9999") else "")
     for code in re.findall(r"HCCL function error.{0,400}error code is (\d\d?)\b", text, re.ASCII):
         yield f"HCCL {code}", _TABLE["hccl"].get(code, "")
 

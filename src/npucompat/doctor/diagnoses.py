@@ -54,7 +54,7 @@ def _explained(message: Message, stack: Asked) -> LoggedError:
     text = _ADVICE.sub("", "\n".join(message.lines))
     meanings = {code: meaning for code, meaning in codes.meanings(text) if meaning}
     marks = {*remedies.KERNEL.findall(text), *(code for code in meanings if code.isdigit() or len(message.lines) == 1)}
-    sign, groups, end = table.best(text, message.level is Level.WARNING)
+    sign, groups, end = table.best(text, codes.found(text), message.level is Level.WARNING)
     if sign.rank is Rank.UNKNOWN:
         diagnosis = None
         telling_line = next(filter(_TELLING_CODE.search, message.lines), message.lines[0])

@@ -59,11 +59,10 @@ def activation(stack: Asked) -> str:
 
 def ops_package(version: str, chip: str = "") -> str:
     family = package_family(chip) if chip else "CHIP"
-    new = f"Ascend-cann-{family}-ops"
-    old = "Atlas-A3-cann-kernels" if family == "A3" else f"Ascend-cann-kernels-{family}"
     if version:
-        name = f"{old if cann_order(version) < cann_order('8.5.0') else new}_{version}_*.run"
+        name = f"{toolkit.operator_package(version, family)}_{version}_*.run"
     else:
+        new, old = (toolkit.operator_package(cann, family) for cann in ("8.5.0", "8.0.0"))
         name = f"{new} (before CANN 8.5: {old})"
     return name if chip else f"{name}, where CHIP is 910b, A3, 310p, 910 or 950"
 
@@ -97,6 +96,7 @@ def fields_for(stack: Asked, text: str, groups: Mapping[str, str]) -> dict[str, 
         paired_cann = f"CANN {pairings.cann_for(stack.torch_npu)}"
     return {
         "activation": activation(stack),
+        "call": "this call",
         "cann_packages": shlex.join(toolkit.python_requirements(stack.cann or "8.0.0")),
         "cpu_index": CPU_INDEX,
         "dtype": _DTYPES.get(dtype, dtype),

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from npucompat.doctor import codes
 from npucompat.matrix import toml
 
 _FOLDER = Path(__file__).parent / "signs"
@@ -56,9 +55,8 @@ def signs() -> list[tuple[re.Pattern[str] | None, Sign]]:
     return [(re.compile(sign.sign, _FLAGS) if sign.sign else None, sign) for sign in found]
 
 
-def best(text: str, is_warning: bool) -> tuple[Sign, dict[str, str], int]:
+def best(text: str, code_ends: dict[str, int], is_warning: bool) -> tuple[Sign, dict[str, str], int]:
     """Returns the sign that tells most, the groups that its pattern matched, and where in the text it ends."""
-    code_ends = codes.found(text)
     for pattern, sign in signs():
         if is_warning and sign.rank is not Rank.WARNING:
             continue

@@ -18,7 +18,6 @@ from npucompat.errors import SetupError
 from npucompat.files import cache_folder
 from npucompat.hashing import content_digest
 from npucompat.matrix.model import CannSource, Matrix
-from npucompat.matrix.versions import cann_order
 from npucompat.model.chips import package_family
 from npucompat.model.job import DeviceName
 from npucompat.model.records import Asked
@@ -42,11 +41,7 @@ def vendor_urls(version: str, soc: str) -> tuple[str, ...]:
             "`npu-smi info -m` and `npu-smi info -t board` do not name one known kind of chip, so the operator package "
             f'of CANN {version} cannot be chosen. Make npu-smi work, or set installers under [cann."{version}"].'
         )
-    family = package_family(soc)
-    if cann_order(version) >= cann_order("8.5.0"):
-        operators = f"Ascend-cann-{family}-ops"
-    else:
-        operators = "Atlas-A3-cann-kernels" if family == "A3" else f"Ascend-cann-kernels-{family}"
+    operators = toolkit.operator_package(version, package_family(soc))
     return _vendor_url("Ascend-cann-toolkit", version), _vendor_url(operators, version)
 
 

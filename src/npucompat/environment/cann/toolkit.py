@@ -35,6 +35,13 @@ def python_requirements(version: str) -> tuple[str, ...]:
     return (*_PACKAGES, *(("numpy<2", "protobuf<3.21") if before_nine else ("protobuf",)))
 
 
+def operator_package(version: str, family: str) -> str:
+    """Returns the name of the package that has the kernels for a family of chips."""
+    if cann_order(version) >= cann_order("8.5.0"):
+        return f"Ascend-cann-{family}-ops"
+    return "Atlas-A3-cann-kernels" if family == "A3" else f"Ascend-cann-kernels-{family}"
+
+
 def info_value(file: Path, key: str) -> str:
     """Reads a file of key=value lines. The whole key must match: `innerversion` is not `version`."""
     lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if os.access(file, os.R_OK) else []
