@@ -119,7 +119,7 @@ class Entry:
         self._packages = tuple((table if "packages" in table.values else defaults).texts("packages", requirement))
         self._env = _variables(defaults) | _variables(table)
         self.name = table.text("id", _id) or defaults.text("id", _id)
-        self.betas = table.flag("betas", defaults.flag("betas", False))
+        self.betas = table.flag("betas", defaults.flag("betas"))
         self.pythons: list[str] = self._axes.get("python", [""])
         self.ranges = [value for value in self._axes.get("torch_npu", ()) if isinstance(value, Range)]
         self.exact = [value for value in self._axes.get("torch_npu", ()) if isinstance(value, str)]

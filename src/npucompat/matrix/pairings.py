@@ -1,4 +1,4 @@
-"""Which torch, CANN and Python the vendor pairs with each torch_npu."""
+"""Tells which torch, CANN and Python the vendor pairs with each torch_npu."""
 
 import functools
 from pathlib import Path
@@ -12,9 +12,9 @@ from npucompat.matrix import toml
 class Line(msgspec.Struct, frozen=True):
     name: str
     cann: str
-    newest_python: str
-    torch_npu: tuple[str, ...]
-    inferred: bool = False
+    newest_python: str = ""
+    torch_npu: tuple[str, ...] = ()
+    inferred: tuple[str, ...] = ()
 
 
 class _Table(msgspec.Struct):
@@ -30,7 +30,7 @@ def _table() -> _Table:
 
 @functools.cache
 def lines() -> dict[str, Line]:
-    return {version: line for line in _table().line for version in line.torch_npu}
+    return {version: line for line in _table().line for version in (*line.torch_npu, *line.inferred)}
 
 
 def torch_for(torch_npu: str) -> str:
@@ -52,7 +52,8 @@ def cann_for(torch_npu: str) -> str:
 
 
 def newest_python(torch_npu: str) -> str:
-    return _table().newest_python.get(torch_npu) or _nearest_line(torch_npu).newest_python
+    up_to_own = _table().line[_table().line.index(_nearest_line(torch_npu)) :]
+    return _table().newest_python.get(torch_npu) or next(line.newest_python for line in up_to_own if line.newest_python)
 
 
 def torch_npu_for(torch: str) -> list[str]:
@@ -75,7 +76,7 @@ def why_unlisted(torch: str, torch_npu: str, cann: str, python: str) -> str:
     if not torch_npu:
         return ""
     line, reasons = lines().get(torch_npu), []
-    if line is None or line.inferred:
+    if line is None or torch_npu in line.inferred:
         reasons.append(f"the vendor publishes no pairing for torch_npu {torch_npu}")
     elif cann and cann != line.cann:
         reasons.append(f"the vendor pairs torch_npu {torch_npu} with CANN {line.cann}")

@@ -177,7 +177,7 @@ def _read(top: Table, path: Path | None, index: Index | None) -> Matrix:
         defaults=defaults.values,
         cann=_cann_sources(top, folder),
         cpu_index=_cpu_index(install),
-        accept_cann_licence=[True] in (install.flags("accept_cann_licence"), install.flags("accept_cann_license")),
+        accept_cann_licence=any([install.flag("accept_cann_licence"), install.flag("accept_cann_license")]),
         extras=Extras(
             operators=_files(suite, "operators", folder), tests=_files(suite, "tests", folder), tolerances=tolerances
         ),

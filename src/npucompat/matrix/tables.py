@@ -60,7 +60,7 @@ class Table:
             raise self.error(key, "write true or false, without quotes.")
         return found
 
-    def flag(self, key: str, default: bool) -> bool:
+    def flag(self, key: str, default: bool = False) -> bool:
         if not isinstance(value := self.values.get(key, default), bool):
             raise self.error(key, "write true or false, without quotes.")
         return value
