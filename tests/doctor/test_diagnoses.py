@@ -58,7 +58,7 @@ LOGS = [
     (failed("sync", 507035, "errorStr: The DDR address of the MTE instruction is out of range."), "outside its"),
     (failed("sync", 507011, "rtMemcpy:ErrCode=107030", "Aicore kernel execute failed"), "kernel crashed"),
     (failed("call aclnnMatmul failed", 507018, "Communication_Error_Timeout(EI0002): A timeout"), "waited in vain"),
-    ("ImportError: cannot import name 'LLM' from 'vllm' (unknown location)", "a folder named vllm"),
+    ("ImportError: cannot import name 'LLM' from 'vllm' (unknown location)", "a folder of the package's name"),
     ("AttributeError: module 'torch' has no attribute 'npu'", "was not imported"),
     (failed("call aclnnAdd failed", 161002), "aclnnAdd refuses its arguments: the log gives no reason"),
     (failed("call aclnnAdd failed", 561003), "aclnnAdd has no binary"),

@@ -75,8 +75,8 @@ def meanings(text: str) -> Iterator[tuple[str, str]]:
             yield code, _TABLE["torch_npu"].get(code[-3:], "")
         else:
             yield code, _known().get(code, "an internal error of CANN" if code.endswith("9999") else "")
-    for code in re.findall(r"HCCL function error.{0,400}error code is (\d\d?)\b", text, re.ASCII):
-        yield f"HCCL {code}", _TABLE["hccl"].get(code, "")
+    for code in re.findall(r"HCCL function error.{0,300}error code is (\d\d?)\b", text, re.ASCII):
+        yield f"HCCL {code}", _TABLE["hccl"].get(code, "an error of HCCL")
 
 
 def is_wrapper(line: str) -> bool:

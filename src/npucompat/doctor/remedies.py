@@ -101,6 +101,7 @@ def fields_for(stack: Asked, text: str, groups: Mapping[str, str]) -> dict[str, 
         "cpu_index": CPU_INDEX,
         "dtype": _DTYPES.get(dtype, dtype),
         "kernel": kernel[1] if kernel else "The kernel",
+        "library": "LIBRARY",
         "newest": max(pairings.lines(), key=pairings.release_order),
         "operation": "an operation",
         # Only the log can say which chip the program ran on.
