@@ -1,4 +1,4 @@
-"""The steps of one combination: resolve, install and activate, reuse, smoke test, measure, store."""
+"""Takes one combination through its steps: resolve, install and activate, reuse, smoke test, measure, store."""
 
 import contextlib
 import functools
@@ -37,6 +37,7 @@ _LONG_RUN = 1000
 
 class Options(Struct, frozen=True, kw_only=True):
     out: Path
+    # This is the value of --device. `resolve` makes a `DeviceName` of it for each combination.
     device: str = "auto"
     selection: Selection = Selection()
     # This is the file whose digest is `selection.workload`.

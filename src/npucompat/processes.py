@@ -1,4 +1,4 @@
-"""Child processes that never outlive their parent, however it ends."""
+"""Starts child processes that never outlive their parent, however it ends."""
 
 import ctypes
 import os

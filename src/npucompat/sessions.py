@@ -1,4 +1,4 @@
-"""The nox sessions. `matrix` queues one `measure` session for each combination, and then `grid`."""
+"""Defines the nox sessions. `matrix` queues one `measure` session for each combination, and then `grid`."""
 
 import argparse
 import contextlib
@@ -28,8 +28,7 @@ def _as_the_user_called(session: nox.Session) -> Iterator[None]:
     try:
         yield
     except (InputError, OSError, SetupError) as error:
-        print(f"npucompat: {error}", file=sys.stderr)
-        raise SystemExit(1 if isinstance(error, SetupError) else 2) from None
+        raise SystemExit(cli.report_error(error)) from None
 
 
 def _matrix_file(started_in: Path, given: Path | None) -> Path:
@@ -39,7 +38,7 @@ def _matrix_file(started_in: Path, given: Path | None) -> Path:
 
 @functools.cache
 def _matrix_run(*arguments: str) -> MatrixRun:
-    """The sessions of one call of nox share it."""
+    """Returns the run that the sessions of one call of nox share."""
     parser = argparse.ArgumentParser(prog="nox -s matrix --")
     matrix_command.configure(parser)
     args = parser.parse_intermixed_args(arguments)

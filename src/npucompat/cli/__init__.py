@@ -1,4 +1,4 @@
-"""The command line. A command's module has `configure(parser)` and `run(args) -> int`, and loads only when used."""
+"""Runs the command line. A command's module has `configure(parser)` and `run(args)`, and loads only when used."""
 
 import argparse
 import importlib
@@ -48,6 +48,12 @@ def _dispatch(arguments: list[str]) -> int:
     return int(args.handler(args))
 
 
+def report_error(error: Exception) -> int:
+    """Prints an error that needs no traceback, and returns its exit code."""
+    print(_CONTROL_CHARACTER.sub(" ", f"npucompat: {error}"), file=sys.stderr)
+    return 1 if isinstance(error, SetupError) else 2
+
+
 def _restart_in_utf8() -> None:
     """In an ASCII locale, Python can open no file with a Chinese name. Its UTF-8 mode can only be set at its start."""
     os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], {**os.environ, "PYTHONUTF8": "1"})
@@ -65,8 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (InputError, OSError, SetupError) as error:
-        print(_CONTROL_CHARACTER.sub(" ", f"npucompat: {error}"), file=sys.stderr)
-        return 1 if isinstance(error, SetupError) else 2
+        return report_error(error)
     except KeyboardInterrupt:
         print("npucompat: interrupted", file=sys.stderr)
         return 130

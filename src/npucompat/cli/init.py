@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 
 from npucompat.environment.indexes.releases import published
+from npucompat.errors import InputError
 from npucompat.matrix.images import vendor_image
 from npucompat.matrix.model import Matrix
 from npucompat.matrix.reader import read_matrix
@@ -65,8 +66,10 @@ def _explain_images(matrix: Matrix) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for name, template in (("matrix.toml", "starter.toml"), ("noxfile.py", "noxfile.py")):
-        _write(Path(name), (_TEMPLATES / template).read_text(encoding="utf-8"))
+    if (args.hardware or args.source) and not args.ci:
+        raise InputError("--hardware and --source describe a pipeline. Add --ci github or --ci gitlab.")
+    for name, starter in (("matrix.toml", "starter.toml"), ("noxfile.py", "noxfile.py")):
+        _write(Path(name), (_TEMPLATES / starter).read_text(encoding="utf-8"))
     if args.ci:
         # The pipelines have braces of their own.
         templates = jinja2.Environment(
@@ -80,8 +83,8 @@ def run(args: argparse.Namespace) -> int:
         source = "" if private else args.source or _own_source()
         # The pipelines list the combinations when they run. Here they serve only to tell of the images.
         matrix = read_matrix(None, published if args.hardware else None)
-        values = {"hardware": args.hardware, "source": source}
-        _write(_PIPELINES[args.ci], templates.get_template(f"{args.ci}.yml.jinja").render(values))
+        template = templates.get_template(f"{args.ci}.yml.jinja")
+        _write(_PIPELINES[args.ci], template.render(hardware=args.hardware, source=source))
         store = f"the {_SECRET_STORES[args.ci]} NPUCOMPAT_SOURCE"
         if private:
             print(f"--source has a login or a query, so it was not written. Put the whole URL in {store}.")

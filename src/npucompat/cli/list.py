@@ -1,4 +1,4 @@
-"""npucompat list: the combinations."""
+"""npucompat list: shows the combinations."""
 
 import argparse
 import textwrap

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 class MatrixRun:
-    """One run of the matrix. Under nox, each step is a session."""
+    """Measures the matrix once. Under nox, each step is a session."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.matrix = read_matrix(args.matrix, published)

@@ -1,4 +1,4 @@
-"""What the measuring commands do before and after they measure."""
+"""Holds the steps that the measuring commands take before and after they measure."""
 
 import argparse
 import fnmatch

@@ -6,6 +6,7 @@ from npucompat.cli import options, setup
 from npucompat.environment.indexes.releases import published
 from npucompat.environment.launching.stack import CURRENT
 from npucompat.matrix.reader import read_optional_matrix
+from npucompat.model.job import DeviceName
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_selection(parser)
     options.add_licence(parser)
     options.add_workers(parser)
-    parser.set_defaults(device="npu", out=options.RESULTS, fresh=False, smoke_test=True)
+    parser.set_defaults(device=DeviceName.NPU, out=options.RESULTS, fresh=False, smoke_test=True)
 
 
 def run(args: argparse.Namespace) -> int:

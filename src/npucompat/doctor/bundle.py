@@ -1,6 +1,5 @@
 """Makes the text file for a bug report. It holds only lines that doctor recognised, and those are masked."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from npucompat.doctor.diagnoses import LoggedError, explain, explain_text
 from npucompat.doctor.reading import numbered_lines
 from npucompat.errors import InputError
 from npucompat.model.facts import BROKEN
-from npucompat.model.privacy import SECRET_LABEL, Redactor, shortened
+from npucompat.model.privacy import SECRET_LABEL, Redactor, masked, shortened
 from npucompat.model.records import Asked
 from npucompat.results.files import SUFFIX, read_run
 
@@ -17,11 +16,11 @@ _NO_STACK = Asked(id="")
 # A bundle is posted in public, so it is masked more widely than a result.
 _MASKS = (
     # All that follows a secret's label goes, in whatever form its value is written.
-    (re.compile(rf"(?i)((?:{SECRET_LABEL})(?![a-z>]|_[a-z])).+"), r"\1 <secret>"),
+    (rf"(?i)((?:{SECRET_LABEL})(?![a-z>]|_[a-z])).+", r"\1 <secret>"),
     # A long run of letters and digits goes, unless it is a C++ symbol or a kernel's name.
-    (re.compile(r"(?<![\w+-])(?!_Z|aclnn)[\w+-]*?(?=[a-zA-Z]*\d[a-zA-Z]*\d)[a-zA-Z\d]{20}[\w+=-]*"), "<secret>"),
+    (r"(?<![\w+-])(?!_Z|aclnn)[\w+-]*?(?=[a-zA-Z]*\d[a-zA-Z]*\d)[a-zA-Z\d]{20}[\w+=-]*", "<secret>"),
     # A path loses its folders, unless they are the system's.
-    (re.compile(r"""(?<![\w/.>~])(?!/(?:usr|dev|etc)/|~/[aA]scend)(?:~|\.\.?)?(?:/[^/\s'":]+)+/"""), ".../"),
+    (r"""(?<![\w/.>~])(?!/(?:usr|dev|etc)/|~/[aA]scend)(?:~|\.\.?)?(?:/[^/\s'":]+)+/""", ".../"),
 )
 
 
@@ -70,12 +69,5 @@ def text_of(sections: Iterable[tuple[str, list[str]]], variables: Iterable[Mappi
     # One name can have a different secret in each combination.
     secrets = {f"{name}_{number}": value for number, one in enumerate(variables) for name, value in one.items()}
     redactor = Redactor(secrets)
-
-    def masked(line: str) -> str:
-        line = shortened(redactor(line), _WIDTH)
-        for pattern, mask in _MASKS:
-            line = pattern.sub(mask, line)
-        return line
-
     lines = [line for title, body in sections for line in (f"==== {title}", *body, "")]
-    return "\n".join(map(masked, lines))
+    return "\n".join(masked(shortened(redactor(line), _WIDTH), _MASKS) for line in lines)

@@ -1,4 +1,4 @@
-"""What this machine has: the Ascend driver, cards and processors."""
+"""Tells what this machine has: the Ascend driver, cards and processors."""
 
 import os
 import platform

@@ -1,1 +1,1 @@
-"""matrix.toml, version numbers, and the pairings that the vendor publishes."""
+"""Reads matrix.toml and version numbers, and knows the pairings that the vendor publishes."""

@@ -45,12 +45,12 @@ def _id(text: str) -> str:
 
 def requirement(text: str) -> str:
     try:
-        requirement = Requirement(text)
+        parsed = Requirement(text)
     except InvalidRequirement:
         raise ValueError(f'{text!r} is not a requirement such as "numpy<2". Installer options are not taken.') from None
-    if canonicalize_name(requirement.name) in ("torch", "torch-npu"):
-        raise ValueError(f"{requirement.name} has a key of its own. Remove it from this list.")
-    return str(requirement)
+    if canonicalize_name(parsed.name) in ("torch", "torch-npu"):
+        raise ValueError(f"{parsed.name} has a key of its own. Remove it from this list.")
+    return str(parsed)
 
 
 _AXES: dict[str, Callable[[str], object]] = {
@@ -107,7 +107,7 @@ def _combination(chosen: dict[str, Any], name: str, published: Published, **more
 
 
 class Entry:
-    """One [[combination]], with [defaults] filled in."""
+    """An entry is one [[combination]], with [defaults] filled in."""
 
     def __init__(self, table: Table, defaults: Table) -> None:
         self.table, self._own = table, _axes(table)

@@ -1,4 +1,4 @@
-"""The vendor's container images that are known to exist."""
+"""Lists the vendor's container images that are known to exist."""
 
 from npucompat.model.chips import package_family
 from npucompat.model.records import Asked

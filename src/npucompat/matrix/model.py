@@ -1,4 +1,4 @@
-"""What matrix.toml says, once it is read."""
+"""Holds what matrix.toml says, once it is read."""
 
 import functools
 import re
@@ -41,7 +41,7 @@ class Combination(Struct, frozen=True, kw_only=True):
 
 
 class Expansion(Struct, frozen=True):
-    """What one range of torch_npu releases became."""
+    """Tells what one range of torch_npu releases became."""
 
     range: str
     releases: tuple[str, ...]
@@ -51,7 +51,7 @@ class Expansion(Struct, frozen=True):
 
 
 class CannSource(Struct, frozen=True, kw_only=True):
-    """Where one CANN version is, or how to install it."""
+    """Tells where one CANN version is, or how to install it."""
 
     path: Path | None = None
     # The installers are paths or URLs, in the order in which they run. None stands for the vendor's.
@@ -68,7 +68,7 @@ def _case_pattern(text: str) -> re.Pattern[str]:
 
 
 class Remark(Struct, frozen=True, kw_only=True):
-    """A note or an accepted regression, with the cases that it is about. An empty field matches everything."""
+    """A remark is a note or an accepted regression. Its fields choose cases, and an empty field matches all."""
 
     text: str
     op: str

@@ -1,4 +1,4 @@
-"""The torch_npu releases that the index has, and the copy of that list which serves while the index is down."""
+"""Holds the torch_npu releases that the index has. A copy of the list serves while the index is down."""
 
 import contextlib
 import platform

@@ -1,4 +1,4 @@
-"""Ranges of torch_npu releases, such as "2.9.*". They are written as for pip; docs/matrix.md has the differences."""
+"""Reads ranges of releases, such as "2.9.*". They are written as for pip, and docs/matrix.md has the differences."""
 
 import operator
 import re
@@ -28,7 +28,7 @@ class _Clause(NamedTuple):
     def admits(self, version: Version) -> bool:
         if self.is_series:
             version = _series(version, len(self.bound.release))
-        # Not pip's rule, by which ">2.9.0" leaves out 2.9.0.post2: the vendor's .postN are full releases.
+        # For pip, ">2.9.0" leaves out 2.9.0.post2. Here it does not, since the vendor's .postN are full releases.
         return _ORDERS[self.sign](version, self.bound)
 
 

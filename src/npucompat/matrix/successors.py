@@ -1,4 +1,4 @@
-"""The combinations to which one could move from a given one."""
+"""Finds the combinations to which one could move from a given one."""
 
 from msgspec.structs import asdict, replace
 

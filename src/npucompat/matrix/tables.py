@@ -1,4 +1,4 @@
-"""Typed access to the tables of matrix.toml. Every complaint names the file, the entry and the fix."""
+"""Reads typed values from the tables of matrix.toml. Every error names the file, the entry and the fix."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Unquoted(str):
-    """A number with a point, kept as it was typed, so that 2.10 never becomes 2.1."""
+    """Keeps a number with a point as it was typed, so that 2.10 never becomes 2.1."""
 
 
 class Table:

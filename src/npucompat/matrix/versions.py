@@ -1,4 +1,4 @@
-"""Version numbers: their usual spellings, and their order. Each reader raises ValueError with the fix."""
+"""Reads and orders version numbers. Each reader raises ValueError with the fix."""
 
 import re
 

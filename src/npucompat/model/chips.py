@@ -1,9 +1,9 @@
-"""The chips that torch_npu knows by name."""
+"""Lists the chips that torch_npu knows by name."""
 
 from typing import NamedTuple
 
 DEFAULT_SOC = "Ascend910B3"
-# Their cube unit computes in float16 alone, and CANN compiles their operators just in time.
+# The cube unit of these chips computes in float16 alone, and CANN compiles their operators just in time.
 _FIRST_GENERATION = (
     "Ascend910A", "Ascend910B", "Ascend910ProA", "Ascend910ProB", "Ascend910PremiumA",
     *(f"Ascend310P{number}" for number in (1, 2, 3, 4, 5, 7)),
@@ -61,7 +61,7 @@ def is_first_generation(soc: str) -> bool:
 
 
 def package_family(soc: str) -> str:
-    """How the names of CANN's packages and images call this chip."""
+    """Returns the word for this chip in the names of CANN's packages and images."""
     for start, family in (("Ascend910_", "A3"), ("Ascend950", "950"), ("Ascend310P", "310p"), ("Ascend310B", "310b")):
         if soc.startswith(start):
             return family

@@ -1,4 +1,4 @@
-"""The notes that a traced program leaves for npucompat: lines of JSON, which all its processes append to one file."""
+"""A traced program leaves notes for npucompat. They are lines of JSON, which all its processes append to one file."""
 
 import contextlib
 import json

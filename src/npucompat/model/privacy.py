@@ -89,7 +89,7 @@ def _url(match: re.Match[str]) -> str:
     return match["scheme"] + match["host"] + re.split("[?#]", match["rest"])[0] if public else "<url>"
 
 
-def _masked(text: str, masks: Iterable[tuple[str, str]]) -> str:
+def masked(text: str, masks: Iterable[tuple[str, str]]) -> str:
     for pattern, mask in masks:
         text = re.sub(pattern, mask, text)
     return text
@@ -99,7 +99,7 @@ def _masked(text: str, masks: Iterable[tuple[str, str]]) -> str:
 def for_publishing(text: str) -> str:
     """Masks what any machine can recognise, so the result is the same on each."""
     text = _URL.sub(_url, without_login(_PASSWORD.sub("", text)))
-    return _masked(text, (*_SECRET_MASKS, *_PLACE_MASKS))
+    return masked(text, (*_SECRET_MASKS, *_PLACE_MASKS))
 
 
 def _secrets(variables: Mapping[str, str]) -> Iterator[str]:
@@ -135,7 +135,7 @@ class Redactor:
         """Masks secrets and keeps names. It serves the user's own terminal, which may be a CI job's log."""
         for secret in self.secrets:
             text = text.replace(secret, "<secret>")
-        return _masked(without_login(_PASSWORD.sub("", text)), _SECRET_MASKS)
+        return masked(without_login(_PASSWORD.sub("", text)), _SECRET_MASKS)
 
     def __call__(self, text: str) -> str:
         text = self.without_secrets(text)

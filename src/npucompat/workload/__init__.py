@@ -1,1 +1,1 @@
-"""Recorded operator calls, and their replay as cases."""
+"""Keeps the operator calls that a program made, and replays them as cases."""

@@ -1,4 +1,4 @@
-"""The content of a workload file, which docs/workloads.md describes."""
+"""Defines the content of a workload file, which docs/workloads.md describes."""
 
 import math
 from collections.abc import Iterator

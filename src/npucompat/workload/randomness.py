@@ -87,10 +87,11 @@ def _exponential(draws: Array, dtype: str, tensor: Any, lambd: float = 1, **_: A
 def _whole(draws: Array, dtype: str, *args: Any, **named: Any) -> str:
     """The numbers among the arguments are the ends, or only the upper one."""
     ends = [one for one in (*args, *map(named.get, ("low", "from", "high", "to"))) if isinstance(one, int)]
-    largest = 2 ** (FORMATS[dtype][0] + 1) if dtype in FORMATS else 1 if dtype == "bool" else int(np.iinfo(dtype).max)
     open_ended = not ends or named.get("to", 0) is None or any(one is None for one in args)
-    if open_ended:
-        ends.append(largest + 1)
+    if open_ended and dtype in FORMATS:
+        ends.append(2 ** (FORMATS[dtype][0] + 1) + 1)
+    elif open_ended:
+        ends.append(2 if dtype == "bool" else int(np.iinfo(dtype).max) + 1)
     low, high = (0, *ends)[-2:]
     return _follows(draws, "", lambda x: (x - low + 1) / (high - low))
 

@@ -155,7 +155,8 @@ def _cases(call: RecordedCall, skipped: Counter[tuple[str, str]]) -> list[Case]:
         sample.kwargs["device"] = Placeholder.DEVICE
     inplace = inplace or sample.kwargs.get("inplace") is True
     sample = made_definite(name, sample)
-    counts = {Variant.INPLACE if inplace else Variant.FUNCTIONAL if out is None else Variant.OUT: call.count}
+    forward = Variant.FUNCTIONAL if out is None else Variant.OUT
+    counts = {Variant.INPLACE if inplace else forward: call.count}
     if call.backward and any(tensor.grad and tensor.dtype in FORMATS for tensor in sample.tensors()):
         counts[Variant.BACKWARD] = call.backward
     elif call.backward:

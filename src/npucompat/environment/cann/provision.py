@@ -166,6 +166,7 @@ def cann_for(asked: Asked, device: DeviceName, matrix: Matrix) -> Cann | None:
 
 
 def with_kernels(found: Cann) -> Cann:
+    """Returns the CANN, or raises if it has no operator package for this host's chip."""
     if not found.kernel_libraries:
         raise SetupError(
             f"CANN {found.version} in {found.home} has no operator package. Install the one for this chip."

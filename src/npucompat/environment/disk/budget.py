@@ -13,7 +13,7 @@ from npucompat.matrix.model import Combination
 LIMIT_VARIABLE = "NPUCOMPAT_DISK_LIMIT"
 # This holds two CUDA builds of torch, the one in use and the next, with their releases of torch_npu.
 DEFAULT_LIMIT = 20e9
-# So much of the disk stays free, for the bytecode, the results and everyone else.
+# This much of the disk stays free, for the bytecode, the results and everyone else.
 RESERVE = 1e9
 
 
@@ -49,7 +49,7 @@ def _size_of(torch: str) -> int:
 
 
 class DiskBudget:
-    """The space for one combination's install. `measuring` is the torch version in use, if it is installed ahead."""
+    """Makes room for one install. If that runs ahead of its turn, `measuring` is the torch version now in use."""
 
     def __init__(self, combination: Combination, measuring: str = "") -> None:
         self.combination, self.torch, self.measuring = combination, combination.asked.torch, measuring

@@ -1,4 +1,4 @@
-"""What npucompat keeps in its cache folder: how large it is, who is using it, and how it is removed.
+"""Measures, locks and removes what npucompat keeps in its cache folder.
 
 Each torch version has a uv cache of its own. The files of its environments are hard links into that cache, so the space
 comes back only when the cache and all of those environments are gone.

@@ -19,7 +19,7 @@ from npucompat.errors import SetupError
 from npucompat.model.privacy import for_publishing
 
 T = TypeVar("T")
-# The seconds that PyTorch's CPU index has for its answer.
+# PyTorch's CPU index has this many seconds for its answer.
 _CPU_INDEX_WAIT = 5
 # A wrong setting of a proxy or of a certificate fails like the request itself.
 FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError)

@@ -1,4 +1,4 @@
-"""Which versions of torch and torch_npu the user's indexes have for this machine."""
+"""Tells which versions of torch and torch_npu the user's indexes have for this machine."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ from npucompat.matrix.pythons import PYTHONS, minor_version
 from npucompat.matrix.versions import package_version
 from npucompat.model.records import now
 
-# The seconds that the index has for its answer, with a remembered list to fall back on, and without one.
+# The index has this many seconds for its answer. The wait is short if there is a remembered list to fall back on.
 _SHORT_WAIT, _LONG_WAIT = 8, 45
 
 

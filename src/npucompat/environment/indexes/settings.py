@@ -28,7 +28,7 @@ def _config_folders() -> list[Path]:
 
 
 def pip_settings() -> dict[str, str]:
-    """Returns what `pip install` would use, by pip's rules of precedence."""
+    """Returns what `pip install` would use, in pip's order of precedence."""
     *shared, own = (folder / "pip" / "pip.conf" for folder in _config_folders())
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     personal = [] if chosen and Path(chosen).exists() else [Path.home() / ".pip" / "pip.conf", own]
@@ -119,12 +119,12 @@ def run_uv(*arguments: object, variables: dict[str, str] | None = None) -> tuple
 
 
 class Sources(NamedTuple):
-    """Where uv looks for a package. uv has no command that tells this, or that lists a package's releases."""
+    """Lists where uv looks for a package. uv has no command that tells this, or that lists a package's releases."""
 
     # They are in the order in which uv asks them.
     indexes: list[str]
     flat_pages: list[str]
-    # Whether uv stops at the first index that has the package.
+    # This tells whether uv stops at the first index that has the package.
     stops_at_first: bool
 
 
@@ -149,9 +149,12 @@ def sources() -> Sources:
     flat = [_url(place) for place in variables.get("UV_FIND_LINKS", "").split(",") if place]
     for folder, settings in _uv_files():
         for index in settings.get("index", ()):
-            if not index.get("explicit"):
-                kind = flat if index.get("format") == "flat" else default if index.get("default") else extra
-                kind.append(_url(index.get("url", ""), folder, index.get("name", "")))
+            if index.get("explicit"):
+                continue
+            urls = default if index.get("default") else extra
+            if index.get("format") == "flat":
+                urls = flat
+            urls.append(_url(index.get("url", ""), folder, index.get("name", "")))
         extra += [_url(place, folder) for place in settings.get("extra-index-url", ())]
         flat += [_url(place, folder) for place in settings.get("find-links", ())]
         if "index-url" in settings:

@@ -1,4 +1,4 @@
-"""What a result depends on. A stored one is reused only while each of these is as it was."""
+"""Lists what a result depends on. A stored result is reused only while each of these is as it was."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One combination made ready to measure: an interpreter, its variables and its CANN."""
+"""Makes one combination ready to measure. Its stack is an interpreter, with its variables and its CANN."""
 
 import contextlib
 import importlib.metadata

@@ -1,4 +1,4 @@
-"""What uv is asked to install, which build of torch that is, and why it could not be done."""
+"""Decides what uv is asked to install, and explains why an install failed."""
 
 import errno
 import json
@@ -41,7 +41,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     torch: str
     torch_npu: str
     packages: tuple[str, ...]
-    # "cpu" and "default" are demands; "any" prefers the CPU build.
+    # This names torch's build. "cpu" and "default" are demands, and "any" prefers the CPU build.
     build: str
     cpu_index: str
 
@@ -59,14 +59,14 @@ def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> 
         torch=asked.torch,
         torch_npu=asked.torch_npu if device.uses_torch_npu else "",
         packages=(*REQUIREMENTS, *for_cann, *_for_old_torch(asked.torch), *combination.packages),
-        build={"npu": "cpu", "cuda": "default"}.get(device, "any"),
+        build={DeviceName.NPU: "cpu", DeviceName.CUDA: "default"}.get(device, "any"),
         cpu_index=cpu_index,
     )
 
 
 class TorchSource(NamedTuple):
     requirement: str
-    # Pages of wheels to search beside the user's indexes.
+    # These pages of wheels are searched beside the user's indexes.
     pages: Sequence[str] = ()
 
     def variables(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Packages that can change while their requirement stays the same: folders, wheel files, git branches and URLs."""
+"""Finds the packages that can change under one requirement: folders, wheel files, git branches and URLs."""
 
 import contextlib
 import importlib.metadata

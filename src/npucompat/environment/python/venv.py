@@ -1,4 +1,4 @@
-"""Python environments. Each is named by its fingerprint, so combinations that need the same packages share one."""
+"""Installs Python environments. Each is named by a digest, so combinations that need the same packages share one."""
 
 import contextlib
 import csv
@@ -24,10 +24,10 @@ _repaired: set[Path] = set()
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    """What results depend on in an environment, as it was installed. It stays when the environment is freed."""
+    """Describes an environment as it was installed. The manifest stays when the environment is freed."""
 
     contents: list[str]
-    # The digests of the files of torch and of torch_npu.
+    # These are the digests of the files of torch and of torch_npu.
     digests: dict[str, str]
     # With unpinned packages, only a new install tells what the environment is today.
     is_pinned: bool
