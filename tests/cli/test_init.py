@@ -25,6 +25,19 @@ def test_init_replaces_nothing(tmp_path):
     assert entry["image"] == "quay.io/ascend/cann:8.3.rc1-910b-ubuntu22.04-py3.11"
 
 
+@pytest.mark.parametrize("options", [["--hardware"], ["--source", "git+https://example.org/npucompat"]])
+def test_the_options_of_a_pipeline_are_refused_without_one(tmp_path, options):
+    assert "Add --ci" in npucompat("init", *options, cwd=tmp_path, expect=2).stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_nox_prints_no_control_character_from_the_matrix(tmp_path):
+    npucompat("init", cwd=tmp_path)
+    (tmp_path / "matrix.toml").write_text("\x1b[2Jtorch")
+    told = run([sys.executable, "-m", "nox", "--nocolor", "-s", "matrix"], tmp_path, expect=2).stderr
+    assert "[2Jtorch" in told and "\x1b" not in told
+
+
 def test_only_images_that_are_known_to_exist_are_named(tmp_path):
     (tmp_path / "matrix.toml").write_text(
         '[[combination]]\ntorch_npu = "2.9.0"\ncann = ["8.5.0", "8.0.0"]\npython = "3.12"\nsoc = "310P3"\n'
