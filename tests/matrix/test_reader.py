@@ -7,10 +7,11 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import toml
 from support.commands import ROOT, npucompat
 
 from npucompat.errors import InputError
-from npucompat.matrix import pairings, toml
+from npucompat.matrix import pairings
 from npucompat.matrix.pythons import python_for
 from npucompat.matrix.reader import read_matrix
 from npucompat.matrix.versions import cann_order, cann_version
@@ -194,8 +195,8 @@ def test_bad_options_are_refused_before_any_install(tmp_path, words, complaint):
 def test_the_noxfile_asks_for_the_projects_dependencies():
     header = (ROOT / "noxfile.py").read_text().split("# ///")[1].removeprefix(" script").replace("\n#", "\n")
     assert (
-        toml.loads(header)["dependencies"]
-        == toml.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+        toml.decode(header)["dependencies"]
+        == toml.decode((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     )
 
 

@@ -6,10 +6,10 @@ import re
 
 import pytest
 import torch
+from msgspec import toml
 from support.commands import ROOT
 
 from npucompat.hashing import digest_of
-from npucompat.matrix import toml
 from npucompat.model.facts import Variant
 from npucompat.model.records import EMULATOR_VERSION, JUDGING_VERSION
 from npucompat.plan.digests import source_digest
@@ -127,7 +127,7 @@ def test_the_judging_version_is_new_if_the_judging_has_changed():
     def digest(names):
         return digest_of([content(source / name) for name in sorted(names)])
 
-    assert toml.loads((ROOT / "tests/data/judging_versions.toml").read_text()) == {
+    assert toml.decode((ROOT / "tests/data/judging_versions.toml").read_text()) == {
         "judging": {"version": JUDGING_VERSION, "digest": digest(judging - emulating)},
         "emulator": {"version": EMULATOR_VERSION, "digest": digest(emulating)},
     }

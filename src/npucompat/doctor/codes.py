@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from npucompat.doctor import table
-from npucompat.matrix import toml
 
 # The patterns are ASCII so that a Chinese character ends a word.
 NUMBER = re.compile(r"[1-5](?<![\w/#].)(?<!\d[.,:].)[046][0-8]\d{3}(?![\w/]|\.\d)", re.ASCII)
@@ -25,7 +26,7 @@ _COUNTER = re.compile(
 _FAILED = re.compile(_FAILURE, re.ASCII | re.IGNORECASE)
 _ASCEND = re.compile(r"(?i)(?<![a-z])(?:npu|acl|cann\b|ascend|hccl|[39]10[a-z]|ai ?[cv])|昇腾|算子", re.ASCII)
 _NEAR = 120
-_TABLE = toml.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+_TABLE = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
 
 
 @functools.cache

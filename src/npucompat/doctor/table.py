@@ -7,8 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from npucompat.matrix import toml
-
 _FOLDER = Path(__file__).parent / "signs"
 _TOPICS = (
     "frameworks", "install", "python", "build", "device", "graphs", "distributed", "operators", "crashes",
@@ -49,7 +47,7 @@ def signs() -> list[tuple[re.Pattern[str] | None, Sign]]:
     found = [
         msgspec.convert({**entry, "topic": topic}, Sign)
         for topic in _TOPICS
-        for entry in toml.loads((_FOLDER / f"{topic}.toml").read_text(encoding="utf-8"))["known"]
+        for entry in msgspec.toml.decode((_FOLDER / f"{topic}.toml").read_bytes())["known"]
     ]
     found.sort(key=lambda sign: list(Rank).index(sign.rank))
     return [(re.compile(sign.sign, _FLAGS) if sign.sign else None, sign) for sign in found]

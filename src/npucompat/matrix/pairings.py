@@ -6,8 +6,6 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
-from npucompat.matrix import toml
-
 
 class Line(msgspec.Struct, frozen=True):
     name: str
@@ -25,7 +23,7 @@ class _Table(msgspec.Struct):
 
 @functools.cache
 def _table() -> _Table:
-    return msgspec.convert(toml.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")), _Table)
+    return msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=_Table)
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from npucompat.errors import InputError, suggestion
-from npucompat.matrix import toml
 from npucompat.matrix.combinations import KEYS
 from npucompat.matrix.expansion import Index, expand
 from npucompat.matrix.model import CPU_INDEX, CannSource, Matrix, Remark
@@ -19,6 +19,11 @@ from npucompat.matrix.versions import cann_version
 from npucompat.model.facts import BROKEN, Check, Failure, Loss, Status, Variant
 from npucompat.model.job import Extras, Tolerance
 from npucompat.model.names import dtype_name, operator_name
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 MAX_BYTES = 2**20
 DEFAULT_PATH = Path("matrix.toml")
@@ -38,12 +43,12 @@ def _parse(path: Path) -> Table:
         raise InputError(f"{path}: a matrix may have at most {MAX_BYTES // 2**20} MiB.")
     try:
         text = path.read_text(encoding="utf-8-sig")
-        return Table(toml.loads(text, parse_float=Unquoted), str(path), _SECTIONS)
+        return Table(tomllib.loads(text, parse_float=Unquoted), str(path), _SECTIONS)
     except UnicodeDecodeError:
         raise InputError(f"{path}: the file is not UTF-8. Save it as UTF-8.") from None
     except RecursionError:
         raise InputError(f"{path}: lists or tables are nested too deeply.") from None
-    except toml.TOMLDecodeError as error:
+    except tomllib.TOMLDecodeError as error:
         number = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
         hint = ' Versions and other text need straight quotes, as in torch = "2.9.0".' if "=" in line else ""

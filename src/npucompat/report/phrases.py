@@ -7,17 +7,18 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from npucompat.analysis.changes import Cause
 from npucompat.analysis.explain.conditions import Clause, Condition, Extent
 from npucompat.analysis.explain.faults import Fault
 from npucompat.analysis.explain.traits import Aspect
 from npucompat.analysis.findings import Topic
 from npucompat.analysis.grid import Grid
-from npucompat.matrix import toml
 from npucompat.matrix.model import Expansion
 from npucompat.model.facts import Route
 
-TABLE: dict[str, dict[str, Any]] = toml.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+TABLE: dict[str, dict[str, Any]] = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
 
 
 class Phrase(NamedTuple):

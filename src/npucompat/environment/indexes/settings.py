@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import uv
 
 from npucompat import processes
 from npucompat.errors import SetupError
-from npucompat.matrix import toml
 
 _PYPI = "https://pypi.org/simple"
 _YES = ("1", "true", "yes", "on")
@@ -53,8 +53,8 @@ def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:
         return
     for file in filter(Path.is_file, files):
         # uv itself reports a file that cannot be read.
-        with contextlib.suppress(ValueError, RecursionError):
-            settings = toml.loads(file.read_text(encoding="utf-8-sig"))
+        with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError):
+            settings = msgspec.toml.decode(file.read_text(encoding="utf-8-sig"))
             if file.name == "pyproject.toml":
                 settings = settings.get("tool", {}).get("uv", {})
             yield file.parent, settings | settings.get("pip", {})
