@@ -123,8 +123,8 @@ def test_the_columns_tell_their_evidence_totals_and_why_they_did_not_run(visit):
     expect(page.locator("thead .evidence")).to_have_text([*["NPU hardware"] * 3, "DRY RUN", "NOT RUN"])
     expect(page.locator("#caveats")).to_contain_text("no NPU was used")
     expect(page.locator(".combination").last).to_contain_text("no such wheel")
-    for place, totals in enumerate(page.locator(".totals").all_inner_texts()):
-        assert totals.split()[1::3] == [str(count) for count in GRID.totals(place, as_shown=True).values()]
+    for index, totals in enumerate(page.locator(".totals").all_inner_texts()):
+        assert totals.split()[1::3] == [str(count) for count in GRID.totals(index, as_shown=True).values()]
     page.click("[data-panel=legend]")
     expect(page.locator("#legend")).to_contain_text("A dry run cannot tell")
     cell(page, "npu2.11.0/gelu").click()
@@ -142,8 +142,8 @@ def test_a_cell_says_what_sets_its_failures_apart(visit):
 def test_a_documented_refusal_is_not_shown_as_measured(visit):
     page = visit("cell=npu2.10.0/sin")
     expect(cell(page, "npu2.10.0/sin")).to_have_text("◕except in float64")
-    for place in ("#key", "dialog h3"):
-        expect(page.locator(place)).to_contain_text("documented, not measured")
+    for selector in ("#key", "dialog h3"):
+        expect(page.locator(selector)).to_contain_text("documented, not measured")
     expect(page.locator(".workaround")).to_contain_text("cast to float32 ≈  emulated")
 
 
@@ -233,13 +233,14 @@ def test_a_shared_link_opens_the_call_its_workaround_and_a_snippet(visit):
     assert copied.startswith("# gelu/out/float32/4x5/empty\n") and "import torch_npu\n" in copied
 
 
-def test_back_closes_a_dialog_that_the_keyboard_opened(visit):
+def test_the_keyboard_opens_and_closes_a_dialog(visit):
     page = visit("q=gelu")
     page.focus("[data-op=gelu]")
     for key in ("ArrowRight", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("dialog")).to_contain_text("2.9.0.post2")
-    page.go_back()
+    page.keyboard.press("Escape")
+    page.wait_for_url("**#q=gelu")
     expect(page.locator("dialog")).to_be_hidden()
     shows(page, "gelu")
 
@@ -247,7 +248,7 @@ def test_back_closes_a_dialog_that_the_keyboard_opened(visit):
 def test_chinese_dark_and_phone_width(visit):
     page = visit(width=390)
     page.click("#language")
-    page.click("#theme")
+    page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 20, 26)")
     assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
     expect(page.locator("thead th").last).to_be_in_viewport(ratio=0.99)

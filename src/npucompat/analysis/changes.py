@@ -5,10 +5,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from npucompat.model.facts import BROKEN, FATAL, RAISES, RIGHT, WORKS, Check, Failure, Loss, Route, Status, Text
-from npucompat.model.records import INFINITE, CaseResult, Worst, same_reference
+from npucompat.model.records import INFINITE, CaseResult, Worst
 
 # Growth of the worst error that is worth a line: by this factor, to at least this many units in the last place.
 _GROWTH, _NOTICEABLE_ULPS = 8, 4
+# Two right float64 references differ in their last bits between builds and processors.
+_NOISE = 1e-5
 
 
 class Kind(Text):
@@ -121,7 +123,7 @@ def _now_absent(old: CaseResult, new: CaseResult) -> Iterator[Change]:
 
 
 def _still_works(old: CaseResult, new: CaseResult) -> Iterator[Change]:
-    if old.reference is not None and new.reference is not None and not same_reference(old.reference, new.reference):
+    if old.reference is not None and new.reference is not None and abs(old.reference - new.reference) > _NOISE:
         yield Change(Kind.BEHAVIOUR, Cause.OTHER_REFERENCE)
     if old.autocast_dtype and new.autocast_dtype and old.autocast_dtype != new.autocast_dtype:
         yield Change(Kind.BEHAVIOUR, Cause.OTHER_DTYPE)

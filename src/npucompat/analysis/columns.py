@@ -1,38 +1,12 @@
 """Turns runs into columns of cells. Most cells are the same in most releases, and are worked out once."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from npucompat.analysis.cells import NOT_MEASURED, Cell, cell_of
 from npucompat.analysis.explain.faults import ColumnWide
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult, CellKey, Run
-
-
-class _CellCache:
-    """Works out each distinct cell once."""
-
-    def __init__(self) -> None:
-        self._ids: list[str] = []
-        self._indices: dict[CellKey, list[int]] = {}
-        self._known: dict[CellKey, list[Cell]] = defaultdict(list)
-
-    def cells_of(self, cases: Sequence[CaseResult]) -> dict[CellKey, Cell]:
-        # Most runs have the same cases, in the same order, as the run before.
-        if (ids := [case.id for case in cases]) != self._ids:
-            self._ids, self._indices = ids, defaultdict(list)
-            for index, case in enumerate(cases):
-                self._indices[case.cell].append(index)
-        cells = {}
-        for key, indices in self._indices.items():
-            own, known = [cases[index] for index in indices], self._known[key]
-            for cell in reversed(known):
-                if cell.results == own:
-                    break
-            else:
-                known.append(cell := cell_of(own))
-            cells[key] = cell
-        return cells
 
 
 class Column:
@@ -57,27 +31,41 @@ class Column:
     def short_name(self) -> str:
         return (self.loaded or self.asked).torch_npu or self.asked.torch
 
-    @property
-    def case_totals(self) -> dict[str, int]:
-        return {str(status): count for status, count in Counter(self.run.statuses()).items()}
-
     def cell(self, key: CellKey) -> Cell:
         return self.cells.get(key, NOT_MEASURED)
 
 
 def _name_apart(columns: Sequence[Column]) -> None:
+    """Adds to equal names what tells their columns apart, or else a number."""
     for mark in ("evidence", "chip", "rules", ""):
         groups: dict[str, list[Column]] = defaultdict(list)
         for column in columns:
             groups[column.name].append(column)
-        for group in (group for group in groups.values() if len(group) > 1):
+        for group in groups.values():
             marks = [getattr(column, mark) if mark else str(number) for number, column in enumerate(group, 1)]
             for column, text in zip(group, marks, strict=True):
-                column.name += f"@{text}" if text and len(set(marks)) > 1 else ""
+                if text and len(set(marks)) > 1:
+                    column.name += f"@{text}"
+
+
+def _shared_cell(cases: list[CaseResult], known: list[Cell]) -> Cell:
+    for cell in reversed(known):
+        if cell.results == cases:
+            return cell
+    known.append(cell_of(cases))
+    return known[-1]
 
 
 def columns_of(runs: Iterable[Run]) -> list[Column]:
-    cache = _CellCache()
-    columns = [Column(run, cache.cells_of(run.cases)) for run in runs]
+    columns, earlier_ids = [], None
+    known: dict[CellKey, list[Cell]] = defaultdict(list)
+    for run in runs:
+        # Most runs have the same cases, in the same order, as the run before.
+        if (ids := [case.id for case in run.cases]) != earlier_ids:
+            earlier_ids, indices = ids, defaultdict(list)
+            for index, case in enumerate(run.cases):
+                indices[case.cell].append(index)
+        cells = {key: _shared_cell([run.cases[index] for index in own], known[key]) for key, own in indices.items()}
+        columns.append(Column(run, cells))
     _name_apart(columns)
     return columns

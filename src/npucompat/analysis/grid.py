@@ -1,6 +1,5 @@
 """The grid, apart from any output format: its columns and rows."""
 
-import fnmatch
 import functools
 import itertools
 from collections import Counter, defaultdict
@@ -19,7 +18,7 @@ from npucompat.matrix.model import Expansion, Remark
 from npucompat.model.facts import BROKEN, Evidence, Route, Status, Text, Variant
 from npucompat.model.names import DTYPES
 from npucompat.model.privacy import without_login
-from npucompat.model.records import CellKey, Run, Selection
+from npucompat.model.records import CellKey, Run
 
 _ORDER = {str(name): index for index, name in enumerate((*Variant, *DTYPES))}
 _MOST_NAMED = 4
@@ -34,8 +33,6 @@ class Caveat(Text):
     OTHER_PROCESSORS = "other-processors"
     SELECTION = "selection"
     FILTERED = "filtered"
-    OVERLAP = "overlap"
-    RANK = "rank"
     NOT_REPLAYED = "not-replayed"
 
 
@@ -215,11 +212,6 @@ class Grid:
     def note_texts(self, column: Column, key: CellKey) -> tuple[str, ...]:
         return tuple([f"{note.text} {note.link}".strip() for note in self.notes_on(column, key)])
 
-    def idle_notes(self) -> list[Remark]:
-        """Returns the notes whose operator no whole column has."""
-        whole = any(column.loaded and column.selection == Selection() for column in self.columns)
-        return [note for note in self.notes if whole and not fnmatch.filter(self.families, note.op)]
-
     def _unlike_cases(self) -> int:
         """Counts the cases that have other inputs in some columns."""
         suites = {(column.suite, column.selection): column.run for column in self.columns if column.cells}
@@ -239,14 +231,12 @@ class Grid:
                 names += own if len(own) <= _MOST_NAMED else [f"{own[0]} – {own[-1]}"]
         return ", ".join(dict.fromkeys(names))
 
-    def caveats(self) -> Iterator[tuple[Caveat, tuple[object, ...]]]:
+    def caveats(self) -> Iterator[tuple[Caveat | ColumnWide, tuple[object, ...]]]:
         measured = {column: column.loaded for column in self.columns if column.loaded}
         unconstrained = [one for one in measured.values() if one.evidence is Evidence.DRY and not one.cann_rules]
         if unconstrained:
-            yield (
-                Caveat.NO_CONSTRAINTS,
-                (", ".join(dict.fromkeys(f"{one.cann} / {one.chip}" for one in unconstrained)),),
-            )
+            stacks = dict.fromkeys(f"{one.cann} / {one.chip}" for one in unconstrained)
+            yield Caveat.NO_CONSTRAINTS, (", ".join(stacks),)
         if len({(column.evidence, column.rules) for column in measured}) > len(self.evidence):
             yield Caveat.OTHER_JUDGING, (", ".join(sorted({column.rules for column in measured})),)
         if unlike := self._unlike_cases():
@@ -260,7 +250,7 @@ class Grid:
         for cause in ColumnWide:
             if affected := [column for column in measured if cause in column.column_wide]:
                 ops = sorted({op for column in affected for op in column.column_wide[cause]})
-                yield Caveat(cause), (self._named(affected), len(ops), ", ".join(ops[:3]))
+                yield cause, (self._named(affected), len(ops), ", ".join(ops[:3]))
         if skipped := max((Counter(column.not_replayed) for column in measured), key=Counter.total, default=None):
             most = ", ".join(f"{reason} ({count})" for reason, count in skipped.most_common(5))
             yield Caveat.NOT_REPLAYED, (skipped.total(), most)

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from npucompat.analysis.advice import advise
 from npucompat.analysis.compare import CANNOT_TELL, Doubt, Reason
-from npucompat.analysis.coverage import is_up_to_date
 from npucompat.cli import options, setup
-from npucompat.cli.check import SIDE, SIZE_IN_A_LOG, Stored, side_named
+from npucompat.cli.check import SIDE, Stored, side_named
 from npucompat.environment.indexes.releases import published
 from npucompat.errors import InputError, SetupError
 from npucompat.matrix.expansion import why_empty
@@ -22,6 +21,7 @@ from npucompat.matrix.successors import Successors
 from npucompat.model.records import FORMAT, Run, rules_for
 from npucompat.pipeline import Pipeline
 from npucompat.report.check import advice as report
+from npucompat.report.terminal import SIZE_IN_A_LOG
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,9 +57,7 @@ def _unlike(stored: Run, device: str) -> list[Doubt]:
 def _result(pipeline: Pipeline, combination: Combination, ops: tuple[str, ...], ahead: list[Combination]) -> Run:
     """Of these operators alone, unless all of them are stored."""
     selection, stored = pipeline.options.selection, pipeline.store_of(combination).stored()
-    if ops and (
-        pipeline.options.fresh or not any(is_up_to_date(run, pipeline.plan.suite, selection) for run in stored)
-    ):
+    if ops and (pipeline.options.fresh or not any(run.is_up_to_date(pipeline.plan.suite, selection) for run in stored)):
         pipeline = Pipeline(pipeline.matrix, replace(pipeline.options, selection=replace(selection, ops=ops)))
     return pipeline.result(combination, ahead)
 

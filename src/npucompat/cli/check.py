@@ -16,9 +16,9 @@ from npucompat.model.names import USER_OPERATORS, USER_TESTS
 from npucompat.model.records import Run, Selection, cell_key
 from npucompat.plan.cache import plan_of
 from npucompat.report.check import documents, text
+from npucompat.report.terminal import SIZE_IN_A_LOG
 from npucompat.results.files import read_runs
 
-SIZE_IN_A_LOG = (160, 60)
 SIDE = "a combination's id, a torch_npu version, `current`, or a result file or folder"
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import textwrap
+from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from npucompat.matrix.combinations import MAX_COMBINATIONS
 from npucompat.matrix.images import vendor_image
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_matrix
+from npucompat.model.records import Selection
 from npucompat.report import words
 
 _FIELDS = ("id", "torch", "torch_npu", "cann", "python", "soc", "unlisted")
@@ -36,14 +38,16 @@ def _entry(combination: Combination, matrix: Matrix) -> dict[str, str]:
 
 
 def _missing(matrix: Matrix, folder: Path) -> list[Combination]:
-    from npucompat.analysis.coverage import without_result
     from npucompat.plan.cache import suite_hash
     from npucompat.results.files import SUFFIX, read_runs
 
     # A pipeline's first run has no folder yet.
     if not (folder.is_file() or any(folder.rglob(f"*{SUFFIX}"))):
         return list(matrix.combinations)
-    return without_result(matrix.combinations, read_runs([folder]), suite_hash(matrix.extras))
+    # The Python is left out, since it may be that of the host that measured.
+    key, suite = attrgetter("id", "torch", "torch_npu", "cann", "soc"), suite_hash(matrix.extras)
+    done = {key(run.asked) for run in read_runs([folder]) if run.is_up_to_date(suite, Selection())}
+    return [combination for combination in matrix.combinations if key(combination.asked) not in done]
 
 
 def run(args: argparse.Namespace) -> int:

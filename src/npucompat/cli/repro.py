@@ -72,9 +72,8 @@ def _measured(args: argparse.Namespace) -> tuple[Run, CaseResult] | None:
 
 
 def _combination(asked: Asked, matrix: Matrix) -> Combination:
-    for combination in matrix.combinations:
-        if combination.id == asked.id:
-            return combination
+    if combination := matrix.with_id(asked.id):
+        return combination
     if asked.id.startswith(f"{CURRENT}-"):
         return current_combination(matrix.defaults, asked.soc, asked.cann)
     named = {key: getattr(asked, key) for key in ("torch", "torch_npu", "cann", "python", "soc") if getattr(asked, key)}

@@ -13,11 +13,11 @@ from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.names import dtype_name
 from npucompat.report import show
 from npucompat.report.repro.calls import other_names
+from npucompat.report.terminal import SIZE_IN_A_LOG
 from npucompat.results.files import read_runs
 
 # A kernel such as aclnnCast serves hundreds.
 _MOST_SHOWN = 5
-_SIZE_IN_A_LOG = (160, 50)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if not ops:
         hint = suggestion(search_key(args.operator), grid.outcomes)
         raise InputError(f"{args.operator!r} was not tested, so these results do not tell whether it works.{hint}")
-    text = show.as_text(grid, ops[:_MOST_SHOWN], args.dtype, shutil.get_terminal_size(_SIZE_IN_A_LOG).columns)
+    text = show.as_text(grid, ops[:_MOST_SHOWN], args.dtype, shutil.get_terminal_size(SIZE_IN_A_LOG).columns)
     others = f"That name also stands for: {', '.join(ops[_MOST_SHOWN:])}.\n" if ops[_MOST_SHOWN:] else ""
     options.emit(text + others, None)
     return 0

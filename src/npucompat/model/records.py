@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from operator import attrgetter
 from typing import NamedTuple
@@ -92,7 +92,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     function: str = ""
     # Missing where values were not judged, or were exactly right.
     worst: Worst | None = None
-    # A fingerprint of the reference's values; compare with `same_reference`.
+    # This is a fingerprint of the reference's values.
     reference: float | None = None
     # It failed, and then passed in a clean process. The status is that of the failure.
     flaky: bool = False
@@ -136,11 +136,6 @@ def by_operator(cases: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
     for case in cases:
         groups[case.op].append(case)
     return groups
-
-
-def same_reference(one: float, other: float) -> bool:
-    # Two right float64 references differ in their last bits between builds and processors.
-    return abs(one - other) <= 1e-5
 
 
 class Asked(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -266,12 +261,13 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def complete(self) -> bool:
         return not self.not_run and bool(self.loaded) and Status.NOT_RUN not in self.statuses()
 
+    def is_up_to_date(self, suite: str, selection: Selection) -> bool:
+        """Tells whether it has all of this selection, by today's cases and judging version."""
+        is_judged_alike = self.rules == rules_for(self.asked.device)
+        return self.complete and is_judged_alike and (self.suite, self.selection) == (suite, selection)
+
     def statuses(self) -> Iterator[Status]:
         return map(attrgetter("status"), self.cases)
-
-    def set_not_replayed(self, skipped: Sequence[NotReplayed]) -> None:
-        self.skipped_calls = list(skipped)
-        self.not_replayed = {f"{one.op}: {one.reason}".removesuffix(": "): one.calls for one in skipped}
 
     def measured(self) -> set[tuple[str, str]]:
         return {(case.id, case.digest) for case in self.cases if case.status is not Status.NOT_RUN}

@@ -17,7 +17,7 @@ from npucompat.analysis.grid import Grid
 from npucompat.matrix.model import Expansion
 from npucompat.model.facts import BROKEN, Route, Status
 from npucompat.model.records import Asked, CaseResult, CellKey, Loaded, Selection
-from npucompat.report import words
+from npucompat.report import phrases, words
 from npucompat.report.terminal import printable_json, printable_lines
 
 _CSV_COLUMNS = (
@@ -79,7 +79,7 @@ def as_csv(grid: Grid) -> str:
     parts_of, stream = functools.cache(_csv_parts), io.StringIO()
     stream.write(",".join(_CSV_COLUMNS) + "\r\n")
     for column in grid.columns:
-        name, facts = _fields(column.name, ""), _fields(column.chip, words.versions(column), column.asked.unlisted)
+        name, facts = _fields(column.name, ""), _fields(column.chip, phrases.versions(column).en, column.asked.unlisted)
         for key, cell in _cells(grid, column):
             first, counts, last = parts_of(key, cell)
             notes = "; ".join(grid.note_texts(column, key))
@@ -141,7 +141,7 @@ def as_json(grid: Grid) -> str:
             combination=column.name,
             **{name: getattr(column, name) for name in _COLUMN_FIELDS},
             operator_totals=grid.totals(index),
-            case_totals=dict(sorted(column.case_totals.items())),
+            case_totals={str(status): count for status, count in sorted(Counter(column.run.statuses()).items())},
             cells=[_json_cell(key, cell, grid.note_texts(column, key)) for key, cell in _cells(grid, column) if key.op],
         )
         for index, column in enumerate(grid.columns)
@@ -174,7 +174,7 @@ def as_junit(grid: Grid) -> str:
         suite = ElementTree.SubElement(root, "testsuite", name=title)
         properties = ElementTree.SubElement(suite, "properties")
         for name in ("evidence", "versions", "chip", "date", "suite"):
-            value = words.versions(column) if name == "versions" else getattr(column, name)
+            value = phrases.versions(column).en if name == "versions" else getattr(column, name)
             ElementTree.SubElement(properties, "property", name=name, value=printable_lines(value))
         outcomes: Counter[str] = Counter()
         for key, cell in _cells(grid, column) if column.loaded else [(CellKey("set-up", "", ""), NOT_MEASURED)]:
@@ -188,12 +188,8 @@ def as_junit(grid: Grid) -> str:
                 element.text = printable_lines(
                     "\n".join(f"{case.id}: {case.status}: {case.detail}" for case in cell.failures)
                 )
-        counts = {
-            "tests": outcomes.total(),
-            "failures": outcomes["failure"],
-            "errors": outcomes["error"],
-            "skipped": outcomes["skipped"],
-        }
-        suite.attrib |= {name: str(count) for name, count in counts.items()}
+        suite.set("tests", str(outcomes.total()))
+        for name, outcome in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(name, str(outcomes[outcome]))
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

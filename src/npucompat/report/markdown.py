@@ -12,7 +12,7 @@ from npucompat.analysis.columns import Column
 from npucompat.analysis.grid import Grid, Row
 from npucompat.errors import InputError
 from npucompat.model.facts import Route, Status
-from npucompat.report import words
+from npucompat.report import phrases, words
 from npucompat.report.phrases import phrase
 from npucompat.report.terminal import printable
 from npucompat.report.words import SYMBOLS
@@ -73,13 +73,8 @@ def _combination(grid: Grid, index: int, column: Column) -> list[str]:
     unlisted = f"; unlisted: {column.asked.unlisted}" if column.asked.unlisted else ""
     totals = ", ".join(f"{count} {state}" for state, count in grid.totals(index, as_shown=True).items())
     summary = "; ".join(filter(None, [totals, column.not_run and f"not-run: {text(column.not_run)}"]))
-    facts = text(words.versions(column) + unlisted), f"**{column.evidence}**", text(column.chip), text(column.date)
+    facts = text(phrases.versions(column).en + unlisted), f"**{column.evidence}**", text(column.chip), text(column.date)
     return [str(index + 1), code(column.name), *facts, summary]
-
-
-def _combinations(grid: Grid) -> Iterator[str]:
-    rows = (_combination(grid, index, column) for index, column in enumerate(grid.columns))
-    return table(["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"], rows)
 
 
 def render(grid: Grid, limit: int | None = None) -> str:
@@ -87,7 +82,9 @@ def render(grid: Grid, limit: int | None = None) -> str:
     notes = [*words.caveats(grid), *map(words.expansion, grid.ranges)]
     if any(column.loaded and column.loaded.cann_rules for column in grid.columns):
         notes += [f"{SYMBOLS[state]} {state}: {phrase('state', state).en}" for state in (LIMITED, DOCUMENTED)]
-    lines = [*_combinations(grid), *(f"- {text(caveat)}" for caveat in notes), ""]
+    header = ["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"]
+    combinations = table(header, (_combination(grid, *entry) for entry in enumerate(grid.columns)))
+    lines = [*combinations, *(f"- {text(caveat)}" for caveat in notes), ""]
     if limit is not None:
         first = grid.first_rows() or grid.rows
         lines += [*_rows(grid, first[:limit]), f"{min(limit, len(first))} of {len(grid.rows)} rows are shown.", ""]

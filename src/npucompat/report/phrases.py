@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from npucompat.analysis.changes import Cause
+from npucompat.analysis.columns import Column
 from npucompat.analysis.explain.conditions import Clause, Condition, Extent
 from npucompat.analysis.explain.faults import Fault
 from npucompat.analysis.explain.traits import Aspect
@@ -84,6 +85,13 @@ def topic(told: Topic) -> Phrase:
     if told.fault and change.cause is Cause.NO_VERDICT:
         return phrase("change", "perhaps-refused-before").of(fault(told.fault))
     return phrase("change", change.cause).of(told.fault and fault(told.fault))
+
+
+def versions(column: Column) -> Phrase:
+    source = column.loaded or column.asked
+    named = {"torch": source.torch, "torch_npu": source.torch_npu, "CANN": source.cann}
+    text = ", ".join(f"{name} {version}" for name, version in named.items() if version)
+    return phrase("page", "simulated").of(text) if source.cann and column.evidence == "dry" else Phrase(text, text)
 
 
 def caveats(grid: Grid) -> list[Phrase]:

@@ -26,7 +26,7 @@ _STYLES = {
 }
 _ROUTE_MARKS = {Route.ACLOP: "L", Route.CPU_FALLBACK: "C"}
 _FEWEST_LINES = 8
-_SIZE_IN_A_LOG = (160, 50)
+SIZE_IN_A_LOG = (160, 60)
 # A grid with fewer rows shows them all, not just those that tell something.
 _FEW_ROWS = 200
 # The width of a cell that spells its state out.
@@ -154,11 +154,11 @@ def _draw(grid: Grid, console: Console, height: int | None = None, more: str = "
 
 def render(grid: Grid, limit: int | None = None) -> str:
     stream = io.StringIO()
-    _draw(grid, Console(file=stream, width=_SIZE_IN_A_LOG[0], color_system=None), limit)
+    _draw(grid, Console(file=stream, width=SIZE_IN_A_LOG[0], color_system=None), limit)
     return stream.getvalue()
 
 
 def show(grid: Grid, more: str) -> None:
     """Prints the grid on standard output, in no more than a screen."""
-    width, height = shutil.get_terminal_size(_SIZE_IN_A_LOG)
+    width, height = shutil.get_terminal_size(SIZE_IN_A_LOG)
     _draw(grid, Console(file=sys.stdout, width=width, highlight=False), height, more)

@@ -1,5 +1,6 @@
 """Puts together the English sentences that several output formats share."""
 
+import fnmatch
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
@@ -15,9 +16,9 @@ from npucompat.analysis.findings import Finding
 from npucompat.analysis.grid import Grid
 from npucompat.errors import suggestion
 from npucompat.matrix.model import Expansion
-from npucompat.model.facts import Evidence, Route
+from npucompat.model.facts import Route
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import INFINITE
+from npucompat.model.records import INFINITE, Selection
 from npucompat.report import phrases
 from npucompat.report.phrases import phrase
 
@@ -40,17 +41,10 @@ def listed(names: Sequence[str], room: int | None, separator: str = ", ", measur
     return text
 
 
-def versions(column: Column) -> str:
-    source = column.loaded or column.asked
-    cann = source.cann and source.cann + (" (simulated)" if column.evidence == Evidence.DRY else "")
-    named = {"torch": source.torch, "torch_npu": source.torch_npu, "CANN": cann}
-    return ", ".join(f"{name} {version}" for name, version in named.items() if version)
-
-
 def stack(column: Column) -> str:
     """Names a column's versions, and what they ran on."""
     device = f"{column.evidence} {column.chip}".strip() if column.loaded else "not-run"
-    return f"{versions(column) or column.name} [{device}]"
+    return f"{phrases.versions(column).en or column.name} [{device}]"
 
 
 def caveats(grid: Grid) -> list[str]:
@@ -77,8 +71,11 @@ def workaround(found: Workaround) -> str:
 
 
 def idle_notes(grid: Grid) -> Iterator[str]:
-    for note in grid.idle_notes():
-        yield f"npucompat: [[note]]: no operator is named {note.op!r}.{suggestion(note.op, grid.families)}\n"
+    """Warns of the notes whose operator no whole column has."""
+    is_whole = any(column.loaded and column.selection == Selection() for column in grid.columns)
+    for note in grid.notes:
+        if is_whole and not fnmatch.filter(grid.families, note.op):
+            yield f"npucompat: [[note]]: no operator is named {note.op!r}.{suggestion(note.op, grid.families)}\n"
 
 
 def detail(finding: Finding) -> str:

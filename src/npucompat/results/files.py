@@ -47,24 +47,19 @@ def _hand_out_traits(run: Run) -> None:
 
 
 def _decoded(path: Path, content: bytes) -> Run:
+    found: Run | _Stamp
     try:
-        run = msgspec.json.decode(content, type=Run)
+        found = msgspec.json.decode(content, type=Run)
     except msgspec.ValidationError:
         # A later format need not fit these records.
-        _refuse_if_newer(path, msgspec.json.decode(content, type=_Stamp).format)
-        raise
-    _refuse_if_newer(path, run.format)
-    return run
-
-
-def _refuse_if_newer(path: Path, version: int) -> None:
-    if version > FORMAT:
-        raise InputError(f"{path}: result format {version} is newer than this npucompat ({FORMAT}). Upgrade it.")
+        if (found := msgspec.json.decode(content, type=_Stamp)).format <= FORMAT:
+            raise
+    if isinstance(found, _Stamp) or found.format > FORMAT:
+        raise InputError(f"{path}: result format {found.format} is newer than this npucompat ({FORMAT}). Upgrade it.")
+    return found
 
 
 def _mark_lost_cases(run: Run) -> None:
-    if not run.case_counts:
-        return
     cases = by_operator(run.cases)
     for op, count in run.case_counts.items():
         if (found := len({case.id for case in cases[op]})) < count:
@@ -85,19 +80,20 @@ def read_run(path: Path) -> Run:
     except (ValueError, IndexError) as error:
         raise InputError(f"{path}: cut short, damaged or not a result file ({error}). Measure it again.") from None
     migrate(run)
-    _mark_lost_cases(run)
+    if run.case_counts:
+        _mark_lost_cases(run)
     return run
 
 
-def result_files(places: Iterable[Path]) -> Iterator[Path]:
-    for place in places:
-        if not place.exists():
-            raise InputError(f"{place}: there is no such file or folder.")
-        found = [path for path in place.rglob(f"*{SUFFIX}") if ".replaced" not in path.relative_to(place).parts]
-        if place.is_dir() and not found:
-            raise InputError(f"{place}: there is no result file (*{SUFFIX}) in this folder.")
-        yield from sorted(found) if place.is_dir() else [place]
+def result_files(sources: Iterable[Path]) -> Iterator[Path]:
+    for source in sources:
+        if not source.exists():
+            raise InputError(f"{source}: there is no such file or folder.")
+        found = [path for path in source.rglob(f"*{SUFFIX}") if ".replaced" not in path.relative_to(source).parts]
+        if source.is_dir() and not found:
+            raise InputError(f"{source}: there is no result file (*{SUFFIX}) in this folder.")
+        yield from sorted(found) if source.is_dir() else [source]
 
 
-def read_runs(places: Iterable[Path]) -> Iterator[Run]:
-    return map(read_run, result_files(places))
+def read_runs(sources: Iterable[Path]) -> Iterator[Run]:
+    return map(read_run, result_files(sources))

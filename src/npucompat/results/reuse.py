@@ -83,7 +83,8 @@ class Reuse:
                 run.case_counts = run.case_counts | {name: len(cases)}
             run.cases += cases
         if run.selection.workload:
-            run.set_not_replayed([*plan.not_replayed, *absent_calls(run.cases)])
+            run.skipped_calls = [*plan.not_replayed, *absent_calls(run.cases)]
+            run.not_replayed = {f"{one.op}: {one.reason}".removesuffix(": "): one.calls for one in run.skipped_calls}
         return run
 
 

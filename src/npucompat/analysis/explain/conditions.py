@@ -61,10 +61,9 @@ def _merged(clauses: list[Clause]) -> Condition:
 
 
 def without_dtypes(condition: Condition) -> Condition:
-    """Returns a wider condition, which more operators share. It is empty if there were only dtypes."""
-    rest = (clause._replace(terms=tuple(one for one in clause.terms if one[0] not in _DTYPES)) for clause in condition)
-    found = tuple(dict.fromkeys(rest))
-    return found if all(clause.terms for clause in found) else ()
+    """Returns a wider condition, which more operators share, unless a clause would have nothing left."""
+    rest = [clause._replace(terms=tuple(one for one in clause.terms if one[0] not in _DTYPES)) for clause in condition]
+    return tuple(dict.fromkeys(rest)) if all(clause.terms for clause in rest) else condition
 
 
 class CaseSets:

@@ -1,6 +1,5 @@
 """Finds a workaround: another case of the operator, which works in the same run."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -34,12 +33,6 @@ class Workaround(NamedTuple):
     case: CaseResult
 
 
-@functools.cache
-def _arguments_in(condition: Condition) -> set[str]:
-    terms = (term for clause in condition for term in clause.terms)
-    return {value for aspect, values in terms if aspect is Aspect.ARGUMENT for value in values}
-
-
 def _in_plain_format(traits: Traits) -> Traits:
     arguments = (
         replace(argument, tensors=tuple(replace(tensor, npu_format=None) for tensor in argument.tensors))
@@ -65,8 +58,9 @@ def _candidates(case: CaseResult, condition: Condition) -> Iterator[tuple[Remedy
         yield Remedy.CONTIGUOUS, "", (variant, dtype, replace(traits, layout=""))
     if any(tensor.npu_format is not None for tensor in traits.tensors):
         yield Remedy.PLAIN_FORMAT, "", (variant, dtype, _in_plain_format(traits))
+    named = [values for clause in condition for aspect, values in clause.terms if aspect is Aspect.ARGUMENT]
     for argument in traits.arguments:
-        if argument.name and as_written(argument) in _arguments_in(condition):
+        if argument.name and any(as_written(argument) in values for values in named):
             others = tuple(other for other in traits.arguments if other is not argument)
             yield Remedy.LEAVE_OUT, as_written(argument), (variant, dtype, replace(traits, arguments=others))
     if variant in (Variant.OUT, Variant.INPLACE):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from npucompat.analysis.api_changes import ApiChange
 from npucompat.analysis.changes import BLOCKING, Kind
 from npucompat.analysis.compare import CANNOT_TELL, REGRESSED, Comparison, names_of
+from npucompat.analysis.explain.conditions import without_dtypes
 from npucompat.analysis.explain.entries import Entry
 from npucompat.analysis.explain.faults import ColumnWide, column_wide
 from npucompat.analysis.findings import Finding, rank_of
@@ -65,12 +66,15 @@ def operator_names(findings: list[Finding]) -> list[str]:
 
 
 def affected(entry: Entry, most: int | None = None) -> list[str]:
-    """Tells what a call must have to be affected, and of which operators, in at most `most` lines."""
-    lines = []
-    for condition, shares in entry.by_condition(most).items():
-        names = ", ".join(operator_names([share.finding for share in shares]))
-        lines.append(f"{phrases.condition(condition)}: {names}" if condition else names)
-    return lines
+    """Tells what a call must have to be affected, and of which operators. Only `most` conditions are spelt out."""
+    groups: dict[str, list[Finding]] = {}
+    are_too_many = most and len({share.condition for share in entry.shares}) > most
+    for finding, condition, _ in entry.shares:
+        text = phrases.condition(without_dtypes(condition) if are_too_many else condition)
+        if most and text not in groups and len(groups) >= most:
+            text = "under other conditions"
+        groups.setdefault(text, []).append(finding)
+    return [f"{text}: {', '.join(operator_names(own))}".removeprefix(": ") for text, own in groups.items()]
 
 
 def _api_change(change: ApiChange) -> str:

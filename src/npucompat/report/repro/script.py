@@ -22,6 +22,7 @@ from npucompat.plan.traits import arguments_of
 from npucompat.report.repro.calls import call_source, declared_case
 from npucompat.report.repro.definitions import Definitions, NotCopyable
 from npucompat.report.repro.inputs import values_source
+from npucompat.report.terminal import printable
 from npucompat.suite import values
 from npucompat.suite.cases import NOT_FOR_FORMULAS, Case, Mode, Sample
 from npucompat.suite.derive import WIDER
@@ -174,7 +175,7 @@ def _header(case: Case, result: CaseResult, loaded: Loaded | None) -> list[str]:
         if loaded.evidence is Evidence.DRY:
             told.append("Seen in a dry run: the real torch_npu on an emulator of CANN, with no NPU.")
         told.append(": ".join(filter(None, (str(result.status), result.check, for_publishing(result.detail)))))
-    return ["".join(letter if letter.isprintable() else " " for letter in line) for line in told]
+    return list(map(printable, told))
 
 
 @functools.cache
@@ -211,7 +212,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         wider=WIDER,
         gradients=_needs_gradients(case.variant, result),
         seed=values.seed_number(case.seed),
-        cotangent_seed=values.seed_number(case.seed + values.GRAD_OUTPUT_SEED),
+        grad_output_seed=values.seed_number(case.seed + values.GRAD_OUTPUT_SEED),
         # A 950 cannot copy a private format to the host.
         casts_back=case.has_private_format and bool(loaded and package_family(loaded.chip) == "950"),
         to_the_host=_TO_THE_HOST,

@@ -2,6 +2,7 @@
 
 const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const copyable = (text) => el("div", { class: "copyable" }, el("pre", {}, text), el("button", { type: "button", "data-copy": "" }, label("copy")));
+const titleOf = ({ op, variant, dtype }) => [op.name, variant && label(variant), dtype].filter(Boolean).join(" · ");
 const worstFirst = (groups) => [...groups.values()]
   .map((own) => ({ own, rank: Math.min(...own.map((one) => one.rank)), cases: total(own, (one) => one.cases) }))
   .sort((one, other) => one.rank - other.rank || other.cases - one.cases)
@@ -46,7 +47,7 @@ function whereOf(scope, changes) {
 
 function historyView(scope, columns) {
   const steps = columns.length === 2 ? [columns] : columns.filter((column) => column.previous !== null).map((column) => [data.columns[column.previous], column]);
-  const items = steps.flatMap(([older, newer]) => [...groupBy(changesOf(scope, older, newer).sort(byRank), (change) => change.topic).values()].map((own) => (
+  const items = steps.flatMap(([older, newer]) => [...Map.groupBy(changesOf(scope, older, newer).sort(byRank), (change) => change.topic).values()].map((own) => (
     el("li", { "data-kind": own[0].kind }, el("span", { class: "name" }, nameOf(newer)), " ", el("strong", {}, label(`kind:${own[0].kind}`)), " ",
       said(own[0].title), " ", el("small", {}, `${counted("cases", total(own, (change) => change.cases))} · ${whereOf(scope, own)}`))
   )));
@@ -55,18 +56,17 @@ function historyView(scope, columns) {
 
 function detailsView(scope, column) {
   const cells = cellsOf(scope, column);
-  const routes = [...groupBy(cells.flatMap((cell) => cell.routes), ([route]) => route)].map(([route, own]) => [route, total(own, ([, count]) => count)]);
+  const routes = [...Map.groupBy(cells.flatMap((cell) => cell.routes), ([route]) => route)].map(([route, own]) => [route, total(own, ([, count]) => count)]);
   const facts = [
     ["tested", cells.some((cell) => cell.cases) && `${counted("cases", total(cells, (cell) => cell.cases))} · ${distinct(scope.indices.map((index) => scope.op.keys[index][1])).join(", ")}`],
     ["route", routes.sort((one, other) => other[1] - one[1]).map(([route, count]) => label("inCases", label(route), count)).join(label(";"))],
     ["kernels", distinct(cells.flatMap((cell) => cell.kernels)).join(", ")],
     ["history", historyView(scope, data.columns)],
   ].filter(([, value]) => value);
-  const title = [scope.op.name, scope.variant && label(scope.variant), scope.dtype].filter(Boolean).join(" · ");
   return [
-    el("header", {}, el("h2", { id: "details-title", class: "name" }, title), el("button", { type: "button", "data-close": "" }, label("close"))),
+    el("header", {}, el("h2", { id: "details-title", class: "name" }, titleOf(scope)), el("button", { type: "button", "data-close": "" }, label("close"))),
     el("div", {},
-      el("p", { class: "versions" }, evidenceTag(column), ` ${versionsOf(column)}`),
+      el("p", { class: "versions" }, evidenceTag(column), ` ${said(column.versions)}`),
       verdictView(scope, column, false),
       el("dl", {}, facts.map(([term, value]) => [el("dt", {}, label(term)), el("dd", {}, value)]))),
   ];
@@ -77,7 +77,7 @@ const newestOf = (columns, scope) => columns.findLast((column) => !scope || cell
 function answerView(scope, columns) {
   const column = newestOf(columns, scope);
   return el("div", { class: "card" },
-    el("h2", {}, el("span", { class: "name" }, [scope.op.name, scope.variant && label(scope.variant), scope.dtype].filter(Boolean).join(" · ")),
+    el("h2", {}, el("span", { class: "name" }, titleOf(scope)),
       el("small", {}, ` ${label("on", nameOf(column))} `), evidenceTag(column), " ", detailsLink(scope, column, label("details"))),
     verdictView(scope, column, true));
 }
@@ -92,7 +92,7 @@ function nothingView(view) {
 
 // Operators that share a condition share a line.
 function operatorLines(entries, column) {
-  return [...groupBy(entries, (entry) => entry.when)].map(([when, own]) => el("p", { class: "operators" },
+  return [...Map.groupBy(entries, (entry) => entry.when)].map(([when, own]) => el("p", { class: "operators" },
     own.map(({ scope }) => [detailsLink(scope, column, el("span", { class: "name" }, scope.op.name)), " "]), el("small", {}, when)));
 }
 
@@ -104,7 +104,7 @@ function causesView(rows, columns) {
   const found = rows.flatMap((scope) => problemsOf(scope, column).map((problem) => ({ ...problem, scope, when: conditionOf(problem) })));
   return [
     el("h2", {}, label("causesIn", nameOf(column)), " ", evidenceTag(column)),
-    worstFirst(groupBy(found, (problem) => problem.fault)).map((own) => foldedView(false,
+    worstFirst(Map.groupBy(found, (problem) => problem.fault)).map((own) => foldedView(false,
       [markTag(own[0].marks), " ", faultOf(own[0]), data.faults[own[0].fault][1] && el("q", {}, exampleOf(own[0]).detail.slice(0, 90)),
         tally(total(own, (problem) => problem.cases), distinct(own.map((problem) => problem.op)).length)],
       operatorLines(own, column))),
@@ -114,7 +114,7 @@ function causesView(rows, columns) {
 function topicView(changes, scopes, older, newer, open) {
   const { kind, title, fault } = changes[0];
   const column = kind === "fix" ? older : newer;
-  const entries = [...groupBy(changes, (change) => change.op)].map(([op, own]) => {
+  const entries = [...Map.groupBy(changes, (change) => change.op)].map(([op, own]) => {
     const problem = problemsOf({ op, indices: own.map((change) => change.index) }, column).find((one) => one.fault === fault);
     return { scope: scopes.get(op), when: problem ? conditionOf(problem) : whereOf(scopes.get(op), own) };
   });
@@ -127,9 +127,9 @@ function comparisonView(rows, [older, newer]) {
   if (typeof table === "string") return el("div", { class: "card", id: "comparison" }, heading, el("p", {}, label("cannotTell", label(`why:${table}`))));
   const scopes = new Map(rows.map((row) => [row.op, row]));
   const changes = rows.flatMap((row) => changesOf(row, older, newer)).sort(byRank);
-  const kinds = [...groupBy(changes, (change) => change.kind)].map(([kind, own]) => el("div", { "data-kind": kind }, foldedView(kind === "regression",
+  const kinds = [...Map.groupBy(changes, (change) => change.kind)].map(([kind, own]) => el("div", { "data-kind": kind }, foldedView(kind === "regression",
     [el("strong", {}, label(`kind:${kind}`)), tally(total(own, (change) => change.cases), distinct(own.map((change) => change.op)).length)],
-    worstFirst(groupBy(own, (change) => change.topic)).map((alike, at) => topicView(alike, scopes, older, newer, kind === "regression" && at < 8)))));
+    worstFirst(Map.groupBy(own, (change) => change.topic)).map((alike, at) => topicView(alike, scopes, older, newer, kind === "regression" && at < 8)))));
   return el("div", { class: "card", id: "comparison" }, heading,
     [older, newer].map((column) => column.notRun && el("p", { class: "cause" }, `${nameOf(column)}: ${column.notRun}`)),
     !changes.some((change) => change.kind === "regression") && el("p", {}, label("noRegression")), kinds, el("p", {}, el("small", {}, label("checkTells"))));

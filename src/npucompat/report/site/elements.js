@@ -55,21 +55,12 @@ function barView({ totals }) {
   return totals.length && el("div", { class: "bar", title }, totals.map(([state, count]) => el("span", { "data-state": state, style: `flex: ${count}` })));
 }
 
-function versionsOf(column) {
-  const simulated = column.evidence === "dry" ? label("simulated") : "";
-  const facts = [
-    `torch ${column.torch}`, column.torchNpu && `torch_npu ${column.torchNpu}`, column.cann && `CANN ${column.cann}${simulated}`,
-    column.chip && column.chip + simulated,
-  ];
-  return facts.filter(Boolean).join(" · ");
-}
-
 function combinationView(column) {
   const settings = Object.entries(column.facts).map(([name, value]) => `${name}=${value}`);
   return el("div", { class: "combination" },
     el("div", {},
       el("strong", { class: "name" }, `${column.name} `), evidenceTag(column), " ", el("time", {}, column.date),
-      el("small", {}, versionsOf(column)),
+      el("small", {}, said(column.versions)),
       column.unlisted && el("small", {}, label("unlisted", column.unlisted)),
       column.processor && el("details", {}, el("summary", {}, label("setup")), el("small", {}, [column.processor, ...settings].join(", ")))),
     el("div", {},

@@ -2,7 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 const [form, grid, dialog] = ["filters", "grid", "details"].map(byId);
-const FIELDS = ["q", "dtype", "variant", "status", "route", "a", "b", "differ", "older", "panel", "open", "cell", "lang", "theme"];
+const FIELDS = ["q", "dtype", "variant", "status", "route", "a", "b", "differ", "older", "panel", "open", "cell", "lang"];
 // Up to this many columns are never folded into ranges.
 const FEW_COLUMNS = 6;
 // In pixels: a column with words, one with badges, and one with a symbol alone.
@@ -16,11 +16,9 @@ function viewInUrl() {
   return Object.fromEntries(FIELDS.map((name) => [name, fragment.get(name) ?? ""]));
 }
 
-// A dialog is a step in the history, so that Back closes it.
-function change(fields, isStep = false) {
+function change(fields) {
   Object.assign(view, fields);
-  const url = `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`;
-  history[isStep ? "pushState" : "replaceState"](isStep ? "dialog" : null, "", url);
+  history.replaceState(null, "", `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`);
 }
 
 const opened = () => view.open.split("/").filter(Boolean);
@@ -29,7 +27,6 @@ const fill = (element, ...content) => element.replaceChildren(...el("div", {}, c
 function drawFrame() {
   chinese = (view.lang || navigator.language).startsWith("zh");
   document.documentElement.lang = chinese ? "zh-CN" : "en";
-  document.documentElement.dataset.theme = view.theme;
   document.title = label("title");
   byId("language").textContent = chinese ? "English" : "中文";
   for (const element of document.querySelectorAll("[data-label]")) element.textContent = label(element.dataset.label);
@@ -153,7 +150,7 @@ const ACTIONS = {
   op: toggle,
   close: () => dialog.close(),
   cell({ dataset: { cell } }) {
-    change({ cell }, true);
+    change({ cell });
     drawDetails();
   },
   panel({ dataset: { panel } }) {
@@ -194,11 +191,7 @@ grid.addEventListener("keydown", (event) => {
   if (next) makeTabStop(next);
   next?.focus();
 });
-dialog.addEventListener("close", () => {
-  if (dialog.open || !view.cell) return;
-  if (history.state === "dialog") history.back();
-  else change({ cell: "" });
-});
+dialog.addEventListener("close", () => dialog.open || change({ cell: "" }));
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.matches("input") || dialog.open) return;
   event.preventDefault();
@@ -209,18 +202,7 @@ byId("language").addEventListener("click", () => {
   drawFrame();
   drawGrid();
 });
-byId("theme").addEventListener("click", () => {
-  const dark = view.theme ? view.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  change({ theme: dark ? "light" : "dark" });
-  document.documentElement.dataset.theme = view.theme;
-});
-window.addEventListener("popstate", () => {
-  const wanted = viewInUrl();
-  const isStep = (!wanted.cell || history.state === "dialog") && FIELDS.every((name) => name === "cell" || wanted[name] === view[name]);
-  if (!isStep) return drawAll();
-  view = wanted;
-  drawDetails();
-});
+window.addEventListener("hashchange", drawAll);
 let drawnWidth = innerWidth;
 window.addEventListener("resize", () => {
   // A phone's height changes as it scrolls.
@@ -229,5 +211,5 @@ window.addEventListener("resize", () => {
 });
 
 byId("plain").remove();
-for (const element of document.querySelectorAll("main, .switches")) element.hidden = false;
+for (const element of document.querySelectorAll("main, #language")) element.hidden = false;
 drawAll();

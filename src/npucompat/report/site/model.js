@@ -1,11 +1,7 @@
 // The grid's data, and what the filters choose from it. Python decided every summary, cause and change.
 
-async function loadData() {
-  const bytes = Uint8Array.from(atob(document.getElementById("data").textContent), (letter) => letter.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
-
-const data = await loadData();
+const packed = Uint8Array.from(atob(document.getElementById("data").textContent), (letter) => letter.charCodeAt(0));
+const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 data.columns.forEach((column, index) => { column.index = index; });
 data.cells = data.cells.map(([summary, routes, kernels, cases, calls, look]) => (
   { summary: data.summaries[summary], routes, kernels, cases, calls, look }
@@ -15,16 +11,6 @@ const operators = new Map(data.operators.map((op) => [op.name, op]));
 const columnNamed = (name) => data.columns.find((column) => column.name === name);
 const distinct = (items) => [...new Set(items)];
 const total = (items, amount) => items.reduce((sum, item) => sum + amount(item), 0);
-
-function groupBy(items, name) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = name(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return groups;
-}
 
 // An operator's cells of one variant and one dtype. An empty name stands for all.
 function scopeOf(op, variant, dtype) {
@@ -51,7 +37,7 @@ function exampleOf({ op, parts: [[index, , , workaround, flaky, ...texts]] }) {
   const [variant, dtype] = op.keys[index];
   const filled = (text, own) => data.texts[text].replaceAll(data.dtypeGap, own);
   const [name, call, detail, error] = texts.map((text) => filled(text, dtype));
-  const way = workaround && { remedy: data.remedies[workaround[0]], call: filled(workaround[1], workaround[2]), status: workaround[3] };
+  const way = workaround && { remedy: workaround[0], call: filled(workaround[1], workaround[2]), status: workaround[3] };
   return { id: [op.name, variant, dtype, name].join("/"), isTest: dtype === "any", call, detail, error, flaky, way };
 }
 

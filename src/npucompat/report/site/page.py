@@ -52,7 +52,7 @@ def render(grid: Grid) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         caveats=words.caveats(grid),
         ranges=[(phrases.expansion(one), one.releases) for one in grid.ranges],
-        columns=[(column, words.versions(column)) for column in grid.columns],
+        columns=[(column, phrases.versions(column).en) for column in grid.columns],
         rows=_plain_rows(grid),
         legend=[(symbol, state, phrases.phrase("state", state).en) for state, symbol in words.SYMBOLS.items()],
     )

@@ -34,14 +34,11 @@ class _Pool(dict[Any, int]):
 
 
 def _column(grid: Grid, index: int, column: Column) -> dict[str, Any]:
-    source = column.loaded or column.asked
     return {
         "name": column.name,
-        "id": column.asked.id,
         "short": column.short_name,
-        "torch": source.torch,
-        "torchNpu": source.torch_npu,
-        "cann": source.cann,
+        "versions": [f"{versions}, {column.chip}".strip(", ") for versions in phrases.versions(column)],
+        "cann": (column.loaded or column.asked).cann,
         "evidence": column.evidence,
         "chip": column.chip,
         "date": column.date,
@@ -76,8 +73,7 @@ class _Payload:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self.texts, self.summaries, self.cells, self.looks = _Pool(), _Pool(), _Pool(), _Pool()
-        self.clauses, self.faults, self.remedies, self.topics, self.hosts = _Pool(), _Pool(), _Pool(), _Pool(), _Pool()
-        self.ranks = _Pool()
+        self.clauses, self.faults, self.topics, self.hosts, self.ranks = _Pool(), _Pool(), _Pool(), _Pool(), _Pool()
         self.snippets: dict[object, int] = {}
         self.pairs = [[self._pair(old, new) for new in grid.columns] for old in grid.columns]
 
@@ -103,7 +99,7 @@ class _Payload:
         if part.workaround:
             remedy, subject, other = part.workaround
             line = call_line(other, function_of(case) if other.cell.variant == case.cell.variant else "")
-            way_out = self.remedies[remedy, subject], texts[line], other.cell.dtype, other.status
+            way_out = phrase("remedy", remedy).of(subject), texts[line], other.cell.dtype, other.status
         clauses = [self.clauses[clause] for clause in part.condition]
         told = case.label, call_line(case), for_publishing(case.detail), _error_size(case)
         return [index, part.cases, clauses, way_out, case.flaky, *[texts[text] for text in told]]
@@ -201,7 +197,6 @@ def payload(grid: Grid) -> dict[str, Any]:
         "dtypeGap": DTYPE_GAP,
         "faults": [(phrases.fault(fault), bool(fault.sign)) for fault in made.faults],
         "clauses": list(map(phrases.clause, made.clauses)),
-        "remedies": [phrase("remedy", remedy).of(subject) for remedy, subject in made.remedies],
         "topics": [(one.change.kind, phrases.topic(one), made.faults.get(one.fault)) for one in made.topics],
         "search": {"telling": search.TELLING, "noise": search.NOISE, "index": search.search_index(grid, other_names())},
         "notes": [(note.text, note.link) for note in grid.notes],

@@ -35,7 +35,7 @@ function openedRows(row, ranges, view) {
   const history = historyView(row, shownColumns(view));
   const rows = history ? [el("tr", { class: "history" }, el("td", { colspan: ranges.length + 1 }, history))] : [];
   const wanted = row.indices.map((index) => scopeOf(row.op, ...row.op.keys[index])).filter((scope) => isWanted(scope, shownColumns(view), view));
-  for (const [variant, scopes] of groupBy(wanted, (scope) => scope.variant)) {
+  for (const [variant, scopes] of Map.groupBy(wanted, (scope) => scope.variant)) {
     rows.push(
       el("tr", { class: "variant" }, el("th", { scope: "row" }, label(variant)), cellsView(scopeOf(row.op, variant, row.dtype), ranges, view)),
       ...(row.dtype ? [] : scopes).map((scope) => el("tr", { class: "dtype" }, el("th", { scope: "row", class: "name" }, scope.dtype), cellsView(scope, ranges, view))),
@@ -54,7 +54,7 @@ function headView(range) {
   const [first, last] = [range[0], range.at(-1)];
   const span = (name) => distinct([first[name], last[name]]).join(" – ");
   return el("th", { scope: "col", "data-evidence": last.evidence, title: range.map((column) => column.name).join("\n") },
-    el("div", { class: "release" }, span("short").split(/(?=\.post)/).map((part) => [part, el("wbr")])), " ", evidenceTag(last),
+    el("span", { class: "release" }, span("short").split(/(?=\.post)/).map((part) => [part, el("wbr")])), " ", evidenceTag(last),
     el("small", {}, [last.cann && `CANN ${span("cann")}`, last.chip.replace("Ascend", ""), range.length > 1 && label("releases", range.length)].filter(Boolean).join(" · ")),
     range.length === 1 && barView(last));
 }
@@ -65,9 +65,9 @@ const familyName = (family) => (chinese && data.chineseFamilies[family]) || fami
 function* gridParts(rows, ranges, view, opened) {
   if (rows.length) yield el("thead", {}, el("tr", {}, el("th", { scope: "col" }, label("operator")), ranges.map(headView)));
   // A search's rows stay in the order of their match, and a workload's in that of their calls.
-  for (const [family, members] of groupBy(rows, (row) => (row.calls || row.rank !== undefined ? "" : row.op.family))) {
+  for (const [family, members] of Map.groupBy(rows, (row) => (row.calls || row.rank !== undefined ? "" : row.op.family))) {
     yield el("tbody", {},
-      family && el("tr", { class: "family" }, el("th", { scope: "rowgroup", colspan: ranges.length + 1 }, el("span", {}, familyName(family)))),
+      family && el("tr", { class: "family" }, el("th", { scope: "rowgroup", colspan: ranges.length + 1 }, familyName(family))),
       members.map((row) => operatorRows(row, ranges, view, opened.includes(row.op.name))));
   }
 }
