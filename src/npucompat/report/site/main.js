@@ -47,6 +47,7 @@ function drawFrame() {
   }
   form.elements.q.value = view.q;
   form.elements.differ.checked = Boolean(view.differ);
+  drawPanel();
 }
 
 // The grid is one stop for the Tab key; the arrow keys move within it.
@@ -66,7 +67,7 @@ function buildMore() {
 }
 
 function drawPanel() {
-  const panels = { legend: legendView, causes: () => causesView(rows, shownColumns(view)), combinations: () => data.columns.map(combinationView) };
+  const panels = { legend: legendView, combinations: () => data.columns.map(combinationView) };
   fill(byId("panel"), Object.hasOwn(panels, view.panel) && el("div", { class: "card" }, panels[view.panel]()));
   for (const button of document.querySelectorAll("[data-panel]")) button.setAttribute("aria-expanded", button.dataset.panel === view.panel);
 }
@@ -91,7 +92,6 @@ function drawGrid() {
   const isNamed = rows[0]?.rank < data.search.index.length && rows[1]?.rank !== rows[0].rank;
   const compared = columnNamed(view.a) && columns.length === 2;
   fill(byId("answer"), !rows.length ? nothingView(view) : compared ? comparisonView(rows, columns) : isNamed && answerView(rows[0], columns));
-  drawPanel();
   chooseRanges(columns);
   fill(byId("key"), keyView(new Set(rows.flatMap((row) => ranges.map((range) => summaryOf(row, range.at(-1)).shown)))));
   unbuilt = gridParts(rows, ranges, view, opened());
@@ -156,15 +156,6 @@ const ACTIONS = {
   panel({ dataset: { panel } }) {
     change({ panel: view.panel === panel ? "" : panel });
     drawPanel();
-  },
-  search({ dataset: { search } }) {
-    form.elements.q.value = search;
-    filter({ q: search });
-  },
-  // navigator.clipboard is missing on pages that are served without TLS.
-  copy(button) {
-    getSelection().selectAllChildren(button.previousSibling);
-    if (document.execCommand("copy")) button.textContent = label("copied");
   },
 };
 

@@ -118,7 +118,6 @@ class _Payload:
                 self.faults[problem.fault],
                 marks_of(problem),
                 [self._part(indices[key], part) for key, part in problem.parts.items()],
-                self.ranks[problem.rank[:-1]],
                 self._snippet(problem, device),
             ]
             for problem in outcome.problems
@@ -195,7 +194,7 @@ def payload(grid: Grid) -> dict[str, Any]:
         "summaries": list(map(_summary, made.summaries)),
         "texts": list(made.texts),
         "dtypeGap": DTYPE_GAP,
-        "faults": [(phrases.fault(fault), bool(fault.sign)) for fault in made.faults],
+        "faults": list(map(phrases.fault, made.faults)),
         "clauses": list(map(phrases.clause, made.clauses)),
         "topics": [(one.change.kind, phrases.topic(one), made.faults.get(one.fault)) for one in made.topics],
         "search": {"telling": search.TELLING, "noise": search.NOISE, "index": search.search_index(grid, other_names())},
