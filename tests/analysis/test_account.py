@@ -161,11 +161,11 @@ GARBLED = [_set(status="pas"), _set(status=None), _set(id="?"), _set(id="a/b/c/d
 @settings(max_examples=200)
 @given(
     replay=st.booleans(),
-    place=st.integers(0, 10**6),
+    index=st.integers(0, 10**6),
     harm=st.sampled_from([_drop, *UNJUDGED, *GARBLED]),
     sides=st.sampled_from([("harmed", "whole"), ("whole", "harmed"), ("harmed", "harmed")]),
 )
-def test_no_lost_garbled_or_unjudged_result_of_the_users_gives_0(folder, complete, replay, place, harm, sides):
+def test_no_lost_garbled_or_unjudged_result_of_the_users_gives_0(folder, complete, replay, index, harm, sides):
     (scratch := folder / "scratch").mkdir(exist_ok=True)
     source = next(folder.glob("replay/*.result.json")) if replay else complete
     words = ["--workload", folder / "w.json"] if replay else GOOD
@@ -177,7 +177,7 @@ def test_no_lost_garbled_or_unjudged_result_of_the_users_gives_0(folder, complet
         for index, one in enumerate(stored["cases"])
         if one["status"] == "pass" and (replay or one["id"].partition("/")[0] in GOOD)
     ]
-    harm(stored["cases"], own[place % len(own)])
+    harm(stored["cases"], own[index % len(own)])
     (scratch / "harmed").write_text(json.dumps(stored))
     assert check(scratch, *sides, *words)[0] in (1, 2, 3)
 

@@ -251,6 +251,9 @@ def test_stored_results_of_another_device_do_not_answer_for_the_one_asked(tmp_pa
     on_cpu = run_of("2.9.0", case(SIN), evidence="cpu")
     on_cpu = [replace(on_cpu, asked=replace(on_cpu.asked, device="cpu"))]
     assert "cpu evidence" in check(tmp_path, "--device", "npu", old=on_cpu, new=on_cpu, expect=3)
+    assert "cpu evidence" in check(tmp_path, "--device", "dry", expect=3)
+    on_npu = [run_of("2.9.0", case(SIN))]
+    check(tmp_path, "--device", "dry", old=on_npu, new=on_npu, expect=0)
 
 
 def pasted(output):

@@ -1,1 +1,1 @@
-"""Pure functions on results: merging, cells, comparing and bisecting. They write no English."""
+"""Merges, sums up, compares and bisects results. These functions touch no file and start no process."""

@@ -81,7 +81,9 @@ def _rows_without_a_case(old: Run, new: Run, families: dict[str, str]) -> Iterat
     # With --dtype, a row that lacks the dtype is left out on purpose.
     if not (asked or old.selection.dtypes):
         asked = [op for op in families if old.selection.workload or families[op] in (USER_OPERATORS, USER_TESTS)]
-    with_cases = {case.op for case in (*old.cases, *new.cases)} if asked else ()
+    if not asked:
+        return
+    with_cases = {case.op for case in (*old.cases, *new.cases)}
     for op in asked:
         if op not in with_cases:
             case = placeholder(op, "no-case", "neither side has a case of it")

@@ -30,7 +30,7 @@ TO_REVIEW = (Kind.ACCEPTED, Kind.NEW_AND_BROKEN, Kind.BEHAVIOUR, Kind.STRIDES)
 class Trial(NamedTuple):
     release: str
     comparison: Comparison
-    # The operators that were measured, if not all were.
+    # These are the operators that were measured, if not all were.
     only: tuple[str, ...] = ()
 
     @property
@@ -40,10 +40,10 @@ class Trial(NamedTuple):
 
 class Advice(NamedTuple):
     old: Run
-    # The newer releases, the newest first.
+    # These are the newer releases, and the newest is first.
     releases: Sequence[str]
     trials: Sequence[Trial] = ()
-    # Why no release can be judged against the old one. Then nothing more is measured.
+    # This tells why no release can be judged against the old one. Then nothing more is measured.
     obstacle: Comparison | None = None
     # The evidence is dry, and that was not said to suffice.
     needs_hardware: bool = False

@@ -1,4 +1,4 @@
-"""How torch_npu's settings, functions and schemas differ between two runs."""
+"""Finds how torch_npu's settings, functions and schemas differ between two runs."""
 
 import re
 from typing import NamedTuple
@@ -26,7 +26,7 @@ def _parameters(signature: str) -> list[str]:
 
 
 def _is_compatible(old: str, new: str) -> bool:
-    """Whether it has gained no more than optional parameters."""
+    """Tells whether a signature has gained no more than optional parameters."""
     (before, _, old_result), (after, _, new_result) = old.partition(" -> "), new.partition(" -> ")
     kept, found = _parameters(before), _parameters(after)
     optional = all("=" in added or added[0] == "*" for added in found[len(kept) :])
@@ -34,7 +34,7 @@ def _is_compatible(old: str, new: str) -> bool:
 
 
 def api_changes(old: Run, new: Run) -> list[ApiChange]:
-    """Settings first, then removals, then changed signatures."""
+    """Returns the changed settings, then the removed functions, and then the changed signatures."""
     if not (old.loaded and new.loaded and old.loaded.torch_npu and new.loaded.torch_npu):
         return []
     was, now = old.loaded.settings, new.loaded.settings
@@ -42,20 +42,12 @@ def api_changes(old: Run, new: Run) -> list[ApiChange]:
     # Not every schema of ATB can be read, and an earlier npucompat did not list its functions either.
     unknown = ("atb::", *(() if any(name.startswith(_ATB_FUNCTIONS) for name in after) else _ATB_FUNCTIONS))
     present = {*after, *(new.api.other_names or _LAZY)}
-    return [
-        *(
-            ApiChange(name, was.get(name), now.get(name), True)
-            for name in sorted(was | now)
-            if was.get(name) != now.get(name)
-        ),
-        *(
-            ApiChange(name, text, None)
-            for name, text in before.items()
-            if not (name in present or name.startswith(unknown))
-        ),
-        *(
-            ApiChange(name, text, after[name])
-            for name, text in before.items()
-            if after.get(name, text) != text and not _is_compatible(text, after[name])
-        ),
-    ]
+    found = [ApiChange(key, was.get(key), now.get(key), True) for key in sorted(was | now)]
+    found = [change for change in found if change.old != change.new]
+    for name, text in before.items():
+        if name not in present and not name.startswith(unknown):
+            found.append(ApiChange(name, text, None))
+    for name, text in before.items():
+        if after.get(name, text) != text and not _is_compatible(text, after[name]):
+            found.append(ApiChange(name, text, after[name]))
+    return found

@@ -15,9 +15,9 @@ class Boundary(NamedTuple):
     before: Run
     after: Run
     finding: Finding
-    # The releases between those two, which could not tell.
+    # These releases lie between those two, and could not tell.
     undecided: list[str]
-    # The releases before `before` of which nothing is known. The finding may have come and gone in them.
+    # Nothing is known of these releases before `before`. The finding may have come and gone in them.
     skipped: list[str]
 
 

@@ -16,10 +16,10 @@ from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult
 
 PARTIAL = "partial"
-# What a cell can be, from best to worst.
+# These are the states of a cell, from best to worst.
 STATES: list[str] = [*Status]
 STATES.insert(STATES.index(Status.NOT_RUN), PARTIAL)
-# How `partial` and `unsupported` are shown where all that fails is refused by CANN's published source.
+# `partial` and `unsupported` are shown as these where all that fails is refused by CANN's published source.
 LIMITED, DOCUMENTED = "limited", "documented"
 SHOWN_STATES = [*STATES]
 SHOWN_STATES.insert(SHOWN_STATES.index(PARTIAL), LIMITED)
@@ -31,7 +31,7 @@ _RANK = {state: rank for rank, state in enumerate(STATES)}
 
 
 class Summary(NamedTuple):
-    """What a cell shows."""
+    """Holds what a cell shows."""
 
     state: str
     # Something is broken that is no documented refusal.
@@ -39,7 +39,7 @@ class Summary(NamedTuple):
     routes: frozenset[Route]
     # This is one of SHOWN_STATES.
     shown: str
-    # Each slow route that is taken, and whether every call that computes takes it.
+    # Each mark is a slow route that is taken, and whether every call that computes takes it.
     marks: tuple[tuple[Route, bool], ...]
     slowest: Route | None
 
@@ -54,20 +54,20 @@ def _summary(state: str, faulty: bool, routes: frozenset[Route]) -> Summary:
 class Cell(Struct, frozen=True, gc=False, eq=False):
     """Columns share a cell if its cases are equal in them."""
 
-    # The worst status among its cases.
+    # This is the worst status among its cases.
     status: Status
     # It is the status of the ordinary cases, or PARTIAL if what is broken is only a part.
     state: str
     summary: Summary
-    # How many of its ordinary cases take each route.
+    # This counts the ordinary cases that take each route.
     routes: dict[Route, int]
     kernels: tuple[str, ...]
     cases: int
     calls: int
-    # The broken and the not-run cases: ordinary ones first, and documented refusals last.
+    # These are the broken and the not-run cases. Ordinary ones come first, and documented refusals last.
     failures: tuple[CaseResult, ...] = ()
     results: Sequence[CaseResult] = ()
-    # The causes of the failures that `failures` leaves out.
+    # These are the causes of the failures that `failures` leaves out.
     column_wide: frozenset[ColumnWide] = frozenset()
 
     @property

@@ -1,4 +1,4 @@
-"""How one case's result differs between two runs."""
+"""Finds how one case's result differs between two runs."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -7,14 +7,14 @@ from typing import NamedTuple
 from npucompat.model.facts import BROKEN, FATAL, RAISES, RIGHT, WORKS, Check, Failure, Loss, Route, Status, Text
 from npucompat.model.records import INFINITE, CaseResult, Worst
 
-# Growth of the worst error that is worth a line: by this factor, to at least this many units in the last place.
+# The worst error is worth a line if it grows by this factor, to at least this many units in the last place.
 _GROWTH, _NOTICEABLE_ULPS = 8, 4
 # Two right float64 references differ in their last bits between builds and processors.
 _NOISE = 1e-5
 
 
 class Kind(Text):
-    """From the worst down."""
+    """Kinds are declared from the worst down."""
 
     REGRESSION = "regression"
     # Nothing tells whether it got worse.
@@ -66,9 +66,9 @@ Pair = tuple[CaseResult, CaseResult]
 class Change(NamedTuple):
     kind: Kind
     cause: Cause
-    # What an [[accept]] entry calls it.
+    # An [[accept]] entry names the change by this.
     failure: Failure = Check.NONE
-    # Further facts in which the cases of one finding agree.
+    # The cases of one finding agree in these facts too.
     was: Failure | Route | None = None
     route: Route | None = None
 
@@ -161,7 +161,7 @@ def changes(old: CaseResult, new: CaseResult) -> Iterator[Change]:
         if old.check is not Check.NO_REFERENCE:
             yield Change(Kind.FIX, Cause.NEW)
     elif old.status in BROKEN:
-        # Without rules the emulator accepts every call, though the new CANN may still refuse this one.
+        # Without constraints the emulator accepts every call, though the new CANN may still refuse this one.
         if not (old.documented and new.unruled):
             yield Change(Kind.FIX, Cause.FIXED, was=failure_of(old))
     else:

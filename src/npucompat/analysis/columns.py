@@ -10,7 +10,7 @@ from npucompat.model.records import CaseResult, CellKey, Run
 
 
 class Column:
-    """One merged run."""
+    """Holds one merged run and its cells."""
 
     def __init__(self, run: Run, cells: dict[CellKey, Cell]) -> None:
         self.run, self.cells = run, cells
@@ -21,7 +21,7 @@ class Column:
         self.families, self.not_replayed = run.families, run.not_replayed
         self.evidence = str(run.loaded.evidence) if run.loaded else "none"
         self.chip = run.loaded.chip if run.loaded else ""
-        # The operators that each such cause affects.
+        # These are the operators that each such cause affects.
         self.column_wide: dict[ColumnWide, set[str]] = {}
         for key, cell in cells.items():
             for cause in cell.column_wide:

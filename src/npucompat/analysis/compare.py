@@ -19,7 +19,7 @@ Side = Literal["old", "new"]
 
 
 class Reason(Enum):
-    """Why a comparison that found no regression still cannot tell."""
+    """Tells why a comparison that found no regression still cannot tell."""
 
     NOT_RUN = auto()
     INCOMPLETE = auto()
@@ -47,9 +47,9 @@ class Comparison(NamedTuple):
     # The worst cause comes first.
     findings: list[Finding]
     compared_cases: int
-    # The new side's results of the cases that are broken on both sides.
+    # These are the new side's results of the cases that are broken on both sides.
     existing_failures: list[CaseResult]
-    # The cases that lack a verdict on a side, so that no regression in them could be seen.
+    # These cases lack a verdict on a side, so no regression in them could be seen.
     without_verdict: list[CaseResult]
     # The new side calls these and the old one never did, so its CANN must have them.
     new_kernels: list[str]

@@ -17,19 +17,19 @@ _AS_BAD_AS: dict[Cause, Status | Route] = {Cause.GONE: Status.ABSENT, Cause.ON_T
 
 
 class Topic(NamedTuple):
-    """What the changes of one cause have in common."""
+    """Holds what the changes of one cause have in common."""
 
     change: Change
-    # The fault that came or, for a fix, that went.
+    # This fault came or, for a fix, went.
     fault: Fault | None = None
-    # The kernels that went, and those that came.
+    # These are the kernels that went, and those that came.
     kernels: tuple[tuple[str, ...], ...] = ()
     # A changed route matters far less in edge cases.
     edge: bool = False
 
 
 class Finding(NamedTuple):
-    """The cases of one operator that changed in one way. The most telling case is first."""
+    """Holds the cases of one operator that changed in one way. The most telling case is first."""
 
     op: str
     topic: Topic
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 
     @property
     def cases(self) -> list[CaseResult]:
-        """The new side's results."""
+        """Returns the new side's results."""
         return [case for _, case in self.pairs]
 
     @property
@@ -60,7 +60,7 @@ class Finding(NamedTuple):
 
 
 class Hosts(NamedTuple):
-    """What the two sides' hosts mean for the cases that ran on their processors."""
+    """Tells what the two sides' hosts mean for the cases that ran on their processors."""
 
     differ: bool
     cpu_only: bool

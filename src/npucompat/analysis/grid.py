@@ -1,4 +1,4 @@
-"""The grid, apart from any output format: its columns and rows."""
+"""Arranges runs into the columns and rows of a grid, apart from any output format."""
 
 import functools
 import itertools
@@ -25,7 +25,7 @@ _MOST_NAMED = 4
 
 
 class Caveat(Text):
-    """What a reader must know to read the cells rightly."""
+    """Names what a reader must know to read the cells rightly."""
 
     NO_CONSTRAINTS = "no-constraints"
     OTHER_JUDGING = "other-judging"
@@ -42,7 +42,7 @@ def marks_of(problem: Problem) -> tuple[str, ...]:
 
 
 class Filter(NamedTuple):
-    """Each part lets through what has any of its values; an empty part, everything."""
+    """Each part lets through what has any of its values. An empty part lets everything through."""
 
     statuses: tuple[str, ...] = ()
     routes: tuple[Route, ...] = ()
@@ -56,7 +56,7 @@ class Filter(NamedTuple):
 
 
 class Outcome:
-    """What one operator did in a column. Columns that agree in every case share one."""
+    """Holds what one operator did in a column. Columns that agree in every case share one."""
 
     def __init__(self, cells: dict[CellKey, Cell]) -> None:
         self.cells = cells
@@ -74,7 +74,7 @@ class Outcome:
 
 
 class Difference(IntEnum):
-    """How the measured columns of a row differ, from the least to the most telling before an upgrade."""
+    """Tells how the measured columns of a row differ, from the least to the most telling before an upgrade."""
 
     NONE = 0
     DETAIL = 1
@@ -85,7 +85,7 @@ class Difference(IntEnum):
 
 
 class Row:
-    """One operator's variant, over all of its dtypes."""
+    """Sums up one operator's variant over all of its dtypes."""
 
     def __init__(self, keys: list[CellKey], outcomes: list[Outcome], wanted: Filter) -> None:
         self.op, self.variant, _ = keys[0]
@@ -152,7 +152,7 @@ class Grid:
         keys_of: dict[str, list[CellKey]] = defaultdict(list)
         for key in set().union(*(column.cells for column in self.columns)):
             keys_of[key.op].append(key)
-        # For each operator, its outcome in each column.
+        # Each operator has an outcome in each column.
         self.outcomes: dict[str, list[Outcome]] = {}
         for op in sorted(keys_of, key=lambda op: (self.family(op), op.lstrip("_"), op)):
             keys = sorted(keys_of[op], key=lambda key: _position(key.variant, key.dtype))

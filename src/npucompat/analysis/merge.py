@@ -58,8 +58,8 @@ def _is_wanted(case: CaseResult, wanted: Selection) -> bool:
 
 
 def _later_failure(sources: Iterable[tuple[CaseResult, Run]], failed: Sequence[Run]) -> str:
-    """Why the newest run that should have measured some of these cases again did not."""
-    for case, source in sources if failed else ():
+    """Tells why the newest run that should have measured some of these cases again did not."""
+    for case, source in sources:
         for run in failed:
             if run is not source and run.date >= source.date and run.selection.includes(*case.cell[::2]):
                 cause = run.not_run or next(one.detail for one in run.cases if one.status is Status.NOT_RUN)
@@ -92,8 +92,10 @@ def _joined(runs: Sequence[Run], failed: Sequence[Run], wanted: Selection) -> Ru
         cases += [placeholder(op, "shard", cause) for op in missing]
     elif len(runs) > 1 and cases and all(case.status is not Status.NOT_RUN for case in cases):
         cause = ""
+    if failed and not cause:
+        cause = _later_failure(sources.values(), failed)
     parts = [run.selection for run in runs]
-    # The smallest selection that holds every part. Which cells were measured, only the cases tell.
+    # This is the smallest selection that holds every part. Which cells were measured, only the cases tell.
     ops = wanted.ops or _union([part.ops for part in parts])
     dtypes = wanted.dtypes or _union([part.dtypes for part in parts])
     if not (ops or dtypes or _is_whole(parts)):
@@ -107,7 +109,7 @@ def _joined(runs: Sequence[Run], failed: Sequence[Run], wanted: Selection) -> Ru
         families=families,
         suite=MIXED.join(sorted({run.suite for run in runs})),
         selection=Selection(ops=ops, dtypes=dtypes, workload=parts[0].workload),
-        not_run=cause or _later_failure(sources.values(), failed),
+        not_run=cause,
     )
 
 
@@ -134,7 +136,7 @@ def version_order(run: Run) -> tuple[Any, ...]:
 
 
 def merge(runs: Iterable[Run], wanted: Selection = Selection()) -> list[Run]:  # noqa: B008
-    """One run for each column, in version order, with the wanted cases. Different rules never share a column."""
+    """Returns a run with the wanted cases for each column, in version order. A column has one judging version."""
     wanted = Selection(ops=wanted.ops, dtypes=wanted.dtypes)
     ordered = sorted(runs, key=lambda run: (run.date, run.suite, run.reuse_key, run.not_run))
     incomplete = [run for run in reversed(ordered) if not run.complete]
@@ -142,11 +144,11 @@ def merge(runs: Iterable[Run], wanted: Selection = Selection()) -> list[Run]:  #
     for run in ordered:
         groups[_identity(run)][run.rules].append(run)
     columns: list[Run] = []
-    for identity, by_rules in groups.items():
+    for identity, by_judging in groups.items():
         failed = [run for run in incomplete if _identity(run) in (identity, (*identity[:2], repr(None)))]
-        for parts in sorted(by_rules.values(), key=lambda parts: parts[-1].date, reverse=True):
+        for parts in sorted(by_judging.values(), key=lambda parts: parts[-1].date, reverse=True):
             columns.append(_joined(parts, failed, wanted))
-            # A whole run makes those of older rules obsolete.
+            # A whole run makes those of older judging versions obsolete.
             if not parts[0].loaded or (columns[-1].complete and _is_whole(part.selection for part in parts)):
                 break
     measured = {(run.asked, run.selection.workload) for run in columns if run.loaded}
@@ -156,7 +158,7 @@ def merge(runs: Iterable[Run], wanted: Selection = Selection()) -> list[Run]:  #
 
 
 def never_measured(runs: Sequence[Run], wanted: Selection) -> list[tuple[str, str]]:
-    """The wanted operators and dtypes that none of these runs was asked for. An empty name stands for the others."""
+    """Returns the wanted operators and dtypes that no run was asked for. An empty name stands for the others."""
     parts = [run.selection for run in runs if run.loaded]
     ops = wanted.ops or list(dict.fromkeys(op for run in runs for op in run.families))
     gaps = [
@@ -168,12 +170,13 @@ def never_measured(runs: Sequence[Run], wanted: Selection) -> list[tuple[str, st
     if not wanted.ops:
         every_op = [part for part in parts if not part.ops]
         for dtype in wanted.dtypes or [""]:
-            gaps += [] if any(not part.dtypes or dtype in part.dtypes for part in every_op) else [("", dtype)]
+            if not any(not part.dtypes or dtype in part.dtypes for part in every_op):
+                gaps.append(("", dtype))
     return gaps
 
 
 def of_combinations(runs: Sequence[Run], names: Sequence[str]) -> list[Run]:
-    """Those with any of these ids or torch_npu versions. With no name, all."""
+    """Returns the runs with any of these ids or torch_npu versions, or all runs if no name is given."""
     known = [(run.asked.id.casefold(), run.asked.torch_npu.casefold()) for run in runs]
     wanted = {name.strip().casefold() for name in names}
     every = [name for name in dict.fromkeys(name for own in known for name in own) if name]
@@ -184,7 +187,7 @@ def of_combinations(runs: Sequence[Run], names: Sequence[str]) -> list[Run]:
 
 
 def of_workload(runs: Sequence[Run], digest: str) -> list[Run]:
-    """The replays of one workload. Without a digest: the suite's runs or, if there are none, whatever there is."""
+    """Returns the replays of one workload. Without a digest, it returns the suite's runs, or else all runs."""
     found = [run for run in runs if run.selection.workload == digest]
     if digest and not found:
         raise InputError("These results hold no replay of this workload. Run `npucompat matrix --workload` first.")

@@ -1,4 +1,4 @@
-"""The one order in which `check`, `show` and the page tell of causes, and of the cases of a cause."""
+"""Defines the one order in which `check`, `show` and the page tell of causes, and of the cases of a cause."""
 
 from collections.abc import Sequence
 from enum import IntEnum, auto

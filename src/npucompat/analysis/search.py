@@ -9,14 +9,14 @@ from npucompat.analysis.grid import Grid
 
 # In a pasted error message, only these count.
 TELLING = r"aclnn\w+|aten::[\w.]+"
-# What does not tell one operator from another, in lower case.
+# This matches what does not tell one operator from another, in lower case.
 NOISE = (
     r"^(?:(?:torch|torch_npu|ops|aten|npu|nn|functional|f|tensor|_c|_nn|x)(?:\.|::)|_?native_)+"
     r"|(?:\.(?:tensor|scalar|default|out|self|dim|int$)\w*|_backward(?:_data)?|_with_indices|getworkspacesize|\(.*)+$"
     r"|[-_.:'\"`]"
 )
 _noise = re.compile(NOISE)
-# Names that differ from the operator's in more than their spelling.
+# These names differ from the operator's in more than their spelling.
 _ALSO_CALLED = {
     r"interpolate\.(.*)": (r"upsample_\1", "upsample"),
     r"conv(_transpose)?\dd": ("convolution",),
@@ -38,7 +38,7 @@ def _aliases(op: str) -> Iterable[str]:
 
 
 def search_index(grid: Grid, other_names: Mapping[str, Iterable[str]]) -> list[dict[str, list[str]]]:
-    """The operators for each key: by their own names, then by other names, then by their kernels."""
+    """Returns the operators for each key: by their own names, then by other names, then by their kernels."""
     tiers: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(3)]
     for op, outcomes in grid.outcomes.items():
         kernels = set().union(*{cell.kernels for outcome in set(outcomes) for cell in outcome.cells.values()})

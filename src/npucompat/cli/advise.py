@@ -47,7 +47,7 @@ def _check_command(args: argparse.Namespace, new: str) -> str:
 
 
 def _unlike(stored: Run, device: str) -> list[Doubt]:
-    """What would keep it from being compared with anything that is measured here."""
+    """Returns what would keep a stored run from being compared with anything that is measured here."""
     if stored.loaded and stored.asked.device != device:
         return [Doubt(Reason.OTHER_EVIDENCE, (stored.loaded.evidence, device))]
     rules = stored.rules, rules_for(device)
@@ -55,7 +55,7 @@ def _unlike(stored: Run, device: str) -> list[Doubt]:
 
 
 def _result(pipeline: Pipeline, combination: Combination, ops: tuple[str, ...], ahead: list[Combination]) -> Run:
-    """Of these operators alone, unless all of them are stored."""
+    """Measures these operators alone, unless the whole selection is stored."""
     selection, stored = pipeline.options.selection, pipeline.store_of(combination).stored()
     if ops and (pipeline.options.fresh or not any(run.is_up_to_date(pipeline.plan.suite, selection) for run in stored)):
         pipeline = Pipeline(pipeline.matrix, replace(pipeline.options, selection=replace(selection, ops=ops)))

@@ -36,7 +36,7 @@ class Stored(NamedTuple):
 
 
 def _with_cases(gaps: list[tuple[str, str]], matrix: Matrix, args: argparse.Namespace) -> list[str]:
-    """Without the dtypes in which an operator has no case."""
+    """Names the gaps, but for the dtypes in which an operator has no case."""
     plan = plan_of(Selection(), matrix.extras, str(args.workload or ""))
     dtypes = {op: {cell_key(key).dtype for key in plan.cases[op]} for op in {op for op, _ in gaps} & plan.cases.keys()}
     return [
@@ -56,24 +56,26 @@ def _users_rows_not_in(column: Run, selection: Selection, matrix: Matrix) -> lis
     return [name for name in own if selection.includes(name) and name not in column.families]
 
 
-def _stored(place: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
+def _stored(path: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
     selection = setup.selection_from(args)
-    runs = of_workload(list(read_runs([place])), selection.workload)
+    runs = of_workload(list(read_runs([path])), selection.workload)
     selection = setup.among(runs, selection)
     column, *others = merge(runs, selection)
     if others:
         names = ", ".join(dict.fromkeys(run.asked.id for run in (column, *others)))
-        raise InputError(f"{place} has {len(others) + 1} columns ({names}). Name one result file, or a combination.")
+        raise InputError(f"{path} has {len(others) + 1} columns ({names}). Name one result file, or a combination.")
     doubts = []
     gaps = never_measured([run for run in runs if run.rules == column.rules], selection) if column.loaded else []
     if column.selection.workload != selection.workload:
-        doubts.append(Doubt(Reason.NOT_THE_SUITE, (place.name,)))
+        doubts.append(Doubt(Reason.NOT_THE_SUITE, (path.name,)))
     elif gaps and (named := _with_cases(gaps, matrix, args)):
-        doubts.append(Doubt(Reason.NEVER_MEASURED, (place.name, ", ".join(named[:6]) + ", …" * bool(named[6:]))))
+        doubts.append(Doubt(Reason.NEVER_MEASURED, (path.name, named)))
     elif column.loaded and (lacking := _users_rows_not_in(column, selection, matrix)):
-        doubts.append(Doubt(Reason.LACKS_USERS_ROWS, (place.name, lacking)))
-    if column.loaded and args.device not in ("auto", "dry", column.asked.device):
-        doubts.append(Doubt(Reason.OTHER_DEVICE, (place.name, column.loaded.evidence, args.device)))
+        doubts.append(Doubt(Reason.LACKS_USERS_ROWS, (path.name, lacking)))
+    # A result from an NPU says all that a dry run would.
+    devices = ("auto", "npu", "dry") if column.asked.device == "npu" else ("auto", column.asked.device)
+    if column.loaded and args.device not in devices:
+        doubts.append(Doubt(Reason.OTHER_DEVICE, (path.name, column.loaded.evidence, args.device)))
     return Stored(column, doubts)
 
 

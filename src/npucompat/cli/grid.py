@@ -94,8 +94,9 @@ def run(args: argparse.Namespace) -> int:
     wanted = Filter(tuple(args.status), tuple(map(Route, args.route)))
     grid = Grid(sorted(of_combinations(runs, args.combination), key=version_order), matrix.notes, wanted, matrix.ranges)
     sys.stderr.writelines(words.idle_notes(grid))
-    for file, badge in badges(grid).items() if args.badges else ():
-        write_atomically(args.badges / file, badge.encode())
+    if args.badges:
+        for file, badge in badges(grid).items():
+            write_atomically(args.badges / file, badge.encode())
     if args.update:
         return _update(args.update, markdown.render(grid, args.limit), args.verify)
     ending = args.output.suffix[1:].lower().replace("xml", "junit") if args.output else ""

@@ -1,4 +1,4 @@
-"""What can be said of a case. The values are stored in result files."""
+"""Defines what can be said of a case. The values are stored in result files."""
 
 from enum import Enum
 
@@ -9,7 +9,7 @@ class Text(str, Enum):
 
 
 class Status(Text):
-    """Declared from best to worst."""
+    """Statuses are declared from best to worst."""
 
     ABSENT = "absent"
     PASS = "pass"
@@ -34,7 +34,7 @@ BROKEN = RAISES | FATAL | {Status.FAIL}
 
 
 class Check(Text):
-    """The check that a case failed or, for the last three, why it is absent."""
+    """Names the check that a case failed or, for the last three, why it is absent."""
 
     NONE = ""
     VALUES = "values"
@@ -59,7 +59,7 @@ class Check(Text):
 
 
 class Loss(Text):
-    """The ways of getting worse that are neither a check nor a status."""
+    """Names the ways of getting worse that are neither a check nor a status."""
 
     GONE = "gone"
     CPU_FALLBACK = "cpu-fallback"
@@ -69,7 +69,7 @@ class Loss(Text):
     NOT_JUDGED = "not-judged"
 
 
-# What an [[accept]] entry can name.
+# An [[accept]] entry can name any of these.
 Failure = Check | Status | Loss
 
 

@@ -1,12 +1,12 @@
-"""The public names of dtypes and operators, and their usual spellings."""
+"""Defines the public names of dtypes and operators, and their usual spellings."""
 
 from npucompat.errors import suggestion
 
-# The families of what the user adds.
+# What the user adds belongs to these families.
 USER_OPERATORS, USER_TESTS = "user", "your tests"
-# The dtype in the ids of the user's tests, and the label of the case that stands for a file that cannot be imported.
+# The ids of the user's tests have the first as their dtype. The second labels a file that cannot be imported.
 NO_DTYPE, IMPORT = "any", "import"
-# What a workload's gap is filed under if it may hide calls of any operator.
+# A workload's gap is filed under this name if it may hide calls of any operator.
 PROGRAM = "program"
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64")
 _DTYPE_ALIASES = {

@@ -1,4 +1,4 @@
-"""What a result file holds. docs/result-format.md describes it for other programs."""
+"""Defines what a result file holds. docs/result-format.md describes it for other programs."""
 
 import zlib
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ FORMAT = 2
 JUDGING_VERSION, EMULATOR_VERSION = 3, 3
 # JSON has no infinity, so this stands for an infinite error.
 INFINITE = 1e300
-# Joins the CPU capabilities, or the suites, of a column whose parts differ in them.
+# This joins the CPU capabilities, or the suites, of a column whose parts differ in them.
 MIXED = "+"
 NO_TABLE = Raw(b"[]")
 
@@ -32,25 +32,25 @@ def now() -> str:
 
 
 class Worst(Struct, frozen=True, omit_defaults=True, gc=False):
-    """The element that is furthest from the reference."""
+    """Describes the element that is furthest from the reference."""
 
     output: int
     index: tuple[int, ...]
     error: float
     ulps: float
-    # The error over the allowed error: above 1 is a failure.
+    # This is the error over the allowed error. Above 1, the case fails.
     share_of_bound: float
-    # Only for a failure. They are text, since JSON has no NaN.
+    # Only a failure has these. They are text, since JSON has no NaN.
     expected: str = ""
     actual: str = ""
-    # How many elements are out of bounds.
+    # This many elements are out of bounds.
     wrong: int = 0
 
 
 class Expected(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a failed check was about."""
+    """Tells what a failed check was about."""
 
-    # Of the output, gradient or input. For `outputs`, their count.
+    # This is the index of the output, gradient or input. For `outputs`, it is their count.
     number: int
     of_gradient: bool = False
     dtype: str = ""
@@ -58,7 +58,7 @@ class Expected(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class CellKey(NamedTuple):
-    """The place of a case in the grid."""
+    """Names the cell of the grid that a case belongs to."""
 
     op: str
     variant: str
@@ -75,22 +75,22 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     status: Status
     route: Route | None = None
     kernels: tuple[str, ...] = ()
-    # The NPU format that each input really got, where the case asks for one.
+    # Each input really got this NPU format, where the case asks for one.
     formats: tuple[int, ...] = ()
-    # Of each output, without its dimensions of size 1. Empty for a contiguous one, and altogether if all are.
+    # Each output's strides lack its dimensions of size 1. A contiguous one has none, and all is empty if all are.
     strides: tuple[tuple[int, ...], ...] = ()
-    # Under autocast: the dtype that the device gave the result.
+    # Under autocast, the device gave the result this dtype.
     autocast_dtype: str = ""
-    # NaN, extremes, odd layouts and the like: failing only these makes a cell partial.
+    # An edge case has NaN, extremes, odd layouts or the like. A cell that fails only these is partial.
     edge: bool = False
     # The call is invalid on purpose, and must be refused. No working program makes it.
     invalid: bool = False
     check: Check = Check.NONE
     expected: Expected | None = None
     detail: str = ""
-    # The dotted path of what was called, where the case is broken or falls back to the CPU.
+    # This is the dotted path of what was called, where the case is broken or falls back to the CPU.
     function: str = ""
-    # Missing where values were not judged, or were exactly right.
+    # This is missing where values were not judged, or were exactly right.
     worst: Worst | None = None
     # This is a fingerprint of the reference's values.
     reference: float | None = None
@@ -98,11 +98,11 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     flaky: bool = False
     # It is unsupported by CANN's published source, which the emulator follows. No CANN was asked.
     documented: bool = False
-    # Dry run: it reached a kernel of which that source says nothing, so a real CANN may refuse it.
+    # In a dry run, it reached a kernel of which that source says nothing, so a real CANN may refuse it.
     unruled: bool = False
-    # How often a recorded workload makes this call.
+    # A recorded workload makes this call so many times.
     calls: int = 0
-    # Of its inputs and call. Two results with one id are of the same case only if this is equal too.
+    # This hashes its inputs and call. Two results with one id are of the same case only if this is equal too.
     digest: str = ""
     traits: Traits = NO_TRAITS
     # A file has this index into `Run.traits` in place of `traits`, since many cases have the same.
@@ -139,7 +139,7 @@ def by_operator(cases: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
 
 
 class Asked(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The combination as it was requested. An empty version is not part of it."""
+    """Holds the combination as it was requested. An empty version is not part of it."""
 
     id: str
     torch: str = ""
@@ -148,32 +148,32 @@ class Asked(Struct, frozen=True, kw_only=True, omit_defaults=True):
     python: str = ""
     soc: str = ""
     device: str = ""
-    # Why the vendor's table does not have this combination; empty if it does.
+    # This tells why the vendor's table does not have the combination. It is empty if the table has it.
     unlisted: str = ""
 
 
 class Loaded(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What the measuring process really had."""
+    """Holds what the measuring process really had."""
 
     evidence: Evidence
-    # Exact builds, such as 2.9.0+cu128.
+    # These are exact builds, such as 2.9.0+cu128.
     torch: str
     torch_npu: str = ""
-    # In a dry run, the version and the chip that the emulator simulated.
+    # In a dry run, the emulator simulated this version and this chip.
     cann: str = ""
     chip: str = ""
     python: str
     numpy: str
     machine: str
-    # The instruction set of torch's CPU kernels, such as AVX2. Each has faults of its own, also in a CPU fallback.
+    # torch's CPU kernels use this instruction set, such as AVX2. Each set has its own faults, also in a CPU fallback.
     cpu_capability: str = ""
-    # Versions of "toolkit", "ops", "nnal" and "driver", where there are any.
+    # These are the versions of "toolkit", "ops", "nnal" and "driver", where there are any.
     components: dict[str, str] = {}
-    # jit_compile, allow_internal_format, matmul_hf32, conv_hf32, inf_nan, and variables that change results.
+    # These are jit_compile, allow_internal_format, matmul_hf32, conv_hf32, inf_nan, and variables that change results.
     settings: dict[str, str] = {}
-    # Dry run: the emulator offered only the kernels of a CANN on disk, not every kernel.
+    # In a dry run, the emulator offered only the kernels of a CANN on disk, not every kernel.
     kernels_from_cann: bool = False
-    # Dry run: the CANN release by whose published source kernels refuse calls. Empty if they accept everything.
+    # In a dry run, kernels refuse calls by this CANN release's source. It is empty if they accept everything.
     cann_rules: str = ""
 
     @property
@@ -182,22 +182,22 @@ class Loaded(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Api(Struct, frozen=True, omit_defaults=True):
-    """torch_npu's surface: each name with its signature or schema."""
+    """Lists torch_npu's public names, each with its signature or schema."""
 
     functions: dict[str, str] = {}
     schemas: dict[str, str] = {}
-    # The other public names. A function that has become one of them, as by moving into torch, was not removed.
+    # A function that has become one of these other public names, as by moving into torch, was not removed.
     other_names: tuple[str, ...] = ()
 
 
 class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Which part of the suite a run covers. The default is all of it."""
+    """Tells which part of the suite a run covers. The default is all of it."""
 
     ops: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
-    # Shard I of N, counted from 1.
+    # This is shard I of N, counted from 1.
     shard: tuple[int, int] | None = None
-    # A digest of the workload that was replayed in place of the catalogue.
+    # This is a digest of the workload that was replayed in place of the catalogue.
     workload: str = ""
 
     def includes(self, op: str, dtype: str = "") -> bool:
@@ -225,33 +225,33 @@ def absent_calls(cases: Iterable[CaseResult]) -> list[NotReplayed]:
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
-    """One combination's measurement: the content of one result file."""
+    """Holds one combination's measurement, which is the content of one result file."""
 
     format: int
     asked: Asked
-    # UTC, ISO 8601.
+    # The date is in UTC, as ISO 8601.
     date: str
-    # A digest of the suite's code, and of the user's operators, tests and tolerances.
+    # This is a digest of the suite's code, and of the user's operators, tests and tolerances.
     suite: str
-    # The version of the rules that judged it. Runs with other rules are never compared or merged.
+    # Runs with different judging versions are never compared or merged.
     rules: str = ""
     selection: Selection = Selection()
     loaded: Loaded | None = None
-    # Why nothing was measured, or why the run was cut short.
+    # This tells why nothing was measured, or why the run was cut short.
     not_run: str = ""
     # Equal keys mean that measuring again would repeat this run.
     reuse_key: str = ""
-    # A digest of each thing that the result depends on, by its name.
+    # This has a digest of each thing that the result depends on, by its name.
     depends_on: dict[str, str] = {}
     # Only earlier releases wrote this: a digest of the files that each of the user's rows had read.
     files_read: dict[str, str] = {}
-    # How many cases each of the user's rows has, so that a result that is lost from the file is noticed.
+    # This counts the cases of each of the user's rows, so that a result that is lost from the file is noticed.
     case_counts: dict[str, int] = {}
-    # The family of each operator of the selection, also of those in other shards.
+    # This has the family of each operator of the selection, also of those in other shards.
     families: dict[str, str] = {}
     api: Api = Api()
     skipped_calls: list[NotReplayed] = []
-    # The same, counted by "operator: reason".
+    # These are the same calls, counted by "operator: reason".
     not_replayed: dict[str, int] = {}
     cases: list[CaseResult] = []
     # Only a file has this list of Traits. Reading the file hands each case its own.

@@ -1,4 +1,4 @@
-"""The traits of a case's call, as its result stores them. Reports explain a failure by these, and never by its id."""
+"""Defines the stored traits of a case's call. Reports explain a failure by these, and never by the case's id."""
 
 from msgspec import Struct
 
@@ -7,7 +7,7 @@ DTYPE_GAP = "<dtype>"
 
 
 class Operand(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A tensor that is passed to the call."""
+    """Describes a tensor that is passed to the call."""
 
     shape: tuple[int, ...]
     # It is empty for the dtype of the case.
@@ -16,7 +16,7 @@ class Operand(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Argument(Struct, frozen=True, omit_defaults=True, gc=False):
-    # The argument as Python, with the names that `tensor_names` gives to the call's tensors.
+    # This is the argument as Python, with the names that `tensor_names` gives to the call's tensors.
     source: str
     # It is empty for a positional argument.
     name: str = ""
@@ -27,11 +27,11 @@ class Traits(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True)
     """An empty text means ordinary values, contiguous inputs, or no `out=`. A user's test has no traits at all."""
 
     arguments: tuple[Argument, ...] = ()
-    # The class of edge values in the tensors.
+    # The tensors hold this class of edge values.
     values: str = ""
-    # How the inputs lie in memory.
+    # This tells how the inputs lie in memory.
     layout: str = ""
-    # How the tensor for `out=` is prepared.
+    # This tells how the tensor for `out=` is prepared.
     out: str = ""
     # They were read from the id in an old file, which does not tell a vector's length from a number.
     guessed: bool = False

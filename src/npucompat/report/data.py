@@ -25,7 +25,7 @@ _CSV_COLUMNS = (
     "kernels", "chip", "versions", "unlisted", "case", "detail", "note", "routes", "documented",
 )  # fmt: skip
 _COLUMN_FIELDS = ("evidence", "asked", "loaded", "date", "suite", "selection", "not_run", "not_replayed")
-# The cases that are told once for their column, and not in their operators' cells.
+# These cells hold the cases that are told once for their column, and not for their operators.
 _COLUMN_WIDE = {
     ColumnWide.OVERLAP: CellKey("*", "inplace", "overlap"),
     ColumnWide.RANK: CellKey("*", "functional", "rank"),
@@ -177,7 +177,8 @@ def as_junit(grid: Grid) -> str:
             value = phrases.versions(column).en if name == "versions" else getattr(column, name)
             ElementTree.SubElement(properties, "property", name=name, value=printable_lines(value))
         outcomes: Counter[str] = Counter()
-        for key, cell in _cells(grid, column) if column.loaded else [(CellKey("set-up", "", ""), NOT_MEASURED)]:
+        cells = _cells(grid, column) if column.loaded else [(CellKey("set-up", "", ""), NOT_MEASURED)]
+        for key, cell in cells:
             test = ElementTree.SubElement(
                 suite, "testcase", classname=title, name=printable_lines("/".join(filter(None, key)))
             )

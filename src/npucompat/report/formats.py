@@ -1,4 +1,4 @@
-"""The grid's output formats by name, and the files that a matrix run leaves."""
+"""Names the grid's output formats, and writes the files that a matrix run leaves."""
 
 from collections.abc import Callable
 from pathlib import Path

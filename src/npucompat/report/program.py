@@ -1,4 +1,4 @@
-"""The summary with which `npucompat exec` ends."""
+"""Writes the summary with which `npucompat exec` ends."""
 
 from collections.abc import Iterator, Sequence
 

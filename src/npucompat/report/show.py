@@ -1,4 +1,4 @@
-"""The answer of `npucompat show`: one operator across the columns, in words."""
+"""Writes the answer of `npucompat show`: one operator across the columns, in words."""
 
 import itertools
 import textwrap

@@ -1,4 +1,4 @@
-"""A smoke test in words."""
+"""Tells the outcome of a smoke test in words."""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def _case(result: RouteResult) -> str:
 
 
 def cause(test: SmokeTest) -> str:
-    """Of one that did not pass."""
+    """Tells why a smoke test did not pass."""
     failed = (f"No {one.route} case passed. {_case(one)}" for one in test.routes if one.outcome is RouteOutcome.FAILED)
     return f"The smoke test failed. {test.measured.not_run or ' '.join(failed)}"
 

@@ -29,7 +29,7 @@ _FEWEST_LINES = 8
 SIZE_IN_A_LOG = (160, 60)
 # A grid with fewer rows shows them all, not just those that tell something.
 _FEW_ROWS = 200
-# The width of a cell that spells its state out.
+# A cell that spells its state out has this width.
 _WORDY = 17
 # JSON escapes the other control characters by itself.
 _CONTROL_IN_JSON = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -142,12 +142,8 @@ def _draw(grid: Grid, console: Console, height: int | None = None, more: str = "
         lines = lines if len(lines) <= room else _folded(rows)[:room]
     if hidden := len(grid.rows) - sum(map(len, lines)):
         summary += f"{hidden} rows are not shown. "
-    for text in (
-        *heading,
-        *(_table(grid, lines, console.width) if lines else ()),
-        *footer,
-        Text(printable(summary + more)),
-    ):
+    table = _table(grid, lines, console.width) if lines else ()
+    for text in (*heading, *table, *footer, Text(printable(summary + more))):
         text.rstrip()
         console.print(text)
 

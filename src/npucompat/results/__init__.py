@@ -1,1 +1,1 @@
-"""Result files: where they go, how old ones are read, and which of their cases can be reused."""
+"""Stores result files, reads those of earlier releases, and finds the cases that can be reused."""

@@ -39,7 +39,7 @@ def migrate(run: Run) -> None:
 
 
 def _from_first_release(run: Run) -> None:
-    """It kept some facts only as sentences, and had one hash for its cases and for the rules that judged them."""
+    """The first release kept some facts only as sentences, and had one hash for its cases and its judging."""
     run.rules = f"0.{run.suite}"
     for key, calls in run.not_replayed.items():
         op, _, reason = key.partition(": ")

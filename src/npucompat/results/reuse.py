@@ -1,4 +1,4 @@
-"""Which stored cases need no new measuring, and the run that they make with the new ones."""
+"""Finds the stored cases that need no new measuring, and joins them with the new ones into a run."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,15 +19,16 @@ class Reuse:
         self.stored = sorted(stored, key=lambda run: (run.date, not run.complete))
         self.sources = [run for run in self.stored if run.loaded and not self.changed_since(run)]
         self.cases: dict[str, dict[str, CaseResult]] = defaultdict(dict)
-        # The usual second run, which need not go through every case.
+        # A repeated run usually finds all of its cases in one file, and need not go through them.
         self.whole = next((run for run in self.sources[-1:] if self._is_as_wanted(run)), None)
-        for run in () if self.whole else self.sources:
-            self._take(run)
-        # For each batch, the ids of its missing cases; None for all of them.
+        # This has the ids of each batch's missing cases, or None if all are missing.
         self.missing: dict[str, list[str] | None] = {}
-        for name, digests in () if self.whole else plan.cases.items():
-            if ids := [key for key in digests if key not in self.cases[name]]:
-                self.missing[name] = ids if self.cases[name] else None
+        if not self.whole:
+            for run in self.sources:
+                self._take(run)
+            for name, digests in plan.cases.items():
+                if ids := [key for key in digests if key not in self.cases[name]]:
+                    self.missing[name] = ids if self.cases[name] else None
         self.missing |= dict.fromkeys(plan.test_files)
 
     def _is_as_wanted(self, run: Run) -> bool:
@@ -35,7 +36,7 @@ class Reuse:
         return same and run.complete and not (self.plan.user_batches or self.failed_since)
 
     def changed_since(self, run: Run) -> list[str]:
-        before, now = ({**one.depends_on, "the rules of judging": one.rules} for one in (run, self.wanted))
+        before, now = ({**one.depends_on, "the judging version": one.rules} for one in (run, self.wanted))
         return [name for name in now if before.get(name, now[name]) != now[name]]
 
     def _take(self, run: Run) -> None:
@@ -54,7 +55,7 @@ class Reuse:
 
     @property
     def failed_since(self) -> bool:
-        """Then the set-up has to prove itself again, even if no case is missing."""
+        """Tells whether a later set-up failed. Then it has to prove itself again, even if no case is missing."""
         failed = [run.date for run in self.stored if not run.loaded]
         return bool(self.sources and failed) and failed[-1] >= self.sources[-1].date
 
@@ -63,7 +64,7 @@ class Reuse:
         return bool(self.sources) and not (self.missing or self.failed_since)
 
     def run(self, measured: Measured | None = None) -> Run:
-        """The reused cases with the measured ones, in the order of the plan."""
+        """Returns the reused cases with the measured ones, in the order of the plan."""
         plan, source = self.plan, measured or self.sources[-1]
         run = replace(self.wanted, loaded=source.loaded, api=source.api, date=source.date, cases=[])
         if measured:

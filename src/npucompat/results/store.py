@@ -1,4 +1,4 @@
-"""Where a run's file goes in a results folder, so that it replaces only a run that it is as good as."""
+"""Decides where a run's file goes in a results folder, so that it replaces only a run that it is as good as."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ _INCOMPLETE, _NOT_RUN = "incomplete", "not-run"
 
 
 class ResultStore:
-    """The files of one combination, device and selection."""
+    """Keeps the files of one combination, device and selection."""
 
     def __init__(self, folder: Path, asked: Asked, selection: Selection) -> None:
         self.folder, self.asked, self.selection = folder, asked, selection
@@ -30,7 +30,7 @@ class ResultStore:
         if selection.shard:
             parts.append("shard-{}-of-{}".format(*selection.shard))
         self.stem = ".".join(parts)
-        # For the journals of unfinished runs.
+        # The journals of unfinished runs go here.
         self.work = folder.absolute() / ".work" / self.stem
 
     def locked(self, waiting: str) -> contextlib.AbstractContextManager[None]:
@@ -51,7 +51,7 @@ class ResultStore:
                 yield read_run(path)
 
     def stored(self) -> Iterator[Run]:
-        """One run for each chip, and those that did not finish."""
+        """Yields one run for each chip, and those that did not finish."""
         return self._read(self.stem, f"{self.stem}@*")
 
     def of_any_selection(self) -> Iterator[Run]:
@@ -83,7 +83,7 @@ class ResultStore:
 
     @staticmethod
     def _is_dispensable(path: Path, run: Run) -> bool:
-        """Whether `run` has all that this file has measured, on the very same stack."""
+        """Tells whether `run` has all that this file has measured, on the very same stack."""
         try:
             old = read_run(path)
         except FileNotFoundError:

@@ -16,13 +16,11 @@ from npucompat.model.traits import Traits
 _MOST_FEATURES, _MOST_CLAUSES, _MOST_DTYPES = 3, 3, 4
 _DTYPES = Aspect.DTYPE, Aspect.OTHER_DTYPE
 _OPPOSITE = {"True": "False", "False": "True"}
-
-
 Term = tuple[Aspect, tuple[str, ...]]
 
 
 class Extent(IntEnum):
-    """How many of the cases that meet a clause are meant. Nothing in their traits tells them from the rest."""
+    """Tells how many of the cases that meet a clause are meant. Nothing in their traits tells them from the rest."""
 
     ALL = auto()
     MOST = auto()
@@ -67,7 +65,7 @@ def without_dtypes(condition: Condition) -> Condition:
 
 
 class CaseSets:
-    """One operator's cases. A set of them is an integer with a bit for each."""
+    """Holds one operator's cases. A set of them is an integer with a bit for each."""
 
     def __init__(self, cases: Sequence[tuple[str, Traits]]) -> None:
         self._cases = cases
@@ -99,12 +97,13 @@ class CaseSets:
         return cases
 
     def _shortened(self, clause: Clause) -> Clause:
-        terms = dict(enumerate(clause.terms))
+        terms = list(clause.terms)
         for index, (aspect, values) in enumerate(clause.terms):
             if aspect is Aspect.DTYPE and len(values) > _MOST_DTYPES:
                 rest = tuple(own for kind, own in self._having if kind is aspect and own not in values)
-                terms[index] = (Aspect.OTHER_DTYPE, rest) if 0 < len(rest) < len(values) - 1 else terms[index]
-        return Clause(tuple(sorted(terms.values(), key=lambda term: term[0] in _DTYPES)))
+                if 0 < len(rest) < len(values) - 1:
+                    terms[index] = Aspect.OTHER_DTYPE, rest
+        return Clause(tuple(sorted(terms, key=lambda term: term[0] in _DTYPES)))
 
     def _features_of_first(self, chosen: int, others: int) -> list[Feature]:
         case_id, traits = self._cases[(chosen & -chosen).bit_length() - 1]

@@ -15,7 +15,7 @@ from npucompat.model.records import CaseResult, by_operator
 
 
 class Share(NamedTuple):
-    """One operator's part in an entry."""
+    """Holds one operator's part in an entry."""
 
     finding: Finding
     condition: Condition
@@ -23,7 +23,7 @@ class Share(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One cause, with the operators that it affects."""
+    """Holds one cause, with the operators that it affects."""
 
     shares: list[Share]
     findings: list[Finding]

@@ -10,7 +10,7 @@ from npucompat.model.records import CaseResult
 
 
 class Refusal(Text):
-    """The exceptions that many operators share."""
+    """Names the exceptions that many operators share."""
 
     DOCUMENTED = "documented"
     CHANNELS_LAST = "channels-last"
@@ -64,7 +64,7 @@ def fault_of(case: CaseResult) -> Fault:
 
 
 class ColumnWide(Text):
-    """What holds for all of CANN's kernels, and so is told once for a column and counts against no operator."""
+    """These causes hold for all of CANN's kernels. They are told once for a column, and count against no operator."""
 
     # torch_npu leaves the check for overlapping memory to CANN, which makes none.
     OVERLAP = "overlap"

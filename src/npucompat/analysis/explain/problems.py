@@ -14,10 +14,10 @@ from npucompat.model.records import CaseResult, CellKey
 
 
 class Part(NamedTuple):
-    """A problem's cases in one cell."""
+    """Sums up a problem's cases in one cell."""
 
     cases: int
-    # The clauses that they meet.
+    # They meet these clauses.
     condition: Condition
     example: CaseResult
     workaround: Workaround | None
@@ -25,7 +25,7 @@ class Part(NamedTuple):
 
 class Problem(NamedTuple):
     fault: Fault
-    # What a filter finds it by: its cases' status, or their slow route.
+    # A filter finds it by this: its cases' status, or their slow route.
     mark: Status | Route
     condition: Condition
     parts: dict[CellKey, Part]

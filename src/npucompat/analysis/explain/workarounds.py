@@ -13,7 +13,7 @@ from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult
 from npucompat.model.traits import Traits
 
-# A call's variant, dtype and traits.
+# A call is known by its variant, dtype and traits.
 _Call = tuple[str, str, Traits]
 
 
@@ -28,7 +28,7 @@ class Remedy(Text):
 
 class Workaround(NamedTuple):
     remedy: Remedy
-    # The argument to leave out, or the dtype to cast to.
+    # This is the argument to leave out, or the dtype to cast to.
     subject: str
     case: CaseResult
 

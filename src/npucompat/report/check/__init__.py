@@ -1,1 +1,1 @@
-"""The answers of `npucompat check` and `npucompat advise`."""
+"""Writes the answers of `npucompat check` and `npucompat advise`."""

@@ -1,4 +1,4 @@
-"""The answer of `npucompat advise`, as text, Markdown and JSON."""
+"""Writes the answer of `npucompat advise`, as text, Markdown and JSON."""
 
 import itertools
 import textwrap
@@ -20,13 +20,13 @@ _ROOM_IN_MARKDOWN, _ROOM_FOR_OPERATORS = 400, 40
 
 
 class Search(NamedTuple):
-    """How the releases were searched."""
+    """Tells how the releases were searched."""
 
-    # For each release that can be named to `check`, the command that compares it with the old one.
+    # Each release that can be named to `check` has the command that compares it with the old one.
     checks: dict[str, str]
-    # The day of the remembered list of releases, if the index did not answer.
+    # The list of releases was remembered on this day, if the index did not answer.
     remembered_on: str = ""
-    # The range to which the search was confined.
+    # The search was confined to this range.
     within: str = ""
 
 

@@ -1,4 +1,4 @@
-"""What the answer of `npucompat check` says, in whichever format."""
+"""Decides what the answer of `npucompat check` says, in whichever format."""
 
 import glob
 import json

@@ -1,4 +1,4 @@
-"""The answer of `npucompat check` as Markdown for a pull request, and as JSON for programs."""
+"""Writes the answer of `npucompat check` as Markdown for a pull request, and as JSON for programs."""
 
 import textwrap
 

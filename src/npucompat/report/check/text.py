@@ -1,4 +1,4 @@
-"""The answer of `npucompat check` as text. On a screen, the least important lines are left out until the rest fits."""
+"""Writes the answer of `npucompat check` as text. A screen loses the least important lines until the rest fits."""
 
 import shlex
 import textwrap
@@ -22,7 +22,7 @@ _MOST_CONDITIONS, _MOST_LINES, _CLOSING_LINES = 2, 4, 2
 
 
 class Need(IntEnum):
-    """How much a reader needs some lines, from the most down."""
+    """Tells how much a reader needs some lines, from the most down."""
 
     REGRESSION = auto()
     OTHER_KIND = auto()
@@ -35,7 +35,7 @@ class Need(IntEnum):
 
 
 class Block(NamedTuple):
-    """Lines that are shown or left out together."""
+    """These lines are shown or left out together."""
 
     need: Need
     lines: list[str]

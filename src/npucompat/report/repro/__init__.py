@@ -1,1 +1,1 @@
-"""Scripts that show one fault, and need only torch, torch_npu and numpy."""
+"""Writes scripts that show one fault, and need only torch, torch_npu and numpy."""

@@ -1,1 +1,1 @@
-"""The grid as one HTML page that needs no network."""
+"""Writes the grid as one HTML page that needs no network."""

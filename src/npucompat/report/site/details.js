@@ -1,4 +1,4 @@
-// Answers in words: of one operator, and of what changed between two columns.
+// Tells in words of one operator, and of what changed between two columns.
 
 const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const copyable = (text) => el("pre", { class: "copyable" }, text);
@@ -7,7 +7,7 @@ const worstFirst = (groups) => [...groups.values()]
   .map((own) => ({ own, rank: Math.min(...own.map((one) => one.rank)), cases: total(own, (one) => one.cases) }))
   .sort((one, other) => one.rank - other.rank || other.cases - one.cases)
   .map(({ own }) => own);
-const byRank = (one, other) => data.kinds.indexOf(one.kind) - data.kinds.indexOf(other.kind) || one.rank - other.rank;
+const byRank = (one, other) => one.rank - other.rank;
 
 function problemView(problem, brief) {
   const { id, isTest, call, detail, error, flaky, way } = exampleOf(problem);
@@ -37,7 +37,7 @@ function verdictView(scope, column, brief) {
   ];
 }
 
-// The variants that these changes are in, and their dtypes unless that is all of them.
+// Names the variants that these changes are in, and their dtypes unless that is all of them.
 function whereOf(scope, changes) {
   const named = (indices, part) => distinct(indices.map((index) => scope.op.keys[index][part]));
   const indices = changes.map((change) => change.index);

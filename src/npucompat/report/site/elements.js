@@ -1,4 +1,4 @@
-// The small pieces of the page. All data goes in as text nodes, never as markup.
+// Builds the small pieces of the page. All data goes in as text nodes, never as markup.
 
 let chinese = false;
 const said = (phrase) => phrase[Number(chinese)];
@@ -29,7 +29,7 @@ const nameOf = (column) => (isAlone(column) ? column.short : column.name);
 const pathOf = ({ op, variant, dtype }, column) => [column.name, op.name, variant, dtype].map(encodeURIComponent).join("/").replace(/\/+$/, "");
 const detailsLink = (scope, column, ...text) => el("button", { type: "button", class: "link", "data-cell": pathOf(scope, column) }, text);
 
-// The short legend above the table, of the states that it shows.
+// The short legend above the table has only the states that the table shows.
 function keyView(shown) {
   return [...STATES].filter(([state]) => shown.has(state)).map(([state, { symbol }]) => (
     el("span", { "data-state": state }, `${symbol} ${label(Object.hasOwn(data.labels, `key:${state}`) ? `key:${state}` : state)}`)

@@ -5,7 +5,7 @@ const [form, grid, dialog] = ["filters", "grid", "details"].map(byId);
 const FIELDS = ["q", "dtype", "variant", "status", "route", "a", "b", "differ", "older", "panel", "open", "cell", "lang"];
 // Up to this many columns are never folded into ranges.
 const FEW_COLUMNS = 6;
-// In pixels: a column with words, one with badges, and one with a symbol alone.
+// A column needs this many pixels for words, for badges, and for a symbol alone.
 const WIDTHS = { words: 130, badges: 50, symbols: 17 };
 // Laying out every cell of many columns at once would take seconds.
 const CELLS_AT_A_TIME = 1200;
@@ -145,7 +145,7 @@ function filter(fields) {
   if (form.getBoundingClientRect().top < 0) form.scrollIntoView();
 }
 
-// For each `data-` attribute of a button, what a click on it does.
+// A button's `data-` attribute chooses what a click on it does.
 const ACTIONS = {
   op: toggle,
   close: () => dialog.close(),

@@ -1,4 +1,4 @@
-// The grid's data, and what the filters choose from it. Python decided every summary, cause and change.
+// Unpacks the grid's data, and applies the filters to it. Python decided every summary, cause and change.
 
 const packed = Uint8Array.from(atob(document.getElementById("data").textContent), (letter) => letter.charCodeAt(0));
 const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
@@ -12,7 +12,7 @@ const columnNamed = (name) => data.columns.find((column) => column.name === name
 const distinct = (items) => [...new Set(items)];
 const total = (items, amount) => items.reduce((sum, item) => sum + amount(item), 0);
 
-// An operator's cells of one variant and one dtype. An empty name stands for all.
+// A scope is an operator's cells of one variant and one dtype. An empty name stands for all.
 function scopeOf(op, variant, dtype) {
   const indices = op.keys.flatMap((key, index) => ((!variant || key[0] === variant) && (!dtype || key[1] === dtype) ? [index] : []));
   return { op, variant, dtype, indices };
@@ -45,7 +45,7 @@ function notesOf({ op, indices }, column) {
   return distinct(op.notes.filter(([at, index]) => at === column.index && indices.includes(index)).map((note) => data.notes[note[2]]));
 }
 
-// What changed from one column to another: an entry for each topic and cell.
+// Returns what changed from one column to another, with an entry for each topic and cell.
 function changesOf({ op, indices }, older, newer) {
   const table = data.pairs[older.index][newer.index];
   return indices.flatMap((index) => {
@@ -66,7 +66,7 @@ function shownColumns(view) {
 const searchKey = (word) => word.toLowerCase().replace(new RegExp(data.search.noise, "g"), "");
 const wordsOf = (text) => text.match(new RegExp(data.search.telling, "g")) ?? text.replace(/\([^)]*\)/g, "").split(/[\s,，]+/).filter(Boolean);
 
-// For each operator found, how well: first those that the index has under that very name.
+// Ranks the operators found. Those that the index has under that very name come first.
 function searched(text) {
   const ranks = new Map();
   const add = (names, rank) => names.forEach((name) => ranks.set(name, Math.min(rank, ranks.get(name) ?? rank)));
@@ -115,7 +115,7 @@ function shownRows(view) {
     .sort((one, other) => (one.rank ?? 0) - (other.rank ?? 0) || other.calls - one.calls);
 }
 
-// Neighbours of one chip and one kind of evidence that look the same in all these rows.
+// A range is the neighbours of one chip and one kind of evidence that look the same in all these rows.
 function rangesOf(columns, rows) {
   const agree = (one, other) => one.evidence === other.evidence && one.chip === other.chip && !one.notRun && !other.notRun && rows.every((row) => {
     const own = cellsOf(row, other);

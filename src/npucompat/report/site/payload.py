@@ -1,4 +1,4 @@
-"""The page's data. Every summary, cause, condition and comparison is decided here, and the scripts look them up."""
+"""Builds the page's data. Every summary, cause and comparison is decided here, and the scripts look them up."""
 
 import itertools
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from npucompat.analysis import search
-from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, Cell, Summary
+from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, Cell
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.columns import Column
 from npucompat.analysis.compare import incomparable
@@ -56,10 +56,6 @@ def _error_size(case: CaseResult) -> str:
     if not worst:
         return ""
     return "∞" if worst.error >= INFINITE else f"{worst.error:g} ({worst.ulps:g} ULP)"
-
-
-def _summary(summary: Summary) -> dict[str, Any]:
-    return {"shown": summary.shown, "state": summary.state, "marks": summary.marks, "routes": sorted(summary.routes)}
 
 
 def _comparable_form(cell: Cell) -> Sequence[CaseResult]:
@@ -138,9 +134,9 @@ class _Payload:
             itertools.permutations(enumerate(forms), 2), self.hosts
         ):
             for findings in causes_in_grid(before, after, hosts):
-                rank = rank_of(findings)
+                kind, rank = list(Kind).index(findings[0].kind), rank_of(findings)
                 # The page adds up the cases, whose number is the last part of a rank.
-                change = self.topics[findings[0].topic], -rank.cases, self.ranks[rank[:-1]]
+                change = self.topics[findings[0].topic], -rank.cases, self.ranks[kind, rank[:-1]]
                 table[f"{old} {new} {self.hosts[hosts]}"].append(change)
         return ([form_of[cell] for cell in cells], table) if table else None
 
@@ -187,11 +183,10 @@ def payload(grid: Grid) -> dict[str, Any]:
         "caveats": phrases.caveats(grid),
         "columns": [_column(grid, *item) for item in enumerate(grid.columns)],
         "pairs": made.pairs,
-        "kinds": list(Kind),
         "ranks": [order[rank] for rank in made.ranks],
         "operators": operators,
         "cells": list(made.cells),
-        "summaries": list(map(_summary, made.summaries)),
+        "summaries": [one._asdict() | {"routes": sorted(one.routes)} for one in made.summaries],
         "texts": list(made.texts),
         "dtypeGap": DTYPE_GAP,
         "faults": list(map(phrases.fault, made.faults)),

@@ -1,6 +1,6 @@
-// The table: a row for each operator, and a column for each range of combinations.
+// Builds the table, with a row for each operator, and a column for each range of combinations.
 
-// The words in a cell. They tell of the problem that a filter asks for, or else of the worst one.
+// The words in a cell tell of the problem that a filter asks for, or else of the worst one.
 function cellWords(summary, problems, view) {
   const broken = problems.filter(({ marks }) => data.broken.includes(marks[0]));
   const asked = ![summary.shown, summary.state].includes(view.status) && problems.find(({ marks }) => marks.includes(view.status));
