@@ -3,6 +3,7 @@
 import ast
 import builtins
 import copy
+import functools
 import math
 import re
 from types import FunctionType, ModuleType
@@ -90,6 +91,14 @@ class Definitions:
         for module, alias in _MODULES.items():
             if name and getattr(module, name, None) is value:
                 return f"{alias}.{name}"
-        if type(value) is tuple:
-            return "(" + "".join(f"{self.expression(item)}, " for item in value).rstrip() + ")"
+        if isinstance(value, functools.partial):
+            arguments = self.expression((value.func, *value.args))
+            return f"partial(*{arguments}, **{self.expression(value.keywords)})"
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {self.expression(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, (tuple, list)):
+            items = "".join(f"{self.expression(item)}, " for item in value).rstrip()
+            if fields := getattr(value, "_fields", None):
+                return f"namedtuple({type(value).__name__!r}, {fields!r})({items})"
+            return f"[{items}]" if isinstance(value, list) else f"({items})"
         raise NotCopyable(repr(value))
