@@ -25,7 +25,7 @@ from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.job import DeviceName, Incident, Job, Measured, Plan
 from npucompat.model.privacy import redact
-from npucompat.model.records import FORMAT, Run, Selection, now, rules_for
+from npucompat.model.records import FORMAT, Run, Selection, judging_version_for, now
 from npucompat.plan.cache import plan_of
 from npucompat.report import smoke_test as smoke_report
 from npucompat.results.reuse import Reuse
@@ -168,7 +168,7 @@ class Pipeline:
     def _find_stored(self, combination: Combination, stack: Stack) -> Reuse:
         wanted = self._empty_run(combination)
         wanted.depends_on = dependencies(self._job(combination, stack), stack, combination.env)
-        wanted.reuse_key = digest_of((wanted.depends_on, wanted.rules))
+        wanted.reuse_key = digest_of((wanted.depends_on, wanted.judging_version))
         return Reuse(wanted, self.plan, () if self.options.fresh else self.store_of(combination).of_any_selection())
 
     def _reuse_without_install(self, combination: Combination) -> Reuse | None:
@@ -230,8 +230,8 @@ class Pipeline:
         return runner.measure(job, stack)
 
     def _empty_run(self, combination: Combination) -> Run:
-        asked, selection, rules = combination.asked, self.options.selection, rules_for(combination.device)
-        return Run(format=FORMAT, asked=asked, date=now(), suite=self.plan.suite, rules=rules, selection=selection)
+        run = Run(format=FORMAT, asked=combination.asked, date=now(), suite=self.plan.suite)
+        return replace(run, judging_version=judging_version_for(combination.device), selection=self.options.selection)
 
     def _store_reused(self, combination: Combination, reuse: Reuse) -> Run:
         run = reuse.whole or reuse.run()

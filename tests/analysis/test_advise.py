@@ -16,7 +16,7 @@ from npucompat.matrix.model import Remark
 from npucompat.matrix.published import Published
 from npucompat.matrix.reader import read_matrix
 from npucompat.matrix.successors import Successors
-from npucompat.model.records import NotReplayed, Selection, rules_for
+from npucompat.model.records import NotReplayed, Selection, judging_version_for
 from npucompat.report.check import advice as report
 from npucompat.results.files import write_run
 
@@ -153,7 +153,9 @@ def test_successors_keep_the_old_set_up_and_take_the_vendors_cann(tmp_path):
 def test_the_command_tells_of_a_release_that_cannot_be_installed(tmp_path):
     index.add_wheels(tmp_path / "wheels", "2.9.0", "2.9.0.post2", "2.10.0")
     env = index.only(tmp_path, PIP_NO_INDEX="1", PIP_FIND_LINKS=str(tmp_path / "wheels"))
-    write_run(tmp_path / "old.result.json", release(OLD, {}, evidence="dry", rules=rules_for("dry")))
+    write_run(
+        tmp_path / "old.result.json", release(OLD, {}, evidence="dry", judging_version=judging_version_for("dry"))
+    )
     options = ["--op", "sin", "--dtype", "float32", "--device", "dry", "--within", "2.9.*", "--format", "json"]
     document = json.loads(npucompat("advise", "old.result.json", *options, cwd=tmp_path, env=env, expect=3).stdout)
     (tried,) = document["releases"]

@@ -82,9 +82,9 @@ def test_every_old_status_against_every_new_one():
         (wrong_by(2e-3), wrong_by(0.5), ["regression"]),
         (wrong_by(2e-3), wrong_by(3e-3), []),
         ({"status": "emulated"}, {"status": "unsupported", "documented": True}, ["regression"]),
-        ({"status": "emulated", "unruled": True}, {"status": "unsupported", "documented": True}, ["unjudged"]),
+        ({"status": "emulated", "unconstrained": True}, {"status": "unsupported", "documented": True}, ["unjudged"]),
         ({"status": "unsupported", "documented": True}, {"status": "emulated"}, ["fix"]),
-        ({"status": "unsupported", "documented": True}, {"status": "emulated", "unruled": True}, []),
+        ({"status": "unsupported", "documented": True}, {"status": "emulated", "unconstrained": True}, []),
         (wrong_by(2e-3), {"status": "dispatched"}, ["unjudged"]),
         (wrong_by(1e300), wrong_by(1e300), []),
         ({"status": "fail", "flaky": True}, {"status": "fail", "flaky": True}, []),
@@ -142,7 +142,7 @@ def test_chips_are_compared_only_if_the_combinations_ask_for_them():
         (run_of("2.10.0", case(SIN), case(COS, "not-run", detail="out of memory")), "incomplete"),
         (run_of("2.10.0", case(SIN)), "Only one side has 1 case"),
         (run_of("2.10.0", case(SIN, "fail"), case(COS), evidence="cpu"), "different kinds"),
-        (run_of("2.10.0", case(SIN), case(COS), rules="2"), "different judging versions"),
+        (run_of("2.10.0", case(SIN), case(COS), judging_version="2"), "different judging versions"),
         (run_of("2.10.0", case(SIN), case(COS, "fail", digest="other")), "or the inputs differ: cos"),
     ],
 )
@@ -290,7 +290,10 @@ def test_the_printed_entry_accepts_its_failure_and_no_other(tmp_path):
 
 def test_a_first_release_file_is_compared_by_what_its_sentences_say(tmp_path):
     refused = case(SIN, "absent", detail="torch refuses this call on the CPU: no")
-    old, new = run_of("2.9.0", case(SIN), case(COS), rules=""), run_of("2.10.0", refused, case(COS), rules="")
+    old, new = (
+        run_of("2.9.0", case(SIN), case(COS), judging_version=""),
+        run_of("2.10.0", refused, case(COS), judging_version=""),
+    )
     assert 'failure = "no-reference"' in check(tmp_path, old=[old], new=[new], expect=3)
 
 

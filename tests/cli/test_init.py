@@ -13,7 +13,7 @@ from support.records import case, run_of
 
 from npucompat.matrix.reader import read_matrix
 from npucompat.model.job import Extras
-from npucompat.model.records import Selection, rules_for
+from npucompat.model.records import Selection, judging_version_for
 from npucompat.plan.cache import suite_hash
 from npucompat.results.files import write_run
 
@@ -71,7 +71,7 @@ def test_the_gitlab_pipeline_has_a_job_for_each_combination_without_a_result(tmp
     assert images() == ["8.5.0", "9.0.0"]
     suite = suite_hash(Extras())
     for combination, selection in zip(read_matrix(tmp_path / "matrix.toml").combinations, [(), ("sin",)], strict=True):
-        stored = run_of("2.9.0", case("sin/out/float32/a"), suite=suite, rules=rules_for("npu"))
+        stored = run_of("2.9.0", case("sin/out/float32/a"), suite=suite, judging_version=judging_version_for("npu"))
         stored.asked, stored.selection = combination.asked, Selection(ops=selection)
         write_run(tmp_path / f"results/{combination.id}.result.json", stored)
     assert images() == ["9.0.0"]

@@ -62,7 +62,7 @@ print(allows_internal_format())
 
 def test_a_stored_case_that_ran_in_the_plain_format_is_no_fix(tmp_path):
     def stored(version, switch, *found):
-        run = run_of(version, *found, rules="2.2", loaded={"settings": {"allow_internal_format": switch}})
+        run = run_of(version, *found, judging_version="2.2", loaded={"settings": {"allow_internal_format": switch}})
         write_run(path := tmp_path / f"{version}.result.json", run)
         return read_run(path)
 

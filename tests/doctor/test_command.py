@@ -44,7 +44,7 @@ def test_a_bundle_has_the_causes_and_logs_but_no_secret_and_replaces_no_file(tmp
         "".join(f'[[combination]]\ntorch = "2.{n}.0"\nenv = {{ MY_KEY = "of-matrix-{n}" }}\n' for n in (8, 9))
     )
     results = tmp_path / "npucompat-results"
-    run = Run(format=FORMAT, asked=Asked(id="a"), date="", suite="", rules="1", not_run="the stored cause")
+    run = Run(format=FORMAT, asked=Asked(id="a"), date="", suite="", judging_version="1", not_run="the stored cause")
     write_run(results / "a.result.json", run)
     (results / "b.result.json").write_text("{")
     (results / ".work/a/1").mkdir(parents=True)

@@ -64,6 +64,6 @@ def test_ordinary_errors_stay_as_they_are(text):
 @pytest.mark.parametrize("form", ["md", "csv", "json", "junit", "text"])
 def test_the_ids_in_a_file_of_the_first_release_are_cleaned_for_publishing(tmp_path, form):
     names = [f"test_a.py/functional/any/test_get[https://bot:leak@leak/{number}]" for number in (1, 2)]
-    write_run(tmp_path / "a.result.json", run_of("2.9.0", *(case(name, "fail") for name in names), rules=""))
+    write_run(tmp_path / "a.result.json", run_of("2.9.0", *(case(name, "fail") for name in names), judging_version=""))
     text = npucompat("grid", tmp_path, "--format", form, cwd=tmp_path).stdout
     assert "test_get" in text and "leak" not in text and (form != "json" or "[<url>]#2" in text)

@@ -103,7 +103,7 @@ def test_later_cases_replace_earlier_ones_only_under_the_same_rules():
     whole = run_of("2.9.0", case(SIN, "fail"), case(f"{SIN}/dropped", "fail"), case(COS))
     part = run_of("2.9.0", case(SIN, digest="new"), date="2027", selection=Selection(ops=("sin",)), suite="suite2")
     assert [{one.id: one.status for one in run.cases} for run in merge([part, whole])] == [{SIN: "pass", COS: "pass"}]
-    assert len(merge([replace(part, rules="2"), whole])) == 2
+    assert len(merge([replace(part, judging_version="2"), whole])) == 2
 
 
 def test_columns_are_in_the_order_of_release():

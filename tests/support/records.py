@@ -36,7 +36,7 @@ def run_of(version, *cases, evidence="npu", chip="Ascend910B3", soc="Ascend910B3
     usual = {
         "date": "2026-06-01T00:00:00Z",
         "suite": "suite1",
-        "rules": "1",
+        "judging_version": "1",
         "families": {one.op: "activations" for one in cases},
     }
     return Run(format=FORMAT, asked=asked, loaded=loaded, cases=list(cases), **(usual | fields))

@@ -15,7 +15,7 @@ class Column:
     def __init__(self, run: Run, cells: dict[CellKey, Cell]) -> None:
         self.run, self.cells = run, cells
         self.asked, self.loaded, self.suite, self.selection = run.asked, run.loaded, run.suite, run.selection
-        self.name, self.rules = run.asked.id, run.rules
+        self.name, self.judging_version = run.asked.id, run.judging_version
         self.date = run.date[:10]
         self.not_run = " ".join(for_publishing(run.not_run).split())
         self.families, self.not_replayed = run.families, run.not_replayed
@@ -37,7 +37,7 @@ class Column:
 
 def _name_apart(columns: Sequence[Column]) -> None:
     """Adds to equal names what tells their columns apart, or else a number."""
-    for mark in ("evidence", "chip", "rules", ""):
+    for mark in ("evidence", "chip", "judging_version", ""):
         groups: dict[str, list[Column]] = defaultdict(list)
         for column in columns:
             groups[column.name].append(column)

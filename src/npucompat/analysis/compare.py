@@ -82,8 +82,8 @@ def incomparable(old: Run, new: Run) -> Doubt | None:
         return Doubt(Reason.OTHER_EVIDENCE, (old.loaded.evidence, new.loaded.evidence))
     if chips[0] != chips[1] and chips != (old.asked.soc, new.asked.soc):
         return Doubt(Reason.OTHER_CHIP, chips)
-    if old.rules != new.rules:
-        return Doubt(Reason.OTHER_JUDGING, (old.rules, new.rules))
+    if old.judging_version != new.judging_version:
+        return Doubt(Reason.OTHER_JUDGING, (old.judging_version, new.judging_version))
     return None
 
 

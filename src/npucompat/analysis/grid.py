@@ -233,12 +233,12 @@ class Grid:
 
     def caveats(self) -> Iterator[tuple[Caveat | ColumnWide, tuple[object, ...]]]:
         measured = {column: column.loaded for column in self.columns if column.loaded}
-        unconstrained = [one for one in measured.values() if one.evidence is Evidence.DRY and not one.cann_rules]
+        unconstrained = [one for one in measured.values() if one.evidence is Evidence.DRY and not one.cann_constraints]
         if unconstrained:
             stacks = dict.fromkeys(f"{one.cann} / {one.chip}" for one in unconstrained)
             yield Caveat.NO_CONSTRAINTS, (", ".join(stacks),)
-        if len({(column.evidence, column.rules) for column in measured}) > len(self.evidence):
-            yield Caveat.OTHER_JUDGING, (", ".join(sorted({column.rules for column in measured})),)
+        if len({(column.evidence, column.judging_version) for column in measured}) > len(self.evidence):
+            yield Caveat.OTHER_JUDGING, (", ".join(sorted({column.judging_version for column in measured})),)
         if unlike := self._unlike_cases():
             yield Caveat.OTHER_CASES, (unlike,)
         if len(processors := sorted({loaded.processor for loaded in measured.values()})) > 1:

@@ -44,7 +44,7 @@ def _identity(run: Run) -> tuple[Any, ...]:
         # Shards from unlike hosts must still meet in a column, unless the processor is what was measured.
         loaded.processor if loaded.evidence is Evidence.CPU else loaded.machine,
         loaded.kernels_from_cann,
-        loaded.cann_rules,
+        loaded.cann_constraints,
         sorted(loaded.components.items()),
         sorted(loaded.settings.items()),
     )
@@ -142,7 +142,7 @@ def merge(runs: Iterable[Run], wanted: Selection = Selection()) -> list[Run]:  #
     incomplete = [run for run in reversed(ordered) if not run.complete]
     groups: dict[tuple[Any, ...], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in ordered:
-        groups[_identity(run)][run.rules].append(run)
+        groups[_identity(run)][run.judging_version].append(run)
     columns: list[Run] = []
     for identity, by_judging in groups.items():
         failed = [run for run in incomplete if _identity(run) in (identity, (*identity[:2], repr(None)))]

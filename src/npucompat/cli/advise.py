@@ -18,7 +18,7 @@ from npucompat.matrix.model import Combination
 from npucompat.matrix.ranges import release_range
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.matrix.successors import Successors
-from npucompat.model.records import FORMAT, Run, rules_for
+from npucompat.model.records import FORMAT, Run, judging_version_for
 from npucompat.pipeline import Pipeline
 from npucompat.report.check import advice as report
 from npucompat.report.terminal import SIZE_IN_A_LOG
@@ -50,8 +50,8 @@ def _unlike(stored: Run, device: str) -> list[Doubt]:
     """Returns what would keep a stored run from being compared with anything that is measured here."""
     if stored.loaded and stored.asked.device != device:
         return [Doubt(Reason.OTHER_EVIDENCE, (stored.loaded.evidence, device))]
-    rules = stored.rules, rules_for(device)
-    return [Doubt(Reason.OTHER_JUDGING, rules)] if stored.loaded and rules[0] != rules[1] else []
+    versions = stored.judging_version, judging_version_for(device)
+    return [Doubt(Reason.OTHER_JUDGING, versions)] if stored.loaded and versions[0] != versions[1] else []
 
 
 def _result(pipeline: Pipeline, combination: Combination, ops: tuple[str, ...], ahead: list[Combination]) -> Run:

@@ -65,7 +65,11 @@ def _stored(path: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
         names = ", ".join(dict.fromkeys(run.asked.id for run in (column, *others)))
         raise InputError(f"{path} has {len(others) + 1} columns ({names}). Name one result file, or a combination.")
     doubts = []
-    gaps = never_measured([run for run in runs if run.rules == column.rules], selection) if column.loaded else []
+    gaps = (
+        never_measured([run for run in runs if run.judging_version == column.judging_version], selection)
+        if column.loaded
+        else []
+    )
     if column.selection.workload != selection.workload:
         doubts.append(Doubt(Reason.NOT_THE_SUITE, (path.name,)))
     elif gaps and (named := _with_cases(gaps, matrix, args)):

@@ -35,7 +35,7 @@ class Device:
     torch_device: torch.device
     chip = ""
     # The CANN release whose published source the emulator follows.
-    cann_rules = ""
+    cann_constraints = ""
     has_formats = False
     watches_routes = True
     arithmetic = Arithmetic()

@@ -40,7 +40,7 @@ class Dry(Npu):
         self._compute, stream.executor = stream.executor, self._execute
         stream.watchers.append(self._watch)
         self.constraints = planning.constraints
-        self.cann_rules = self.constraints.source if self.constraints else ""
+        self.cann_constraints = self.constraints.source if self.constraints else ""
         super().__init__(0, wanted)
         self.evidence = Evidence.DRY
 

@@ -189,7 +189,7 @@ class Measurer:
             verdict, result.worst = Verdict(Status.NEEDS_DEVICE, doubt), None
         result.status, result.detail = verdict.status, verdict.detail
         result.check, result.expected = verdict.check, verdict.expected
-        result.unruled = self.device.lacks_constraints_for(result.kernels)
+        result.unconstrained = self.device.lacks_constraints_for(result.kernels)
         if result.status in BROKEN or result.route is Route.CPU_FALLBACK:
             result.function = functions.path_of(case.operator, case.variant) or ""
         return Measurement(result, verdict.may_be_flaky())

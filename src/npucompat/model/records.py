@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from operator import attrgetter
 from typing import NamedTuple
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from npucompat.model.facts import Check, Evidence, Route, Status
 from npucompat.model.names import NO_DTYPE
@@ -23,7 +23,7 @@ MIXED = "+"
 NO_TABLE = Raw(b"[]")
 
 
-def rules_for(device: str) -> str:
+def judging_version_for(device: str) -> str:
     return f"{JUDGING_VERSION}.{EMULATOR_VERSION}" if device == "dry" else str(JUDGING_VERSION)
 
 
@@ -99,7 +99,7 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     # It is unsupported by CANN's published source, which the emulator follows. No CANN was asked.
     documented: bool = False
     # In a dry run, it reached a kernel of which that source says nothing, so a real CANN may refuse it.
-    unruled: bool = False
+    unconstrained: bool = field(default=False, name="unruled")
     # A recorded workload makes this call so many times.
     calls: int = 0
     # This hashes its inputs and call. Two results with one id are of the same case only if this is equal too.
@@ -174,7 +174,7 @@ class Loaded(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # In a dry run, the emulator offered only the kernels of a CANN on disk, not every kernel.
     kernels_from_cann: bool = False
     # In a dry run, kernels refuse calls by this CANN release's source. It is empty if they accept everything.
-    cann_rules: str = ""
+    cann_constraints: str = field(default="", name="cann_rules")
 
     @property
     def processor(self) -> str:
@@ -234,7 +234,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     # This is a digest of the suite's code, and of the user's operators, tests and tolerances.
     suite: str
     # Runs with different judging versions are never compared or merged.
-    rules: str = ""
+    judging_version: str = field(default="", name="rules")
     selection: Selection = Selection()
     loaded: Loaded | None = None
     # This tells why nothing was measured, or why the run was cut short.
@@ -263,7 +263,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     def is_up_to_date(self, suite: str, selection: Selection) -> bool:
         """Tells whether it has all of this selection, by today's cases and judging version."""
-        is_judged_alike = self.rules == rules_for(self.asked.device)
+        is_judged_alike = self.judging_version == judging_version_for(self.asked.device)
         return self.complete and is_judged_alike and (self.suite, self.selection) == (suite, selection)
 
     def statuses(self) -> Iterator[Status]:

@@ -80,7 +80,7 @@ def _combination(grid: Grid, index: int, column: Column) -> list[str]:
 def render(grid: Grid, limit: int | None = None) -> str:
     """With `limit`, only that many of the first rows are shown."""
     notes = [*words.caveats(grid), *map(words.expansion, grid.ranges)]
-    if any(column.loaded and column.loaded.cann_rules for column in grid.columns):
+    if any(column.loaded and column.loaded.cann_constraints for column in grid.columns):
         notes += [f"{SYMBOLS[state]} {state}: {phrase('state', state).en}" for state in (LIMITED, DOCUMENTED)]
     header = ["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"]
     combinations = table(header, (_combination(grid, *entry) for entry in enumerate(grid.columns)))

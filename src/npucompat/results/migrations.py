@@ -30,17 +30,17 @@ def _read_detail(case: CaseResult) -> None:
 
 
 def migrate(run: Run) -> None:
-    if not run.rules:
+    if not run.judging_version:
         _from_first_release(run)
     _void_lost_formats(run)
-    if run.rules == "2.2":
+    if run.judging_version == "2.2":
         for case in run.cases:
             case.invalid = case.detail == "torch_npu leaves the refusal to CANN"
 
 
 def _from_first_release(run: Run) -> None:
     """The first release kept some facts only as sentences, and had one hash for its cases and its judging."""
-    run.rules = f"0.{run.suite}"
+    run.judging_version = f"0.{run.suite}"
     for key, calls in run.not_replayed.items():
         op, _, reason = key.partition(": ")
         run.skipped_calls.append(NotReplayed(op, reason, calls))
@@ -67,7 +67,7 @@ def _lost_format(case: CaseResult, casts_are_plain: bool) -> str:
 
 def _void_lost_formats(run: Run) -> None:
     """Up to judging version 2, a case had a verdict even if it ran in a plain format in place of its private one."""
-    if not run.loaded or run.rules.partition(".")[0] not in ("0", "1", "2"):
+    if not run.loaded or run.judging_version.partition(".")[0] not in ("0", "1", "2"):
         return
     is_off = run.loaded.settings.get("allow_internal_format") == "false"
     casts_are_plain = is_off and package_family(run.loaded.chip) != "950"

@@ -36,7 +36,7 @@ class Reuse:
         return same and run.complete and not (self.plan.user_batches or self.failed_since)
 
     def changed_since(self, run: Run) -> list[str]:
-        before, now = ({**one.depends_on, "the judging version": one.rules} for one in (run, self.wanted))
+        before, now = ({**one.depends_on, "the judging version": one.judging_version} for one in (run, self.wanted))
         return [name for name in now if before.get(name, now[name]) != now[name]]
 
     def _take(self, run: Run) -> None:

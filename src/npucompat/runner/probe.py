@@ -91,7 +91,7 @@ def probe(job: Job, device: Device) -> Measured:
         numpy=np.__version__,
         machine=platform.machine(),
         cpu_capability=torch.backends.cpu.get_cpu_capability(),
-        cann_rules=device.cann_rules,
+        cann_constraints=device.cann_constraints,
         components=job.components,
         settings=device.settings(),
         kernels_from_cann=job.device is DeviceName.DRY and bool(job.kernel_libraries),

@@ -144,7 +144,7 @@ class FileRun:
             status, detail = self._verdict()
             # A test also computes its reference on the CPU, so only its kernels tell anything of the route.
             result = CaseResult(self.ids[item], status, route if kernels else None, kernels, detail=detail)
-            result.unruled = self.device.lacks_constraints_for(kernels)
+            result.unconstrained = self.device.lacks_constraints_for(kernels)
             if status is Status.FAIL:
                 result.check = Check.ASSERTION
             elif status is Status.UNSUPPORTED and (refusal := self.device.documented_refusal(self.problems[0])):
