@@ -87,7 +87,7 @@ def browser():
 @pytest.fixture(scope="module")
 def tab(browser):
     """One for all tests, since a new one takes longer than a test."""
-    context, trouble = browser.new_context(locale="en-US"), []
+    context, trouble = browser.new_context(locale="en-US", permissions=["clipboard-read"]), []
     context.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
     context.on("console", lambda message: trouble.append(message.text))
     context.on("weberror", lambda error: trouble.append(error.error))
@@ -160,6 +160,8 @@ def test_search_takes_the_names_that_people_have(visit):
         shows(page, *found)
     page.get_by_role("searchbox").fill("torch.gelo")
     expect(page.locator("#answer")).to_contain_text("was not tested")
+    page.click("[data-search=gelu]")
+    shows(page, "gelu")
 
 
 def test_every_row_shows_why_a_filter_lists_it(visit):
@@ -226,8 +228,8 @@ def test_a_shared_link_opens_the_call_its_workaround_and_a_snippet(visit):
     expect(page.locator("dialog a")).to_have_attribute("href", "https://example.org/bug")
     expect(page.locator("img")).to_have_count(0)
     page.click("dialog summary")
-    page.locator(".copyable").first.click()
-    copied = page.evaluate("() => getSelection().toString()")
+    page.locator("[data-copy]").first.click()
+    copied = page.evaluate("navigator.clipboard.readText()")
     assert copied.startswith("# gelu/out/float32/4x5/empty\n") and "import torch_npu\n" in copied
 
 

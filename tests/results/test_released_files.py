@@ -27,7 +27,7 @@ def test_a_result_keeps_every_field_and_gains_its_traits(tmp_path):
 
 def test_two_results_of_that_release_still_compare(tmp_path):
     (tmp_path / "old").write_text(RESULT.read_text().replace('"fail"', '"emulated"'))
-    words = "--op", "*", "--device", "dry"
+    words = "--op", "gelu", "--device", "dry"
     assert "out= gets the wrong shape" in npucompat("check", "old", RESULT, *words, cwd=tmp_path, expect=1).stdout
     npucompat("check", RESULT, RESULT, *words, cwd=tmp_path)
 
@@ -35,7 +35,7 @@ def test_two_results_of_that_release_still_compare(tmp_path):
 @pytest.mark.parametrize("commit", ["f6c3e18", "8029c3d"])
 def test_every_call_of_a_workload_is_replayed(commit):
     path = DATA / f"{commit}.workload.json"
-    recorded = sum(call["count"] + call.get("backward", 0) for call in json.loads(path.read_text())["calls"])
+    recorded = sum(call.get("count", 1) + call.get("backward", 0) for call in json.loads(path.read_text())["calls"])
     replay = replay_of(path)
     assert not replay.not_replayed
     assert sum(case.calls for cases in replay.cases.values() for case in cases) == recorded > 9

@@ -50,7 +50,7 @@ def _described(error: LoggedError, is_first: bool) -> Iterator[str]:
     yield from (f"  | {shortened(line, _WIDTH)}" for line in error.lines)
     if error.diagnosis:
         yield from _advice(error.diagnosis)
-        yield f"  Source: https://github.com/{error.sign.source[0].replace('#', '/issues/')}"
+        yield f"  Source: https://github.com/{error.sign.source.replace('#', '/issues/')}"
     else:
         yield "npucompat does not know the cause of this error."
     if error.sign.rank in WITHOUT_CAUSE:

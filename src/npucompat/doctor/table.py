@@ -31,7 +31,7 @@ class Rank(Enum):
 class Sign(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cause: str
     fix: str
-    source: tuple[str, ...]
+    source: str
     sign: str = ""
     codes: str = ""
     rank: Rank = Rank.SPECIFIC

@@ -16,9 +16,10 @@ function viewInUrl() {
   return Object.fromEntries(FIELDS.map((name) => [name, fragment.get(name) ?? ""]));
 }
 
-function change(fields) {
+// A dialog is a step in the history, so that Back closes it.
+function change(fields, isStep = false) {
   Object.assign(view, fields);
-  history.replaceState(null, "", `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`);
+  history[isStep ? "pushState" : "replaceState"](isStep ? "dialog" : null, "", `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`);
 }
 
 const opened = () => view.open.split("/").filter(Boolean);
@@ -47,7 +48,6 @@ function drawFrame() {
   }
   form.elements.q.value = view.q;
   form.elements.differ.checked = Boolean(view.differ);
-  drawPanel();
 }
 
 // The grid is one stop for the Tab key; the arrow keys move within it.
@@ -67,7 +67,7 @@ function buildMore() {
 }
 
 function drawPanel() {
-  const panels = { legend: legendView, combinations: () => data.columns.map(combinationView) };
+  const panels = { legend: legendView, causes: () => causesView(rows, shownColumns(view)), combinations: () => data.columns.map(combinationView) };
   fill(byId("panel"), Object.hasOwn(panels, view.panel) && el("div", { class: "card" }, panels[view.panel]()));
   for (const button of document.querySelectorAll("[data-panel]")) button.setAttribute("aria-expanded", button.dataset.panel === view.panel);
 }
@@ -92,6 +92,7 @@ function drawGrid() {
   const isNamed = rows[0]?.rank < data.search.index.length && rows[1]?.rank !== rows[0].rank;
   const compared = columnNamed(view.a) && columns.length === 2;
   fill(byId("answer"), !rows.length ? nothingView(view) : compared ? comparisonView(rows, columns) : isNamed && answerView(rows[0], columns));
+  drawPanel();
   chooseRanges(columns);
   fill(byId("key"), keyView(new Set(rows.flatMap((row) => ranges.map((range) => summaryOf(row, range.at(-1)).shown)))));
   unbuilt = gridParts(rows, ranges, view, opened());
@@ -150,12 +151,21 @@ const ACTIONS = {
   op: toggle,
   close: () => dialog.close(),
   cell({ dataset: { cell } }) {
-    change({ cell });
+    change({ cell }, true);
     drawDetails();
   },
   panel({ dataset: { panel } }) {
     change({ panel: view.panel === panel ? "" : panel });
     drawPanel();
+  },
+  search({ dataset: { search } }) {
+    form.elements.q.value = search;
+    filter({ q: search });
+  },
+  // navigator.clipboard is missing on pages that are served without TLS.
+  copy(button) {
+    getSelection().selectAllChildren(button.previousSibling);
+    if (document.execCommand("copy")) button.textContent = label("copied");
   },
 };
 
@@ -182,7 +192,11 @@ grid.addEventListener("keydown", (event) => {
   if (next) makeTabStop(next);
   next?.focus();
 });
-dialog.addEventListener("close", () => dialog.open || change({ cell: "" }));
+dialog.addEventListener("close", () => {
+  if (dialog.open || !view.cell) return;
+  if (history.state === "dialog") history.back();
+  else change({ cell: "" });
+});
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.matches("input") || dialog.open) return;
   event.preventDefault();
@@ -193,7 +207,12 @@ byId("language").addEventListener("click", () => {
   drawFrame();
   drawGrid();
 });
-window.addEventListener("hashchange", drawAll);
+window.addEventListener("popstate", () => {
+  const wanted = viewInUrl();
+  if (FIELDS.some((name) => name !== "cell" && wanted[name] !== view[name]) || (wanted.cell && !history.state)) return drawAll();
+  view = wanted;
+  drawDetails();
+});
 let drawnWidth = innerWidth;
 window.addEventListener("resize", () => {
   // A phone's height changes as it scrolls.

@@ -27,9 +27,9 @@ function summaryOf(scope, column) {
 }
 
 function problemsOf({ op, indices }, column) {
-  return outcomeOf(op, column)[2].flatMap(([fault, marks, all, snippet]) => {
+  return outcomeOf(op, column)[2].flatMap(([fault, marks, all, rank, snippet]) => {
     const parts = all.filter(([index]) => indices.includes(index));
-    return parts.length ? [{ op, fault, marks, parts, snippet: data.texts[snippet], cases: total(parts, (part) => part[1]) }] : [];
+    return parts.length ? [{ op, fault, marks, parts, snippet: data.texts[snippet], rank: data.ranks[rank], cases: total(parts, (part) => part[1]) }] : [];
   });
 }
 
@@ -83,6 +83,14 @@ function searched(text) {
     add(data.operators.filter(inFamily).map((op) => op.name), index.length);
   }
   return ranks;
+}
+
+function nearNames(text) {
+  const pairsOf = (word) => new Set([...`^${word}`].map((letter, at) => letter + (word[at] ?? "$")));
+  const typed = pairsOf(searchKey(wordsOf(text)[0] ?? ""));
+  const likeness = (own) => (2 * [...own].filter((pair) => typed.has(pair)).length) / (own.size + typed.size);
+  const scored = data.operators.map((op) => [op.name, likeness(pairsOf(searchKey(op.name)))]).filter(([, score]) => score > 0.35);
+  return scored.sort((one, other) => other[1] - one[1]).slice(0, 5).map(([name]) => name);
 }
 
 function differs(scope, columns) {

@@ -114,6 +114,7 @@ class _Payload:
                 self.faults[problem.fault],
                 marks_of(problem),
                 [self._part(indices[key], part) for key, part in problem.parts.items()],
+                self.ranks[(0, *problem.rank[:-1])],
                 self._snippet(problem, device),
             ]
             for problem in outcome.problems
@@ -136,7 +137,7 @@ class _Payload:
             for findings in causes_in_grid(before, after, hosts):
                 kind, rank = list(Kind).index(findings[0].kind), rank_of(findings)
                 # The page adds up the cases, whose number is the last part of a rank.
-                change = self.topics[findings[0].topic], -rank.cases, self.ranks[kind, rank[:-1]]
+                change = self.topics[findings[0].topic], -rank.cases, self.ranks[(kind, *rank[:-1])]
                 table[f"{old} {new} {self.hosts[hosts]}"].append(change)
         return ([form_of[cell] for cell in cells], table) if table else None
 
@@ -189,7 +190,7 @@ def payload(grid: Grid) -> dict[str, Any]:
         "summaries": [one._asdict() | {"routes": sorted(one.routes)} for one in made.summaries],
         "texts": list(made.texts),
         "dtypeGap": DTYPE_GAP,
-        "faults": list(map(phrases.fault, made.faults)),
+        "faults": [(phrases.fault(fault), bool(fault.sign)) for fault in made.faults],
         "clauses": list(map(phrases.clause, made.clauses)),
         "topics": [(one.change.kind, phrases.topic(one), made.faults.get(one.fault)) for one in made.topics],
         "search": {"telling": search.TELLING, "noise": search.NOISE, "index": search.search_index(grid, other_names())},
