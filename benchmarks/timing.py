@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from npucompat.devices.variables import variables_for
-from npucompat.model.job import DeviceName, Job
+from npucompat.model.facts import DeviceName
+from npucompat.model.job import Job
 from npucompat.model.records import Asked
 
 ROOT = Path(__file__).parents[1]

@@ -17,7 +17,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from npucompat.devices.variables import variables_for
-from npucompat.model.job import DeviceName, Job
+from npucompat.model.facts import DeviceName
+from npucompat.model.job import Job
 from npucompat.model.records import Asked
 from npucompat.suite import catalogue, functions, samples
 from npucompat.suite.cases import Mode

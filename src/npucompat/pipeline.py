@@ -23,7 +23,8 @@ from npucompat.environment.python.venv import Environment
 from npucompat.errors import InputError, SetupError
 from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
-from npucompat.model.job import DeviceName, Incident, Job, Measured, Plan
+from npucompat.model.facts import DeviceName
+from npucompat.model.job import Incident, Job, Measured, Plan
 from npucompat.model.privacy import redact
 from npucompat.model.records import FORMAT, Run, Selection, judging_version_for, now
 from npucompat.plan.cache import plan_of

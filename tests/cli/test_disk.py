@@ -11,7 +11,7 @@ from npucompat.environment.indexes.settings import run_uv
 from npucompat.environment.python.recipe import recipe_for
 from npucompat.environment.python.venv import Environment
 from npucompat.matrix.reader import read_matrix
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from npucompat.environment.cann.provision import cann_for, install, vendor_urls
 from npucompat.environment.launching.stack import current_stack
 from npucompat.errors import SetupError
 from npucompat.matrix.model import CannSource, Combination, Matrix
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 from npucompat.model.records import Asked
 
 ASKED = Asked(id="x", torch="2.9.0", torch_npu="2.9.0", cann="8.5.0", soc="Ascend910B3")

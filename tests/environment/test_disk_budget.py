@@ -18,7 +18,7 @@ from npucompat.environment.python.recipe import recipe_for
 from npucompat.environment.python.venv import Environment
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Matrix
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 from npucompat.pipeline import Options, Pipeline
 
 SIN = [*ops("sin"), "--dtype", "int8", "--workers", "1"]

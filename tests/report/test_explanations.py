@@ -13,6 +13,7 @@ from support.records import case, run_of
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
 from npucompat.analysis.search import operators_named, search_index
+from npucompat.model.facts import DeviceName
 from npucompat.plan.traits import traits_of
 from npucompat.report import words
 from npucompat.report.check import documents
@@ -220,7 +221,7 @@ def test_the_snippets_of_an_operator_run(op):
     for one in (one for one in catalogue.cases_of(operator, ["float32"]) if not one.has_private_format):
         if one.mode not in ("refused", "overlap", "wider", "reshaped") and one.id not in CPU_FAULTS:
             result = case(one.id, "unsupported", function=functions.path_of(operator, one.variant))
-            source = snippet(result, "cpu")
+            source = snippet(result, DeviceName.CPU)
             exec(source, names := {})
             made += isinstance(names.get("result"), (torch.Tensor, tuple))
     assert made > 10

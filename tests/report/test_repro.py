@@ -9,7 +9,7 @@ from support import scripts
 from support.commands import cases, npucompat, ops, results
 from support.records import case
 
-from npucompat.model.facts import BROKEN, RAISES, Check, Route, Status
+from npucompat.model.facts import BROKEN, RAISES, Check, DeviceName, Route, Status
 from npucompat.model.records import Worst
 from npucompat.report.repro.script import script, snippet
 from npucompat.results.files import read_runs, write_run
@@ -61,7 +61,7 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder):
     }.values()
     sources = {}
     for one in faults:
-        sources[f"script {one.id}"] = script(case_named(one.id), one, run.loaded, "dry")
+        sources[f"script {one.id}"] = script(case_named(one.id), one, run.loaded, DeviceName.DRY)
         sources[f"snippet {one.id}"] = snippet(one)
     (folder / "sources.json").write_text(json.dumps({name: text for name, text in sources.items() if text}))
     done = npucompat("exec", RELEASE, "--", "python", scripts.__file__, "sources.json", cwd=folder, expect=None)
@@ -102,7 +102,7 @@ def test_a_right_distribution_passes_and_a_wrong_one_fails(tmp_path):
     random = [*first_cases(lambda one: one.family == "random"), *replay_of(tmp_path / "workload.json").cases["randn"]]
     assert len(random) > 15
     for one in random:
-        source = script(one, case(one.id, "fail", check="values"), None, "cpu")
+        source = script(one, case(one.id, "fail", check="values"), None, DeviceName.CPU)
         assert scripts.ending(source) == "", one.id
         # Every draw is replaced by the first.
         spoilt = source.replace(
@@ -114,13 +114,13 @@ def test_a_right_distribution_passes_and_a_wrong_one_fails(tmp_path):
 def test_a_result_with_several_right_answers_is_judged_by_what_they_have_in_common():
     for one in first_cases(lambda one: one.canonical and not one.reference):
         worst = Worst(0, (), 1.0, 1.0, 2.0, expected="12345.0", actual="12346.0")
-        source = script(one, case(one.id, "fail", check="values", worst=worst), None, "cpu")
+        source = script(one, case(one.id, "fail", check="values", worst=worst), None, DeviceName.CPU)
         ending = scripts.ending(source.replace(".cpu()[()]", ".flatten()[0]"))
         assert ending.startswith("AssertionError: expected 12345.0"), (one.id, ending)
 
 
 def test_a_script_that_cannot_judge_does_not_exit_0():
-    assert scripts.ending(script(case_named("sin/backward/float32/4x5"), None, None, "cpu")) == "SystemExit: 3"
+    assert scripts.ending(script(case_named("sin/backward/float32/4x5"), None, None, DeviceName.CPU)) == "SystemExit: 3"
 
 
 @pytest.fixture(autouse=True)

@@ -233,14 +233,13 @@ def test_a_shared_link_opens_the_call_its_workaround_and_a_snippet(visit):
     assert copied.startswith("# gelu/out/float32/4x5/empty\n") and "import torch_npu\n" in copied
 
 
-def test_the_keyboard_opens_and_closes_a_dialog(visit):
+def test_back_closes_a_dialog_that_the_keyboard_opened(visit):
     page = visit("q=gelu")
     page.focus("[data-op=gelu]")
     for key in ("ArrowRight", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("dialog")).to_contain_text("2.9.0.post2")
-    page.keyboard.press("Escape")
-    page.wait_for_url("**#q=gelu")
+    page.go_back()
     expect(page.locator("dialog")).to_be_hidden()
     shows(page, "gelu")
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support.commands import npucompat, results, run
 
 from npucompat.analysis.changes import Cause, Kind, changes
-from npucompat.model.facts import Route, Status
+from npucompat.model.facts import DeviceName, Route, Status
 from npucompat.report.repro.script import script
 from npucompat.suite import catalogue
 
@@ -43,5 +43,5 @@ def test_the_dtype_that_autocast_chose_is_recorded_and_compared(measured):
 @pytest.mark.parametrize("name", ["nn.transformer_encoder_layer", "autocast.linear"])
 def test_a_repro_script_holds_the_program(tmp_path, name):
     operator = catalogue.operators()[name]
-    text = script(catalogue.cases_of(operator)[0], None, None, "cpu")
+    text = script(catalogue.cases_of(operator)[0], None, None, DeviceName.CPU)
     assert "npucompat" not in text and "no fault seen" in run([sys.executable, "-c", text], tmp_path).stdout

@@ -1,8 +1,8 @@
 """Hand-made runs, for the code that only reads results."""
 
-from npucompat.model.facts import Check, Evidence, Route, Status
+from npucompat.model.facts import Check, DeviceName, Evidence, Route, Status
 from npucompat.model.records import FORMAT, Asked, CaseResult, Loaded, Run
-from npucompat.results.labels import traits_of_old_case
+from npucompat.results.migrations import traits_of_old_case
 
 
 def case(case_id, status="pass", route="aclnn", **fields):
@@ -20,7 +20,7 @@ def run_of(version, *cases, evidence="npu", chip="Ascend910B3", soc="Ascend910B3
         torch_npu=version,
         cann="9.0.0",
         soc=soc,
-        device="dry" if evidence == "dry" else "npu",
+        device=DeviceName.DRY if evidence == "dry" else DeviceName.NPU,
     )
     loaded = evidence and Loaded(
         evidence=Evidence(evidence),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from npucompat.analysis.cells import NOT_MEASURED, Cell, cell_of
 from npucompat.analysis.explain.faults import ColumnWide
+from npucompat.model.facts import DeviceName
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult, CellKey, Run
 
@@ -20,6 +21,7 @@ class Column:
         self.not_run = " ".join(for_publishing(run.not_run).split())
         self.families, self.not_replayed = run.families, run.not_replayed
         self.evidence = str(run.loaded.evidence) if run.loaded else "none"
+        self.device = run.asked.device or DeviceName.NPU
         self.chip = run.loaded.chip if run.loaded else ""
         # These are the operators that each such cause affects.
         self.column_wide: dict[ColumnWide, set[str]] = {}

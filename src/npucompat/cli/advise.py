@@ -18,6 +18,7 @@ from npucompat.matrix.model import Combination
 from npucompat.matrix.ranges import release_range
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.matrix.successors import Successors
+from npucompat.model.facts import DeviceName
 from npucompat.model.records import FORMAT, Run, judging_version_for
 from npucompat.pipeline import Pipeline
 from npucompat.report.check import advice as report
@@ -46,7 +47,7 @@ def _check_command(args: argparse.Namespace, new: str) -> str:
     return shlex.join(["npucompat", "check", args.old, new, *words])
 
 
-def _unlike(stored: Run, device: str) -> list[Doubt]:
+def _unlike(stored: Run, device: DeviceName) -> list[Doubt]:
     """Returns what would keep a stored run from being compared with anything that is measured here."""
     if stored.loaded and stored.asked.device != device:
         return [Doubt(Reason.OTHER_EVIDENCE, (stored.loaded.evidence, device))]
@@ -93,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         # It exists, and there is nothing to compare it with.
         baseline, doubts = Run(format=FORMAT, asked=side.asked, date="", suite=""), []
-    advice = advise(baseline, list(newer), measure, matrix.accepted, args.device == "dry", doubts)
+    advice = advise(baseline, list(newer), measure, matrix.accepted, args.device == DeviceName.DRY, doubts)
     checks = {
         release: _check_command(args, name) for release, one in newer.items() if (name := successors.name_of(one))
     }

@@ -12,6 +12,7 @@ from npucompat.environment.launching.stack import CURRENT
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
+from npucompat.model.facts import DeviceName
 from npucompat.model.names import USER_OPERATORS, USER_TESTS
 from npucompat.model.records import Run, Selection, cell_key
 from npucompat.plan.cache import plan_of
@@ -77,8 +78,8 @@ def _stored(path: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
     elif column.loaded and (lacking := _users_rows_not_in(column, selection, matrix)):
         doubts.append(Doubt(Reason.LACKS_USERS_ROWS, (path.name, lacking)))
     # A result from an NPU says all that a dry run would.
-    devices = ("auto", "npu", "dry") if column.asked.device == "npu" else ("auto", column.asked.device)
-    if column.loaded and args.device not in devices:
+    stands_in = (column.asked.device, args.device) == (DeviceName.NPU, DeviceName.DRY)
+    if column.loaded and args.device not in ("auto", column.asked.device) and not stands_in:
         doubts.append(Doubt(Reason.OTHER_DEVICE, (path.name, column.loaded.evidence, args.device)))
     return Stored(column, doubts)
 
@@ -99,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
         measured = iter([pipeline.result(combination, combinations[-1:]) for combination in combinations])
     old, new = (run or next(measured) for run in runs)
     doubts = [doubt for side in sides if isinstance(side, Stored) for doubt in side.doubts]
-    comparison = compare(old, new, matrix.accepted, args.device == "dry", doubts)
+    comparison = compare(old, new, matrix.accepted, args.device == DeviceName.DRY, doubts)
     if args.format == "text":
         width, height = shutil.get_terminal_size(SIZE_IN_A_LOG)
         answer = text.as_text(comparison, width, None if args.all or args.output else height)

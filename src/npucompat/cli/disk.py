@@ -11,7 +11,7 @@ from npucompat.environment.python.venv import Environment
 from npucompat.errors import InputError
 from npucompat.files import cache_folder
 from npucompat.matrix.reader import read_optional_matrix
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 
 _BY_PRODUCTS = {
     "unpacked wheels": storage.WHEELS,

@@ -10,7 +10,7 @@ from npucompat.cli import options, setup
 from npucompat.errors import InputError
 from npucompat.matrix.combinations import requirement
 from npucompat.matrix.reader import read_optional_matrix
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 from npucompat.pipeline import Options, Pipeline
 from npucompat.report.program import is_inconclusive, summary
 

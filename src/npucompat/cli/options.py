@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from npucompat.files import write_atomically
+from npucompat.model.facts import DeviceName
 from npucompat.model.names import dtype_name, operator_name
 
 RESULTS = Path("npucompat-results")
@@ -72,7 +73,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         type=str.lower,
-        choices=("auto", "npu", "dry", "cpu", "cuda"),
+        choices=("auto", *DeviceName),
         default="auto",
         help="auto: npu with an Ascend driver, else dry; cpu without torch_npu",
     )

@@ -13,7 +13,7 @@ from npucompat.errors import InputError, suggestion
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_optional_matrix
-from npucompat.model.facts import BROKEN, Check, Route, Status
+from npucompat.model.facts import BROKEN, Check, DeviceName, Route, Status
 from npucompat.model.records import Asked, CaseResult, Run, Selection, cell_key
 from npucompat.pipeline import Options, Pipeline
 from npucompat.plan.batches import batches_of
@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     if measured := _measured(args):
         if measured[1].check is Check.VALUES and not has_these_inputs(case, measured[1], matrix.extras.tolerances):
             raise InputError("The case has changed since its result was stored. Measure it again.")
-        source = script(case, measured[1], measured[0].loaded, measured[0].asked.device)
+        source = script(case, measured[1], measured[0].loaded, measured[0].asked.device or DeviceName.NPU)
     elif args.run:
         raise InputError("--run needs a stored result of this case. Name its folder with --results.")
     else:
@@ -95,16 +95,16 @@ def run(args: argparse.Namespace) -> int:
             "npucompat: no stored result has this case, so the script only compares the NPU with the CPU.",
             file=sys.stderr,
         )
-        source = script(case, None, None, "npu")
+        source = script(case, None, None, DeviceName.NPU)
     if args.output or not args.run:
         options.emit(source, args.output)
     if not (args.run and measured):
         return 0
     asked, result = measured[0].asked, measured[1]
     combination, python = _combination(asked, matrix), ["python3"]
-    if asked.device == "dry" and result.status in BROKEN and result.check not in READ_VALUES:
+    if asked.device == DeviceName.DRY and result.status in BROKEN and result.check not in READ_VALUES:
         python += ["-m", "npucompat.runner.repro"]
-    pipeline = Pipeline(matrix, Options(out=args.results or options.RESULTS, device=asked.device))
+    pipeline = Pipeline(matrix, Options(out=args.results or options.RESULTS, device=asked.device or "auto"))
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "repro.py")).write_text(source, encoding="utf-8")
         code, _ = pipeline.run_command(combination, [*python, str(file)], watched=False)

@@ -12,6 +12,7 @@ from npucompat.cli.options import without_gc
 from npucompat.environment.indexes.releases import published
 from npucompat.environment.launching.stack import CURRENT, current_combination
 from npucompat.errors import InputError, SetupError, suggestion
+from npucompat.files import write_atomically
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_matrix
@@ -106,4 +107,5 @@ def draw(pipeline: Pipeline, runs: Sequence[Run], stem: str = "grid") -> None:
     grid = Grid(merge(runs), pipeline.matrix.notes, ranges=pipeline.matrix.ranges)
     sys.stderr.writelines(words.idle_notes(grid))
     terminal.show(grid, f"All of it: {out / stem}.html, .md, .csv, .json")
-    formats.write_files(grid, out, stem)
+    for name in ("md", "csv", "json", "html"):
+        write_atomically(out / f"{stem}.{name}", formats.FORMATS[name](grid, None).encode())

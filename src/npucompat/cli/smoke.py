@@ -6,7 +6,7 @@ from npucompat.cli import options, setup
 from npucompat.environment.indexes.releases import published
 from npucompat.environment.launching.stack import CURRENT
 from npucompat.matrix.reader import read_optional_matrix
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

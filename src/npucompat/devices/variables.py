@@ -8,7 +8,8 @@ from npucompat.emulator.constraints import constraints_of
 from npucompat.emulator.library.build import emulator_home
 from npucompat.emulator.library.symbols import kernels_of
 from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
-from npucompat.model.job import INSTRUCTION_SETS, DeviceName, Job, Settings
+from npucompat.model.facts import DeviceName
+from npucompat.model.job import INSTRUCTION_SETS, Job, Settings
 from npucompat.model.notes import SWITCHES_VARIABLE
 
 # Each of these hides a part of the error texts that the suite reads, or wraps them in a stack dump.

@@ -66,4 +66,4 @@ def best(text: str, code_ends: dict[str, int], is_warning: bool) -> tuple[Sign, 
             continue
         if not (sign.unless and re.search(sign.unless, text, _FLAGS)):
             return sign, groups, end
-    return Sign("", "", (), rank=Rank.UNKNOWN), {}, 0
+    return Sign("", "", "", rank=Rank.UNKNOWN), {}, 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from npucompat.environment.cann.toolkit import Cann, active_nnal, info_value
 from npucompat.errors import InputError
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 
 NO_DRIVER = "This host has no Ascend driver: there is no /dev/davinci_manager and no driver/version.info."
 _MOST_WORKERS = 8

@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from npucompat.errors import InputError, suggestion
-from npucompat.model.facts import Check, Failure
-from npucompat.model.job import DeviceName, Extras, Settings
+from npucompat.model.facts import Check, DeviceName, Failure
+from npucompat.model.job import Extras, Settings
 from npucompat.model.privacy import Redactor
 from npucompat.model.records import Asked, CellKey
 
@@ -27,8 +27,8 @@ class Combination(Struct, frozen=True, kw_only=True):
 
     @property
     def device(self) -> DeviceName:
-        """The device is known only after `Pipeline.resolve`."""
-        return DeviceName(self.asked.device)
+        assert self.asked.device, "only `Pipeline.resolve` chooses the device"
+        return self.asked.device
 
     @property
     def id(self) -> str:

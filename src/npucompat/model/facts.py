@@ -89,6 +89,29 @@ class Route(Text):
     CPU_FALLBACK = "cpu-fallback"
 
 
+class DeviceName(Text):
+    """Where cases run, as `--device` names it."""
+
+    NPU = "npu"
+    DRY = "dry"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+    @property
+    def uses_torch_npu(self) -> bool:
+        return self in (DeviceName.NPU, DeviceName.DRY)
+
+    @property
+    def in_torch(self) -> str:
+        """Returns the type that torch gives to its tensors."""
+        return "npu" if self.uses_torch_npu else self.value
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Tells whether a card computes, which may fill up or fail. Otherwise the host's processor does."""
+        return self in (DeviceName.NPU, DeviceName.CUDA)
+
+
 class Evidence(Text):
     NPU = "npu"
     TEST_KERNELS = "test-kernels"

@@ -1,4 +1,4 @@
-"""Which of CANN's tensor formats are private."""
+"""Tells which of CANN's tensor formats are private."""
 
 # UNDEFINED, NCHW, NHWC, ND, NCDHW, NC and NCL keep elements in torch's order.
 PLAIN = frozenset({-1, 0, 1, 2, 30, 35, 47})
@@ -9,7 +9,7 @@ def is_private(npu_format: int | None) -> bool:
 
 
 def why_format_lost(wanted: int | None, got: int) -> str:
-    """Empty unless torch_npu gave a plain format for a private one. Such a case says nothing of the private one."""
+    """Returns a reason if torch_npu gave a plain format for a private one. Such a case says nothing of the latter."""
     if is_private(wanted) and not is_private(got):
         return f"torch_npu gave the plain format {got} for the private format {wanted}"
     return ""

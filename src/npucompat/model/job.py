@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from npucompat.model.facts import Text
+from npucompat.model.facts import DeviceName, Text
 from npucompat.model.names import USER_OPERATORS
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
 from npucompat.model.records import Api, Asked, CaseResult, Loaded, NotReplayed, Selection, now
@@ -30,24 +30,6 @@ INSTRUCTION_SETS = {
     "ONEDNN_MAX_CPU_ISA": {"default": "SSE41", "avx2": "AVX2"},
     "MKL_ENABLE_INSTRUCTIONS": {"default": "SSE4_2", "avx2": "AVX2"},
 }
-
-
-class DeviceName(Text):
-    """Where cases run, as `--device` names it."""
-
-    NPU = "npu"
-    DRY = "dry"
-    CPU = "cpu"
-    CUDA = "cuda"
-
-    @property
-    def uses_torch_npu(self) -> bool:
-        return self in (DeviceName.NPU, DeviceName.DRY)
-
-    @property
-    def is_accelerator(self) -> bool:
-        """Tells whether a card computes, which may fill up or fail. Otherwise the host's processor does."""
-        return self in (DeviceName.NPU, DeviceName.CUDA)
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

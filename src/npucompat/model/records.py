@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct, field
 
-from npucompat.model.facts import Check, Evidence, Route, Status
+from npucompat.model.facts import Check, DeviceName, Evidence, Route, Status
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.traits import NO_TRAITS, Traits
 
@@ -23,8 +23,8 @@ MIXED = "+"
 NO_TABLE = Raw(b"[]")
 
 
-def judging_version_for(device: str) -> str:
-    return f"{JUDGING_VERSION}.{EMULATOR_VERSION}" if device == "dry" else str(JUDGING_VERSION)
+def judging_version_for(device: DeviceName | None) -> str:
+    return f"{JUDGING_VERSION}.{EMULATOR_VERSION}" if device == DeviceName.DRY else str(JUDGING_VERSION)
 
 
 def now() -> str:
@@ -147,7 +147,8 @@ class Asked(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cann: str = ""
     python: str = ""
     soc: str = ""
-    device: str = ""
+    # It is missing until the pipeline has chosen it.
+    device: DeviceName | None = None
     # This tells why the vendor's table does not have the combination. It is empty if the table has it.
     unlisted: str = ""
 

@@ -6,6 +6,7 @@ from xml.sax.saxutils import escape, quoteattr
 from rich.cells import cell_len
 
 from npucompat.analysis.grid import Grid
+from npucompat.model.facts import Evidence
 from npucompat.report.terminal import printable
 
 _CHARACTER, _PADDING = 6.6, 12
@@ -18,11 +19,11 @@ def _message(grid: Grid, index: int) -> tuple[str, str]:
     if not column.loaded:
         return "not-run", _PALE
     present = sum(totals.values()) - totals.get("absent", 0)
-    if column.evidence == "dry":
+    if column.evidence == Evidence.DRY:
         return f"dry run: {totals.get('emulated', 0) + totals.get('pass', 0)}/{present} emulated", _GREY
     share = totals.get("pass", 0) / max(present, 1)
     light = _GREEN if share >= 0.9 else _AMBER if share >= 0.5 else _RED
-    colour = light if column.evidence == "npu" else _GREY
+    colour = light if column.evidence == Evidence.NPU else _GREY
     return f"{column.evidence}: {totals.get('pass', 0)}/{present} pass", colour
 
 

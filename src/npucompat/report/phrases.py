@@ -17,7 +17,7 @@ from npucompat.analysis.explain.traits import Aspect
 from npucompat.analysis.findings import Topic
 from npucompat.analysis.grid import Grid
 from npucompat.matrix.model import Expansion
-from npucompat.model.facts import Route
+from npucompat.model.facts import Evidence, Route
 
 TABLE: dict[str, dict[str, Any]] = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
 
@@ -48,7 +48,7 @@ def _joined(parts: Iterable[Phrase], en: str, zh: str) -> Phrase:
 
 
 def _term(aspect: Aspect, values: tuple[str, ...]) -> Phrase:
-    words = TABLE.get(key_of(aspect), {})
+    words = TABLE["layout"] | TABLE["out"] if aspect is Aspect.OUT else TABLE.get(key_of(aspect), {})
     ordered = sorted(values, key=int) if aspect is Aspect.RANK else values
     *first, last = (Phrase(*words.get(value, (value, f" {value}"))) for value in ordered)
     return phrase("aspect", aspect).of(_joined((_joined(first, ", ", "、"), last), " or ", "或") if first else last)
@@ -91,7 +91,9 @@ def versions(column: Column) -> Phrase:
     source = column.loaded or column.asked
     named = {"torch": source.torch, "torch_npu": source.torch_npu, "CANN": source.cann}
     text = ", ".join(f"{name} {version}" for name, version in named.items() if version)
-    return phrase("page", "simulated").of(text) if source.cann and column.evidence == "dry" else Phrase(text, text)
+    return (
+        phrase("page", "simulated").of(text) if source.cann and column.evidence == Evidence.DRY else Phrase(text, text)
+    )
 
 
 def caveats(grid: Grid) -> list[Phrase]:

@@ -11,8 +11,7 @@ from npucompat.errors import InputError
 from npucompat.files import write_atomically
 from npucompat.model.records import FORMAT, NO_TABLE, Run, by_operator, placeholder
 from npucompat.model.traits import NO_TRAITS, Traits
-from npucompat.results.labels import traits_of_old_case
-from npucompat.results.migrations import migrate
+from npucompat.results.migrations import migrate, traits_of_old_case
 
 SUFFIX = ".result.json"
 MAX_BYTES = 512 * 2**20

@@ -22,7 +22,7 @@ class ResultStore:
 
     def __init__(self, folder: Path, asked: Asked, selection: Selection) -> None:
         self.folder, self.asked, self.selection = folder, asked, selection
-        parts = [asked.id, asked.device]
+        parts = [asked.id, str(asked.device)]
         narrowed = msgspec.structs.replace(selection, shard=None)
         if narrowed != Selection():
             digest = hashlib.sha256(msgspec.json.encode(narrowed)).hexdigest()[:8]

@@ -12,7 +12,8 @@ import pytest
 from filelock import FileLock, Timeout
 
 from npucompat.errors import cause_of
-from npucompat.model.job import DeviceName, Job
+from npucompat.model.facts import DeviceName
+from npucompat.model.job import Job
 from npucompat.plan.batches import batches_of_job
 from npucompat.processes import die_with
 from npucompat.runner.journal import Journal

@@ -14,7 +14,8 @@ from npucompat.devices.messages import why_not_loaded
 from npucompat.devices.plain import Cpu, Cuda
 from npucompat.errors import SetupError, cause_of
 from npucompat.model.chips import DEFAULT_SOC
-from npucompat.model.job import DeviceName, Job, Measured
+from npucompat.model.facts import DeviceName
+from npucompat.model.job import Job, Measured
 from npucompat.model.records import Api, Loaded
 
 

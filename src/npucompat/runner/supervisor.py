@@ -9,8 +9,8 @@ from collections.abc import Callable
 import msgspec
 
 from npucompat.errors import SetupError
-from npucompat.model.facts import WORKS, Status
-from npucompat.model.job import SMOKE_TEST, DeviceName, Job, Timing
+from npucompat.model.facts import WORKS, DeviceName, Status
+from npucompat.model.job import SMOKE_TEST, Job, Timing
 from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
 from npucompat.plan.traits import traits_of

@@ -19,7 +19,7 @@ from npucompat.files import cache_folder
 from npucompat.hashing import content_digest
 from npucompat.matrix.model import CannSource, Matrix
 from npucompat.model.chips import package_family
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 from npucompat.model.records import Asked
 
 _VENDOR = "https://ascend-repo.obs.cn-east-2.myhuaweicloud.com/CANN"

@@ -20,7 +20,7 @@ from npucompat.hashing import digest_of
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.pythons import PYTHONS, RUNNING_PYTHON
-from npucompat.model.job import DeviceName
+from npucompat.model.facts import DeviceName
 from npucompat.model.records import Asked
 
 CURRENT = "current"

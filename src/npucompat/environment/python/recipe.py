@@ -18,7 +18,8 @@ from packaging.version import Version
 from npucompat.environment.cann.toolkit import python_requirements
 from npucompat.environment.indexes import releases, settings
 from npucompat.matrix.model import Combination
-from npucompat.model.job import REQUIREMENTS, DeviceName
+from npucompat.model.facts import DeviceName
+from npucompat.model.job import REQUIREMENTS
 
 UNRESOLVABLE = "No solution found"
 # From this torch on, the default wheel is a CUDA build on aarch64 as well.

@@ -1,12 +1,12 @@
 """Writes a case's input tensors as short Python source that gives the very same bytes."""
 
 import base64
+import math
 import zlib
-from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npucompat.suite.cases import Case, Tensor
+from npucompat.suite.cases import Case
 from npucompat.suite.dtypes import Array, decode, encode
 from npucompat.suite.values import seed_number
 
@@ -17,24 +17,25 @@ def _literal(values: Array) -> str:
     return repr(values.reshape(-1).tolist()).replace("nanj", "nan * 1j").replace("infj", "inf * 1j")
 
 
-def _recipes(case: Case, tensor: Tensor, earlier: Sequence[Tensor]) -> Iterator[str]:
-    """Yields expressions that may give the values. The caller tries them."""
-    low, high, size = tensor.domain.low, tensor.domain.high, int(np.prod(tensor.shape))
+def _recipe(case: Case, index: int, stored: Array, dtype: str) -> str:
+    """Returns an expression that draws the very values again, if one of the usual ways does."""
+    tensors, seed = case.sample.tensors(), seed_number(case.seed)
+    low, high = tensors[index].domain.low, tensors[index].domain.high
+    uniform = f"({low} + draws * {high - low})"
+    texts = uniform, f"{uniform} + 1000", f"{uniform} + 100", f"{uniform} * 200", f"np.floor{uniform}"
+    ways = {way: compile(way, "", "eval") for way in (*texts, f"np.trunc({uniform} * 4)", "draws < 0.5")}
+    # The earlier tensors have used up some of the generator's numbers.
     skips = {0}
-    for other in earlier[:6]:
-        skips = {skip + times * int(np.prod(other.shape)) for skip in skips for times in (0, 1, 2)}
+    for other in tensors[:index][:6]:
+        skips = {skip + times * math.prod(other.shape) for skip in skips for times in (0, 1, 2)}
     for skip in sorted(skips):
-        draws = f"np.random.Generator(np.random.PCG64({seed_number(case.seed)}).advance({skip})).random({size})"
-        uniform = f"({low} + {draws} * {high - low})"
-        yield from (
-            uniform,
-            f"{uniform} + 1000",
-            f"{uniform} + 100",
-            f"{uniform} * 200",
-            f"np.floor{uniform}",
-            f"np.trunc({uniform} * 4)",
-            f"{draws} < 0.5",
-        )
+        names = {"np": np, "draws": np.random.Generator(np.random.PCG64(seed).advance(skip)).random(stored.size)}
+        for way, code in ways.items():
+            # The code is made of this module's own text and of numbers.
+            if encode(eval(code, names), dtype).tobytes() == stored.tobytes():
+                draws = f"np.random.Generator(np.random.PCG64({seed}).advance({skip})).random({stored.size})"
+                return way.replace("draws", draws)
+    return ""
 
 
 def values_source(case: Case, index: int, stored: Array, dtype: str) -> str:
@@ -44,12 +45,8 @@ def values_source(case: Case, index: int, stored: Array, dtype: str) -> str:
     for period in np.flatnonzero((starts == values[:1]) | (starts != starts)) + 1:
         if values.size > 8 and np.resize(values[:period], values.size).tobytes() == values.tobytes():
             return f"np.resize({_literal(values[:period])}, {values.size})"
-    if values.size > 8:
-        tensors = case.sample.tensors()
-        for recipe in _recipes(case, tensors[index], tensors[:index]):
-            # The recipe is made of this module's own text and of numbers.
-            if encode(eval(recipe, {"np": np}), dtype).tobytes() == stored.tobytes():
-                return recipe
+    if values.size > 8 and (recipe := _recipe(case, index, stored, dtype)):
+        return recipe
     if values.size <= _MOST_LITERALS:
         return _literal(values)
     narrow = values.astype(np.float32) if dtype == "bfloat16" else stored

@@ -12,7 +12,7 @@ import jinja2
 from msgspec.structs import replace
 
 from npucompat.model.chips import package_family
-from npucompat.model.facts import BROKEN, Check, Evidence, Route, Status, Variant
+from npucompat.model.facts import BROKEN, Check, DeviceName, Evidence, Route, Status, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import INFINITE, CaseResult, Loaded, Worst
@@ -193,7 +193,7 @@ def _template() -> jinja2.Template:
     return templates.get_template("script.py.jinja")
 
 
-def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device: str) -> str:
+def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device: DeviceName) -> str:
     """Without a result, the script compares the device with the CPU."""
     result = result or CaseResult(case.id, Status.NOT_RUN)
     switches = {name: value == "true" for name, value in loaded.settings.items()} if loaded else {}
@@ -202,7 +202,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
     return _template().render(
         case=case,
         header=_header(case, result, loaded),
-        device="npu" if device == "dry" else device,
+        device=device.in_torch,
         switches=switches,
         inputs=list(_inputs(case)),
         program=case.operator.program and inspect.getsource(_unbound(case.operator.program)).strip(),
@@ -220,7 +220,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
     )
 
 
-def snippet(result: CaseResult, device: str = "npu") -> str:
+def snippet(result: CaseResult, device: DeviceName = DeviceName.NPU) -> str:
     """Returns the script that the page shows. It is empty if it would be long, or could not show the fault."""
     case = declared_case(result)
     if not case or (result.check in READ_VALUES and not has_these_inputs(case, result)):

@@ -1,4 +1,4 @@
-// Tells in words of one operator, of the causes in a column, and of what changed between two columns.
+// Tells in words of one operator, and of what changed between two columns.
 
 const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const copyable = (text) => el("div", { class: "copyable" }, el("pre", {}, text), el("button", { type: "button", "data-copy": "" }, label("copy")));
@@ -72,10 +72,8 @@ function detailsView(scope, column) {
   ];
 }
 
-const newestOf = (columns, scope) => columns.findLast((column) => !scope || cellsOf(scope, column).some((cell) => cell.cases)) ?? columns.at(-1);
-
 function answerView(scope, columns) {
-  const column = newestOf(columns, scope);
+  const column = columns.findLast((one) => cellsOf(scope, one).some((cell) => cell.cases)) ?? columns.at(-1);
   return el("div", { class: "card" },
     el("h2", {}, el("span", { class: "name" }, titleOf(scope)),
       el("small", {}, ` ${label("on", nameOf(column))} `), evidenceTag(column), " ", detailsLink(scope, column, label("details"))),
@@ -98,18 +96,6 @@ function operatorLines(entries, column) {
 
 const foldedView = (open, summary, content) => el("details", open ? { open: "" } : {}, el("summary", {}, summary), content);
 const tally = (cases, ops) => el("small", {}, ` ${counted("cases", cases)} · ${counted("operators", ops)}`);
-
-function causesView(rows, columns) {
-  const column = newestOf(columns.filter((one) => one.totals.length)) ?? columns.at(-1);
-  const found = rows.flatMap((scope) => problemsOf(scope, column).map((problem) => ({ ...problem, scope, when: conditionOf(problem) })));
-  return [
-    el("h2", {}, label("causesIn", nameOf(column)), " ", evidenceTag(column)),
-    worstFirst(Map.groupBy(found, (problem) => problem.fault)).map((own) => foldedView(false,
-      [markTag(own[0].marks), " ", faultOf(own[0]), data.faults[own[0].fault][1] && el("q", {}, exampleOf(own[0]).detail.slice(0, 90)),
-        tally(total(own, (problem) => problem.cases), distinct(own.map((problem) => problem.op)).length)],
-      operatorLines(own, column))),
-  ];
-}
 
 function topicView(changes, scopes, older, newer, open) {
   const { kind, title, fault } = changes[0];

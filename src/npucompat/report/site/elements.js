@@ -21,7 +21,7 @@ const evidenceTag = (column) => el("span", { class: "evidence", "data-evidence":
 const stateTag = (state, count = "") => el("span", { "data-state": state }, `${STATES.get(state).symbol} ${count} ${label(state)}`);
 const routeTag = (route, whole, text = "") => el("small", { class: whole ? "badge" : "badge partly", "data-route": route }, label(`mark:${route}`), text && el("span", { class: "when" }, ` ${text}`));
 const markTag = ([mark]) => (STATES.has(mark) ? el("span", { class: "symbol", "data-state": mark }, STATES.get(mark).symbol) : routeTag(mark, true));
-const faultOf = (problem) => said(data.faults[problem.fault][0]);
+const faultOf = (problem) => said(data.faults[problem.fault]);
 const clausesOf = (problem) => distinct(problem.parts.flatMap((part) => part[2])).map((number) => data.clauses[number]);
 const conditionOf = (problem) => clausesOf(problem).map(said).join(label(";"));
 const isAlone = (column) => data.columns.every((other) => other === column || other.short !== column.short);

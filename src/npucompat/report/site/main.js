@@ -67,7 +67,7 @@ function buildMore() {
 }
 
 function drawPanel() {
-  const panels = { legend: legendView, causes: () => causesView(rows, shownColumns(view)), combinations: () => data.columns.map(combinationView) };
+  const panels = { legend: legendView, combinations: () => data.columns.map(combinationView) };
   fill(byId("panel"), Object.hasOwn(panels, view.panel) && el("div", { class: "card" }, panels[view.panel]()));
   for (const button of document.querySelectorAll("[data-panel]")) button.setAttribute("aria-expanded", button.dataset.panel === view.panel);
 }

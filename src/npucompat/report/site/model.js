@@ -27,9 +27,9 @@ function summaryOf(scope, column) {
 }
 
 function problemsOf({ op, indices }, column) {
-  return outcomeOf(op, column)[2].flatMap(([fault, marks, all, rank, snippet]) => {
+  return outcomeOf(op, column)[2].flatMap(([fault, marks, all, snippet]) => {
     const parts = all.filter(([index]) => indices.includes(index));
-    return parts.length ? [{ op, fault, marks, parts, snippet: data.texts[snippet], rank: data.ranks[rank], cases: total(parts, (part) => part[1]) }] : [];
+    return parts.length ? [{ op, fault, marks, parts, snippet: data.texts[snippet], cases: total(parts, (part) => part[1]) }] : [];
   });
 }
 

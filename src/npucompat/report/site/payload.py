@@ -15,7 +15,7 @@ from npucompat.analysis.compare import incomparable
 from npucompat.analysis.explain.problems import Part, Problem
 from npucompat.analysis.findings import causes_in_grid, hosts_of, rank_of
 from npucompat.analysis.grid import Grid, Outcome, marks_of
-from npucompat.model.facts import BROKEN, Route
+from npucompat.model.facts import BROKEN, DeviceName, Route
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import INFINITE, CaseResult, CellKey
 from npucompat.model.traits import DTYPE_GAP
@@ -80,7 +80,7 @@ class _Payload:
         doubt = incomparable(old.run, new.run)
         return doubt.reason.name if doubt else self.hosts[hosts_of(old.loaded, new.loaded)]
 
-    def _snippet(self, problem: Problem, device: str) -> int:
+    def _snippet(self, problem: Problem, device: DeviceName) -> int:
         case = problem.example
         # The call itself tells all about a documented refusal.
         if case.documented or not (case.status in BROKEN or problem.mark is Route.CPU_FALLBACK):
@@ -106,7 +106,7 @@ class _Payload:
         return self.cells[summary, routes, cell.kernels, cell.cases, cell.calls, look]
 
     def _outcome(
-        self, outcome: Outcome, scopes: dict[str, list[CellKey]], numbers: dict[Cell, int], device: str
+        self, outcome: Outcome, scopes: dict[str, list[CellKey]], numbers: dict[Cell, int], device: DeviceName
     ) -> list[Any]:
         indices = {key: index for index, key in enumerate(outcome.cells)}
         problems = [
@@ -114,7 +114,6 @@ class _Payload:
                 self.faults[problem.fault],
                 marks_of(problem),
                 [self._part(indices[key], part) for key, part in problem.parts.items()],
-                self.ranks[(0, *problem.rank[:-1])],
                 self._snippet(problem, device),
             ]
             for problem in outcome.problems
@@ -137,7 +136,7 @@ class _Payload:
             for findings in causes_in_grid(before, after, hosts):
                 kind, rank = list(Kind).index(findings[0].kind), rank_of(findings)
                 # The page adds up the cases, whose number is the last part of a rank.
-                change = self.topics[findings[0].topic], -rank.cases, self.ranks[(kind, *rank[:-1])]
+                change = self.topics[findings[0].topic], -rank.cases, self.ranks[kind, rank[:-1]]
                 table[f"{old} {new} {self.hosts[hosts]}"].append(change)
         return ([form_of[cell] for cell in cells], table) if table else None
 
@@ -149,10 +148,7 @@ class _Payload:
     def operator(self, op: str) -> dict[str, Any]:
         grid, outcomes = self.grid, _Pool()
         of_columns = [outcomes[outcome] for outcome in grid.outcomes[op]]
-        devices = {
-            outcome: column.asked.device if column.asked.device in ("cpu", "cuda") else "npu"
-            for outcome, column in zip(grid.outcomes[op], grid.columns, strict=True)
-        }
+        devices = dict(zip(grid.outcomes[op], (column.device for column in grid.columns), strict=True))
         keys = list(grid.outcomes[op][0].cells)
         scopes: dict[str, list[CellKey]] = defaultdict(list, {"/": keys})
         for key in keys:
@@ -190,7 +186,7 @@ def payload(grid: Grid) -> dict[str, Any]:
         "summaries": [one._asdict() | {"routes": sorted(one.routes)} for one in made.summaries],
         "texts": list(made.texts),
         "dtypeGap": DTYPE_GAP,
-        "faults": [(phrases.fault(fault), bool(fault.sign)) for fault in made.faults],
+        "faults": list(map(phrases.fault, made.faults)),
         "clauses": list(map(phrases.clause, made.clauses)),
         "topics": [(one.change.kind, phrases.topic(one), made.faults.get(one.fault)) for one in made.topics],
         "search": {"telling": search.TELLING, "noise": search.NOISE, "index": search.search_index(grid, other_names())},
