@@ -8,6 +8,8 @@
 /* Every entry point is weak, so that the project's tests can plant faults. */
 #define API __attribute__((weak))
 
+enum { NO_DEVICE_SET = 107002, BAD_DEVICE = 107001, OUT_OF_MEMORY = 207001, BAD_PARAMETER = 100000 };
+
 /* `Shared` in bridge.py has the same fields. */
 extern struct shared {
     void (*answer)(const char *function, const void *arguments, long *result);
@@ -18,3 +20,5 @@ extern struct shared {
 /* These end the calling torch function with a RuntimeError. `reason` must be a literal that JSON need not escape. */
 _Noreturn void npucompat_not_emulated(const char *reason);
 _Noreturn void npucompat_host_is_full(const char *reason);
+
+void npucompat_keep_task_queue_off(void);

@@ -1,10 +1,8 @@
 /* These functions of CANN need real behaviour, but launch nothing. Device memory is host memory. */
 #include "emulator.h"
 
-#include <time.h>
 #include <unistd.h>
 
-enum { NO_DEVICE_SET = 107002, BAD_DEVICE = 107001, OUT_OF_MEMORY = 207001, BAD_PARAMETER = 100000 };
 enum { JIT_COMPILE_OPTION = 10, COMPILE_OPTIONS = 64, DRIVER_PACKAGE = 7, SYSTEM_OPTIONS = 16 };
 
 static const char *setting(const char *name, const char *fallback) {
@@ -23,16 +21,16 @@ __attribute__((constructor)) static void read_capacity(void) {
 
 /* torch_npu's task queue would report a failed launch at a later call, and refuse all work after it. So a dry run keeps
  * the queue off, whatever the program has set. torch_npu reads the variable once, after one of this function's callers. */
-__attribute__((constructor)) static void keep_task_queue_off(void) {
+__attribute__((constructor)) void npucompat_keep_task_queue_off(void) {
     if (getenv("NPUCOMPAT_EMULATOR_SOC") && strcmp(setting("TASK_QUEUE_ENABLE", ""), "0"))
         setenv("TASK_QUEUE_ENABLE", "0", 1);
 }
 
-/* Devices, contexts, streams and events */
+/* Devices and contexts */
 
 static int current_device = -1;
 
-API int aclInit(const char *config) { keep_task_queue_off(); return 0; }
+API int aclInit(const char *config) { npucompat_keep_task_queue_off(); return 0; }
 API int aclrtGetDeviceCount(uint32_t *count) { *count = 1; return 0; }
 
 API int aclrtSetDevice(int32_t device) {
@@ -67,37 +65,6 @@ API int aclrtGetPrimaryCtxState(int32_t device, uint32_t *flags, int32_t *is_act
 API int aclrtGetLogicDevIdByUserDevId(int32_t device, int32_t *logical) { *logical = device; return 0; }
 API int aclrtDeviceGetBareTgid(int32_t *process) { *process = getpid(); return 0; }
 
-API int aclrtCreateStream(uintptr_t *stream) {
-    static uintptr_t last;
-    keep_task_queue_off();
-    *stream = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED) << 12;
-    return 0;
-}
-
-API int aclrtCreateStreamWithConfig(uintptr_t *stream) { return aclrtCreateStream(stream); }
-API int aclrtStreamGetId(uintptr_t stream, int32_t *id) { *id = stream >> 12; return 0; }
-API int aclrtLaunchHostFunc(void *stream, void (*function)(void *), void *argument) { function(argument); return 0; }
-
-/* An event is the host's time when it was recorded, in microseconds. */
-API int aclrtCreateEvent(int64_t **event) { return (*event = calloc(1, sizeof **event)) ? 0 : OUT_OF_MEMORY; }
-API int aclrtCreateEventWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
-API int aclrtCreateEventExWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
-API int aclrtDestroyEvent(int64_t *event) { free(event); return 0; }
-
-API int aclrtRecordEvent(int64_t *event) {
-    struct timespec now;
-    if (!event || clock_gettime(CLOCK_MONOTONIC, &now)) return BAD_PARAMETER;
-    *event = now.tv_sec * 1000000 + now.tv_nsec / 1000;
-    return 0;
-}
-
-API int aclrtRecordEventWithFlag(int64_t *event) { return aclrtRecordEvent(event); }
-API int aclrtEventGetTimestamp(int64_t *event, int64_t *time) { *time = *event; return 0; }
-API int aclrtEventElapsedTime(float *ms, int64_t *start, int64_t *end) { *ms = (*end - *start) / 1e3; return 0; }
-API int aclrtQueryEventStatus(void *event, int *status) { *status = 1; return 0; }
-API int aclrtQueryEventWaitStatus(void *event, int *status) { *status = 0; return 0; }
-API int aclrtStreamQuery(void *stream, int *status) { *status = 0; return 0; }
-API int aclmdlRICaptureGetInfo(void *stream, int *status) { *status = 0; return 0; }
 API const char *aclGetRecentErrMsg(void) { return npucompat_emulator.last_error; }
 
 /* Memory */
