@@ -1,4 +1,4 @@
-/* These functions of CANN need real behaviour, but launch nothing. Device memory is host memory. */
+/* These functions of CANN need real behaviour, but launch nothing. */
 #include "emulator.h"
 
 #include <unistd.h>
@@ -66,46 +66,6 @@ API int aclrtGetLogicDevIdByUserDevId(int32_t device, int32_t *logical) { *logic
 API int aclrtDeviceGetBareTgid(int32_t *process) { *process = getpid(); return 0; }
 
 API const char *aclGetRecentErrMsg(void) { return npucompat_emulator.last_error; }
-
-/* Memory */
-
-/* A block's size is kept before it, in as many bytes as keep the block aligned. */
-enum { ALIGNMENT = 512 };
-static size_t allocated;
-
-static char *host_block(size_t size) {
-    void *block;
-    return size > SIZE_MAX / 2 || posix_memalign(&block, ALIGNMENT, ALIGNMENT + size) ? NULL : block;
-}
-
-API int aclrtMalloc(void **address, size_t size) {
-    if (size > chip.memory || allocated + size > chip.memory) return OUT_OF_MEMORY;
-    char *block = host_block(size);
-    if (!block) npucompat_host_is_full("the host has no room for a tensor that would fit on the card");
-    __atomic_add_fetch(&allocated, *(size_t *)block = size, __ATOMIC_RELAXED);
-    *address = block + ALIGNMENT;
-    return 0;
-}
-
-API int aclrtFree(char *address) {
-    if (!address) return BAD_PARAMETER;
-    __atomic_sub_fetch(&allocated, *(size_t *)(address - ALIGNMENT), __ATOMIC_RELAXED);
-    free(address - ALIGNMENT);
-    return 0;
-}
-
-API int aclrtMallocAlign32(void **address, size_t size) { return aclrtMalloc(address, size); }
-API int aclrtMallocWithCfg(void **address, size_t size) { return aclrtMalloc(address, size); }
-API int aclrtMallocHost(void **address, size_t size) { return (*address = host_block(size)) ? 0 : OUT_OF_MEMORY; }
-API int aclrtMallocHostWithCfg(void **address, size_t size) { return aclrtMallocHost(address, size); }
-API int aclrtFreeHost(void *address) { free(address); return 0; }
-API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { *device = host; return 0; }
-
-API int aclrtGetMemInfo(int kind, size_t *unused, size_t *total) {
-    *total = chip.memory;
-    *unused = chip.memory - allocated;
-    return 0;
-}
 
 /* The chip and the CANN version being simulated */
 
