@@ -24,7 +24,7 @@ from npucompat.errors import InputError, SetupError
 from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.facts import DeviceName
-from npucompat.model.job import Incident, Job, Measured, Plan
+from npucompat.model.job import Job, Measured, Plan, ProgramRun
 from npucompat.model.privacy import redact
 from npucompat.model.records import FORMAT, Run, Selection, judging_version_for, now
 from npucompat.plan.cache import plan_of
@@ -46,6 +46,8 @@ class Options(Struct, frozen=True, kw_only=True):
     workers: int | None = None
     fresh: bool = False
     smoke_test: bool = True
+    # A command's large kernels are counted, and not computed.
+    shapes_only: bool = False
 
 
 def _diagnosed(cause: str, combination: Combination) -> str:
@@ -124,9 +126,7 @@ class Pipeline:
             combination.say(f"{_diagnosed(cause, combination)}\n{smoke_report.NEXT_STEPS}")
         return not cause
 
-    def run_command(
-        self, combination: Combination, command: Sequence[str], watched: bool = True
-    ) -> tuple[int, list[Incident]]:
+    def run_command(self, combination: Combination, command: Sequence[str], watched: bool = True) -> ProgramRun:
         combination = self.resolve(combination)
         with self._using(combination):
             stack = self._activate(combination)
@@ -199,6 +199,7 @@ class Pipeline:
             components=host.components(stack.cann, combination.device, stack.variables),
             workers=host.worker_count(combination.device, self.options.workers, stack.variables),
             timeout=self.matrix.timeout,
+            shapes_only=self.options.shapes_only,
         )
 
     def _job_for_missing(self, combination: Combination, stack: Stack, reuse: Reuse) -> Job:

@@ -68,6 +68,21 @@ def npu_synchronize() -> None:
     sys.modules["torch_npu"]._C._npu_synchronize()
 
 
+def npu_memory_stats() -> list[dict[str, Any]]:
+    """Returns the allocator's statistics for each card. It opens no card that the program has not opened."""
+    torch_npu = sys.modules["torch_npu"]
+    cards = torch_npu.npu.device_count() if torch_npu.npu.is_initialized() else 0
+    return [torch_npu._C._npu_memoryStats(card) for card in range(cards)]
+
+
+def resets_of_memory_stats() -> list[tuple[Any, str]]:
+    """Returns the module and the name of each function that makes the allocator forget its peaks or its failures."""
+    own = sys.modules["torch_npu"]._C
+    resets = [(own, "_npu_resetPeakMemoryStats"), (own, "_npu_resetAccumulatedMemoryStats")]
+    resets += [(torch._C, "_accelerator_resetPeakStats"), (torch._C, "_accelerator_resetAccumulatedStats")]
+    return [(module, name) for module, name in resets if hasattr(module, name)]
+
+
 def compiles_just_in_time() -> bool:
     """Reads the JIT switch. The public function gives the chip's default where that is off, whatever was set."""
     torch_npu = sys.modules["torch_npu"]

@@ -170,11 +170,15 @@ def test_each_fault_below_torch_npu_gets_its_status_and_costs_one_case(tmp_path,
     assert not any(case.flaky for case in column.cases)
 
 
-def test_a_program_on_an_npu_gets_the_combinations_switches(tmp_path, on_test_kernels):
+def test_a_program_on_an_npu_gets_the_combinations_switches_and_claims_only_measured_costs(tmp_path, on_test_kernels):
     (tmp_path / "matrix.toml").write_text("[defaults]\nmatmul_hf32 = true\n")
     program = "import torch, torch_npu; print(torch.npu.matmul.allow_hf32, torch.npu.is_initialized())"
+    program += "; torch.empty(2**20, device='npu')"
     words = ("exec", "current", "--device", "npu", "--", "python", "-c", program)
-    assert npucompat(*words, cwd=tmp_path, env=on_test_kernels).stdout == "True False\n"
+    done = npucompat(*words, cwd=tmp_path, env=on_test_kernels)
+    assert done.stdout == "True False\n"
+    assert "card 0: 4.00 MiB allocated, 20.00 MiB reserved\n" in done.stderr and "  Time: " in done.stderr
+    assert "launches" not in done.stderr and "Waits" not in done.stderr
 
 
 def test_libraries_from_another_cann_make_the_column_not_run(tmp_path, on_test_kernels, kernel_libraries):

@@ -8,7 +8,7 @@ from support.commands import ROOT, cases, npucompat, ops, results
 
 from npucompat.model.chips import CHIPS, capacity_of
 from npucompat.model.facts import Status
-from npucompat.model.job import Incident, IncidentKind
+from npucompat.model.job import Incident, IncidentKind, ProgramRun
 from npucompat.report.program import summary
 
 MATRIX = '[defaults]\nsoc = "Ascend910B4"\nmatmul_hf32 = true\nconv_hf32 = false\n'
@@ -62,6 +62,7 @@ def test_an_executor_can_count_every_kind_of_launch_and_compute_none(answered):
         "KernelLaunch Slice": 1,
         "Copy HcclAllReduce": 1,
         "Copy aclrtMemcpy": 1,
+        "Wait aclrtSynchronizeStream": 1,
     }
 
 
@@ -134,7 +135,7 @@ def test_a_program_that_swallows_what_is_not_emulated_does_not_end_well(unanswer
 
 @pytest.mark.parametrize(("code", "words"), [(139, "The program failed"), (137, "the host runs out of memory")])
 def test_a_program_that_died_is_not_summed_up_as_if_all_were_well(code, words):
-    text = summary([Incident(IncidentKind.WATCHED, "", "", ())], code, is_dry=True)
+    text = summary(ProgramRun(code, [Incident(IncidentKind.WATCHED, "", "", ())]), is_dry=True)
     assert words in text and "no refusal" not in text
 
 

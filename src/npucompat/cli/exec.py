@@ -38,8 +38,8 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("The current environment is left untouched. Install these packages yourself, without --with.")
     pipeline = Pipeline(setup.with_licence(matrix, args), Options(out=Path(), device=args.device))
     combination = pipeline.resolve(replace(combination, packages=(*combination.packages, *args.packages)))
-    code, incidents = pipeline.run_command(combination, args.program)
-    text = summary(incidents, code, is_dry=combination.device is DeviceName.DRY)
+    ran = pipeline.run_command(combination, args.program)
+    text = summary(ran, is_dry=combination.device is DeviceName.DRY)
     print(file=sys.stderr)
-    combination.say(f"exit code {code} ({combination.device})\n{text}")
-    return _CANNOT_TELL if not code and is_inconclusive(incidents) else code
+    combination.say(f"exit code {ran.code} ({combination.device})\n{text}")
+    return _CANNOT_TELL if not ran.code and is_inconclusive(ran.incidents) else ran.code

@@ -107,6 +107,6 @@ def run(args: argparse.Namespace) -> int:
     pipeline = Pipeline(matrix, Options(out=args.results or options.RESULTS, device=asked.device or "auto"))
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "repro.py")).write_text(source, encoding="utf-8")
-        code, _ = pipeline.run_command(combination, [*python, str(file)], watched=False)
+        code = pipeline.run_command(combination, [*python, str(file)], watched=False).code
     combination.say(f"the script ended with exit code {code}")
     return code if code in (0, CANNOT_TELL) else 1

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from npucompat.emulator import IS_950, descriptions, formats, planning, stream
 from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, INVALID_PARAMETER, CannError, incident_of
-from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, ShapeRead
+from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, ShapeRead, Wait
 from npucompat.emulator.library.build import LIBRARY
 from npucompat.emulator.library.interface import PLANNER, RUNTIME, code_of, kinds_of
 from npucompat.emulator.memory import DTYPES, MEMORY, DtypeName, Tensor, numbers_at
 from npucompat.model.job import IncidentKind
 
-_DEVICE_TO_HOST = 2
+_HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
 _LIBRARY = ctypes.CDLL(LIBRARY)
 _LIBRARY.malloc.restype = ctypes.c_void_p
 _put_word = struct.Struct("q").pack_into
@@ -70,7 +70,7 @@ def _run_legacy(reads_shapes: bool, name: str, *given: Any) -> None:
 def _copy(name: str, target: int, room: int, source: int, size: int, kind: int) -> None:
     if size > room:
         raise CannError(BAD_PARAMETER)
-    _submit(Copy(name, source, target, size, kind == _DEVICE_TO_HOST))
+    _submit(Copy(name, source, target, size, kind == _DEVICE_TO_HOST, kind == _HOST_TO_DEVICE))
 
 
 def _memset(name: str, target: int, room: int, value: int, size: int) -> None:
@@ -122,6 +122,7 @@ _ANSWERS: dict[str, Callable[..., int | None]] = {
     "aclopDestroyAttr": lambda handle: _attributes.pop(handle, {}).clear(),
     "aclopCompileAndExecute": functools.partial(_run_legacy, False),
     "aclopCompileAndExecuteV2": functools.partial(_run_legacy, True),
+    "npucompat_wait": lambda name: _submit(Wait(name)),
     "aclGetViewShape": _view_shape,
     "aclnnNpuFormatCastCalculateSizeAndFormat": _size_format_cast,
     "npucompat_collective": lambda *arguments: _submit(Copy(*arguments)),

@@ -25,6 +25,10 @@ class KernelLaunch(Launch, frozen=True):
     doubt: str = ""
 
     @property
+    def is_legacy(self) -> bool:
+        return not self.name.startswith("acl")
+
+    @property
     def out(self) -> Tensor:
         first: Tensor = self.outputs[0]
         return first
@@ -37,12 +41,17 @@ class Copy(Launch, frozen=True):
     target: int
     size: int
     to_host: bool = False
+    to_card: bool = False
 
 
 class Memset(Launch, frozen=True):
     target: int
     value: int
     size: int
+
+
+class Wait(Launch, frozen=True):
+    """The host waits for a card, a stream or an event."""
 
 
 class ShapeRead(Launch, frozen=True):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from npucompat.model.costs import Costs
 from npucompat.model.facts import DeviceName, Text
 from npucompat.model.names import USER_OPERATORS
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
@@ -107,6 +108,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     timeout: float = 120.0
     # A smoke test: the batch `SMOKE_TEST` is judged, and the others are only timed.
     smoke_test: bool = False
+    # dry, for a command: large kernels are counted, and not computed.
+    shapes_only: bool = False
 
     @property
     def file(self) -> Path:
@@ -163,3 +166,14 @@ class Incident(msgspec.Struct, frozen=True):
         """Tells `exec`, if it watches this process."""
         if notes := Notes.named_by(INCIDENTS_VARIABLE):
             notes.add(msgspec.to_builtins(self))
+
+
+class ProgramRun(msgspec.Struct, frozen=True):
+    """What one run of the user's own command has shown."""
+
+    code: int
+    incidents: list[Incident]
+    # There is one for each process that used a card.
+    costs: list[Costs] = []
+    # No value was checked in this run.
+    shapes_only: bool = False

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from npucompat.model.facts import Evidence
-from npucompat.model.job import Incident, IncidentKind
+from npucompat.model.job import Incident, IncidentKind, ProgramRun
+from npucompat.report.costs import cost_lines
 from npucompat.report.phrases import phrase
 from npucompat.report.terminal import printable
 
@@ -32,7 +33,8 @@ def is_inconclusive(incidents: Sequence[Incident]) -> bool:
     return any(incident.kind in _INCONCLUSIVE for incident in _distinct(incidents))
 
 
-def _lines(incidents: Sequence[Incident], code: int, is_dry: bool) -> Iterator[str]:
+def _lines(ran: ProgramRun, is_dry: bool) -> Iterator[str]:
+    incidents, code = ran.incidents, ran.code
     for kind, title in _TITLES.items():
         found = [incident for incident in _distinct(incidents) if incident.kind is kind]
         if found:
@@ -53,9 +55,10 @@ def _lines(incidents: Sequence[Incident], code: int, is_dry: bool) -> Iterator[s
         yield "The program was killed, as happens when the host runs out of memory."
     if not code and is_inconclusive(incidents):
         yield "The program went on, but this run does not show what an NPU would do. So exec exits with 3."
+    yield from cost_lines(ran.costs)
     if is_dry:
         yield phrase("evidence", Evidence.DRY).en
 
 
-def summary(incidents: Sequence[Incident], code: int, is_dry: bool) -> str:
-    return "\n".join(map(printable, _lines(incidents, code, is_dry)))
+def summary(ran: ProgramRun, is_dry: bool) -> str:
+    return "\n".join(map(printable, _lines(ran, is_dry)))

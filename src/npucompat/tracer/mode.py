@@ -30,6 +30,10 @@ def _advance(steps: list[tuple[Iterator[None], Notes]]) -> None:
             notes.mark_incomplete()
 
 
+# Whatever runs below a frame of this code is the tracer's own work.
+WATCHING = _advance.__code__
+
+
 class TraceMode(overrides.TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -2,10 +2,8 @@
 
 import functools
 import itertools
-import sysconfig
-import traceback
+import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -16,13 +14,13 @@ from npucompat.emulator import failures
 from npucompat.model.facts import Route, Status
 from npucompat.model.job import Incident, IncidentKind
 from npucompat.model.notes import Notes
-from npucompat.tracer.calls import BACKWARD_PASSES, TracedCall, is_machinery
+from npucompat.tracer.calls import BACKWARD_PASSES, TracedCall
 from npucompat.tracer.mode import add_watcher
+from npucompat.tracer.places import lines_of, places_of
 
 # These go to the host because they are asked to.
 _TRANSFERS = ("to", "type", "type_as", "copy_")
 _NODE = "autograd::engine::evaluate_function: "
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # This gives each call of each source line a counter, since the slow profiler needs to see it only once.
 _counter_of = functools.lru_cache(maxsize=100_000)(lambda site, key: itertools.count())
 _note_once = functools.cache(Incident.note)
@@ -30,13 +28,7 @@ _note_once = functools.cache(Incident.note)
 
 def _note(kind: IncidentKind, op: str, detail: str = "", explains: str = "") -> None:
     """Notes an incident with the user's own source line, and with the library's if a library made the call."""
-    frames = [one for one in traceback.extract_stack() if not is_machinery(one.filename)]
-    own = [one for one in frames if "-packages/" not in one.filename and not one.filename.startswith(_STANDARD_LIBRARY)]
-    lines = (
-        f"{one.filename.rpartition('-packages/')[2].removeprefix(f'{Path.cwd()}/')}:{one.lineno}: {one.line}"
-        for one in own[-1:] + frames[-1:]
-    )
-    _note_once(Incident(kind, op, detail, tuple(dict.fromkeys(lines)), explains))
+    _note_once(Incident(kind, op, detail, places_of(lines_of(sys._getframe())), explains))
 
 
 def _error_on_cpu(call: TracedCall) -> str:

@@ -21,13 +21,20 @@ def _start_watchers() -> None:
             notes.mark_incomplete()
 
 
-def _apply_switches() -> None:
-    from npucompat.devices.switches import apply_to_program
+def _start_with_torch_npu() -> None:
+    if SWITCHES_VARIABLE in os.environ:
+        from npucompat.devices.switches import apply_to_program
 
-    apply_to_program()
+        apply_to_program()
+    if notes := Notes.named_by(INCIDENTS_VARIABLE):
+        try:
+            from npucompat.tracer import costs
+
+            costs.start(notes)
+        except Exception:
+            notes.mark_incomplete()
 
 
 def install() -> None:
     after_import("torch", _start_watchers)
-    if SWITCHES_VARIABLE in os.environ:
-        after_import("torch_npu", _apply_switches)
+    after_import("torch_npu", _start_with_torch_npu)

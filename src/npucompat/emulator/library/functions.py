@@ -8,8 +8,7 @@ _HARMLESS_BECAUSE = {
         aclFinalize aclrtResetDevice aclrtSetCurrentContext aclrtDestroyStream aclrtDestroyStreamForce
         aclDestroyAclOpExecutor aclmdlFinalizeDump aclopStopDumpArgs aclshmem_finalize shmem_finalize""",
     "All work has ended when its call returns, so nothing is left to wait for.": """
-        aclrtSynchronizeDevice aclrtSynchronizeDeviceWithTimeout aclrtSynchronizeStream aclrtSynchronizeEvent
-        aclrtSynchronizeStreamWithTimeout aclrtStreamWaitEvent aclrtStreamWaitEventWithFlag aclrtResetEvent
+        aclrtStreamWaitEvent aclrtStreamWaitEventWithFlag aclrtResetEvent
         HcclGroupStart HcclGroupEnd""",
     "Each error is returned by its own call, so none is reported later.": """
         aclrtGetLastError aclrtPeekAtLastError aclrtSetStreamFailureMode aclrtSetStreamAttribute""",

@@ -13,6 +13,7 @@ _RUNTIME = """
 aclrtMemcpy,aclrtMemcpyAsync,aclrtMemcpyAsyncWithCondition target:address room:int64 source:address size:int64 kind:int32
 aclrtMemset,aclrtMemsetAsync target:address room:int64 value:int32 size:int64
 npucompat_collective name:text source:address target:address size:int64
+npucompat_wait name:text
 aclGetViewShape tensor:tensor shape:address rank:address
 aclnnNpuFormatCastCalculateSizeAndFormat tensor:tensor format:int32 dtype:dtype shape:address rank:address chosen:address
 aclopCreateAttr

@@ -14,6 +14,17 @@ API int aclrtCreateStreamWithConfig(uintptr_t *stream) { return aclrtCreateStrea
 API int aclrtStreamGetId(uintptr_t stream, int32_t *id) { *id = stream >> 12; return 0; }
 API int aclrtLaunchHostFunc(void *stream, void (*function)(void *), void *argument) { function(argument); return 0; }
 
+/* All work has ended when its call returns, so a wait is only counted. torch_npu also waits after Python has ended. */
+API int Py_IsInitialized(void);
+long npucompat_wait(const char *name);
+#define WAIT() (Py_IsInitialized && Py_IsInitialized() ? npucompat_wait(__func__) : 0)
+
+API int aclrtSynchronizeDevice(void) { return WAIT(); }
+API int aclrtSynchronizeDeviceWithTimeout(int32_t timeout) { return WAIT(); }
+API int aclrtSynchronizeStream(uintptr_t stream) { return WAIT(); }
+API int aclrtSynchronizeStreamWithTimeout(uintptr_t stream, int32_t timeout) { return WAIT(); }
+API int aclrtSynchronizeEvent(int64_t *event) { return WAIT(); }
+
 /* An event is the host's time when it was recorded, in microseconds. */
 API int aclrtCreateEvent(int64_t **event) { return (*event = calloc(1, sizeof **event)) ? 0 : OUT_OF_MEMORY; }
 API int aclrtCreateEventWithFlag(int64_t **event) { return aclrtCreateEvent(event); }

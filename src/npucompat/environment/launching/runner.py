@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from npucompat import processes
 from npucompat.environment.launching.stack import Stack, pip_folder
 from npucompat.errors import InputError
-from npucompat.model.job import Incident, IncidentKind, Job, Measured
+from npucompat.model.costs import read_costs
+from npucompat.model.job import Incident, IncidentKind, Job, Measured, ProgramRun
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
 
 # No file in the working folder may take the place of a module.
@@ -38,7 +39,7 @@ def measure(job: Job, stack: Stack) -> Measured:
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
 
 
-def run_command(job: Job, stack: Stack, command: Sequence[str], watched: bool) -> tuple[int, list[Incident]]:
+def run_command(job: Job, stack: Stack, command: Sequence[str], watched: bool) -> ProgramRun:
     """Runs the command on the job's device. `python` is the combination's, and `npucompat` is this one."""
     path = [stack.python.parent, pip_folder(), stack.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
     variables = stack.variables | _SAFE_PATH | {"PATH": os.pathsep.join(map(str, path))}
@@ -48,7 +49,8 @@ def run_command(job: Job, stack: Stack, command: Sequence[str], watched: bool) -
         words = [*_runner(replace(job, folder=folder), stack), *command]
         code, _ = processes.run_in_foreground(words, tracing if watched else variables)
         lines, is_complete = notes.read()
+        costs = read_costs(notes)
     incidents = msgspec.convert(lines, list[Incident])
     if not is_complete:
         incidents.append(Incident(IncidentKind.NOTES_LOST, "", "some notes are lost, as happens on a full disk", ()))
-    return code, incidents
+    return ProgramRun(code, incidents, costs, job.shapes_only)
