@@ -31,7 +31,8 @@ _STICKY = re.compile(
     r"Inner error is reported as above|(?:code is|error code|result)[ :=]*507\d{3}\b|CUDA error|device-side assert"
 )
 # The time and process id in torch_npu's trailer would make equal errors differ.
-_NOISE = re.compile(r"\[ERROR\] [\d:-]+ \(PID:[^)]*\)|\[PID: ?\d+\]|\d{4}-\d\d-\d\d-[\d:.]+|0x[0-9a-f]{8,}")
+_TRAILER = re.compile(r"\[ERROR\] [\d:-]+ \(PID:[^)]*\)")
+_NOISE = re.compile(r"\[PID: ?\d+\]|\d{4}-\d\d-\d\d-[\d:.]+|0x[0-9a-f]{8,}")
 _NO_SUCH_PARAMETER = re.compile(
     r"Unknown keyword argument '|expected at most \d+ argument\(s\)|\) Expected a value of type '"
 )
@@ -44,8 +45,8 @@ _CANN_SYMBOL = re.compile(
 )
 _TORCH_SYMBOL = re.compile(r"torch_npu\S*: undefined symbol: (_Z\w{0,8}?(?:2at|3c10|4c10d|5torch)\w+)")
 _LONGEST = 400
-# The redactor must see a text before the text is cut, or half of a secret would stay.
-_redactor = functools.cache(Redactor)
+# The redactor must see a text before the text is cut, or half of a secret would stay. Most texts repeat.
+_redactor = functools.cache(lambda: functools.lru_cache(2**10)(Redactor()))
 
 
 def damages_process(error: BaseException) -> bool:
@@ -107,6 +108,6 @@ def why_not_loaded(message: str, torch_npu: str, torch: str, on_emulator: bool) 
 
 
 def first_lines(error: BaseException, named: bool = True) -> str:
-    text = " ".join(_NOISE.sub("", _redactor()(str(error)[: 20 * _LONGEST])).split())
+    text = " ".join(_NOISE.sub("", _redactor()(_TRAILER.sub("", str(error)[: 20 * _LONGEST]))).split())
     text = f"{type(error).__name__}: {text}" if named else text
     return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import pkgutil
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,10 +48,12 @@ def _signature(member: Any) -> str:
 
 def _public_members(module: Any) -> Iterator[tuple[str, Any]]:
     """Yields the public names, also those that are loaded on first use and so are not in the module's dictionary."""
+    # A submodule is no function, and may take seconds to load.
+    modules = {one.name for one in pkgutil.iter_modules(getattr(module, "__path__", ()))}
     for name in sorted({*dir(module), *getattr(module, "__all__", ())}):
         if not name.startswith("_"):
             with contextlib.suppress(AttributeError, ImportError):
-                yield name, getattr(module, name)
+                yield name, vars(module).get(name) if name in modules else getattr(module, name)
 
 
 def describe_surface() -> Api:
