@@ -25,7 +25,6 @@ NOT_EMULATED = {
     "fails_with_the_gil": "is not emulated for these arguments ('planted')",
     "atb": "is not emulated (ATB operators)",
     "sharing": "aclrtIpcMemGetExportKey is not emulated",
-    "several_ranks": "HcclCommInitRootInfo is not emulated",
     "profiler": "aclprofInit is not emulated",
     "graph": "aclmdlRICaptureBegin is not emulated",
 }
@@ -60,7 +59,7 @@ def test_an_executor_can_count_every_kind_of_launch_and_compute_none(answered):
     assert counts == {
         "KernelLaunch aclnnInplaceAdds": 2,
         "KernelLaunch Slice": 1,
-        "Copy HcclAllReduce": 1,
+        "Collective HcclAllReduce": 1,
         "Copy aclrtMemcpy": 1,
         "Wait aclrtSynchronizeStream": 1,
     }

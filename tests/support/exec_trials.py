@@ -205,14 +205,6 @@ def sharing():
     numbers(3).untyped_storage()._share_npu_()
 
 
-def several_ranks():
-    dist.init_process_group("hccl", store=dist.HashStore(), rank=0, world_size=2)
-    try:
-        dist.all_reduce(numbers(3))
-    finally:
-        dist.destroy_process_group()
-
-
 def profiler():
     with torch_npu.profiler.profile(on_trace_ready=torch_npu.profiler.tensorboard_trace_handler("profile")):
         numbers(3).sin()

@@ -27,7 +27,6 @@ def _dry_variables(job: Job) -> dict[str, str]:
         "ASCEND_HOME_PATH": str(home),
         "ASCEND_OPP_PATH": str(home / "opp"),
         "ASCEND_CUSTOM_OPP_PATH": "",
-        "ASCEND_RT_VISIBLE_DEVICES": "",
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(home / "lib64"), os.environ.get("LD_LIBRARY_PATH")])),
         "TASK_QUEUE_ENABLE": "0",
         "PYTORCH_NPU_ALLOC_CONF": "expandable_segments:False",

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from npucompat.emulator import IS_950, descriptions, formats, planning, stream
 from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, INVALID_PARAMETER, CannError, incident_of
+from npucompat.emulator.hccl import calls as hccl_calls
 from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, ShapeRead, Wait
 from npucompat.emulator.library.build import LIBRARY
 from npucompat.emulator.library.interface import PLANNER, RUNTIME, code_of, kinds_of
@@ -125,7 +126,7 @@ _ANSWERS: dict[str, Callable[..., int | None]] = {
     "npucompat_wait": lambda name: _submit(Wait(name)),
     "aclGetViewShape": _view_shape,
     "aclnnNpuFormatCastCalculateSizeAndFormat": _size_format_cast,
-    "npucompat_collective": lambda *arguments: _submit(Copy(*arguments)),
+    **hccl_calls.ANSWERS,
 }
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("tensor", "tensors", "scalar", "scalars", "ints", "floats", "bools"), descriptions.read),

@@ -12,8 +12,9 @@ import torch
 
 from npucompat import torch_internals
 from npucompat.emulator.declare import Formula, Kernel
+from npucompat.emulator.hccl import transfers
 from npucompat.emulator.kernels import declared
-from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset
+from npucompat.emulator.launches import Collective, Copy, KernelLaunch, Launch, Memset
 from npucompat.emulator.memory import MEMORY, DtypeName, Scalar, Tensor
 
 
@@ -75,6 +76,8 @@ def _run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
 
 
 def compute(launch: Launch) -> list[Tensor] | None:
+    if transfers.unfinished:
+        transfers.finish_before(launch)
     if isinstance(launch, KernelLaunch):
         if launch.name not in declared():
             raise NotImplementedError
@@ -84,4 +87,6 @@ def compute(launch: Launch) -> list[Tensor] | None:
         MEMORY[launch.target : launch.target + launch.size] = MEMORY[launch.source : launch.source + launch.size]
     elif isinstance(launch, Memset):
         ctypes.memset(launch.target, launch.value, launch.size)
+    elif isinstance(launch, Collective):
+        transfers.begin(launch)
     return None

@@ -19,6 +19,10 @@ class WrongArguments(Exception):
     """A formula raises this for arguments that the kernel's manual forbids."""
 
 
+class CollectiveError(Exception):
+    """The ranks of a group disagree, or one of them is missing. On real cards the others would wait, or fail."""
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """torch's allocator raises a plain RuntimeError."""
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in ("DefaultCPUAllocator", "bad_alloc"))
@@ -28,6 +32,8 @@ def incident_of(kernel: str, error: Exception) -> Incident:
     text = str(error).partition("\n")[0][:200]
     if isinstance(error, CannError):
         return Incident(IncidentKind.REFUSED, "", error.text, ())
+    if isinstance(error, CollectiveError):
+        return Incident(IncidentKind.COLLECTIVE_FAILED, "", str(error), ())
     if isinstance(error, WrongArguments):
         return Incident(IncidentKind.PROGRAM_ERROR, "", f"{kernel} got wrong arguments ({text})", ())
     if is_out_of_memory(error):

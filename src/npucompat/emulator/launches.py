@@ -35,7 +35,7 @@ class KernelLaunch(Launch, frozen=True):
 
 
 class Copy(Launch, frozen=True):
-    """A copy of bytes. Each collective of one rank is such a copy too."""
+    """A copy of bytes."""
 
     source: int
     target: int
@@ -48,6 +48,44 @@ class Memset(Launch, frozen=True):
     target: int
     value: int
     size: int
+
+
+class Part(Struct, frozen=True):
+    """The elements that a rank sends to one peer, or gets from it."""
+
+    peer: int
+    address: int
+    count: int
+    dtype: str
+    item_size: int
+
+    @property
+    def size(self) -> int:
+        return self.count * self.item_size
+
+    @property
+    def span(self) -> range:
+        return range(self.address, self.address + self.size)
+
+    @property
+    def amount(self) -> str:
+        return f"{self.count} {self.dtype}"
+
+
+class Collective(Launch, frozen=True):
+    """A call of HCCL, which may also be a send or a receive. No executor may drop it, since the peers wait for it."""
+
+    communicator: int
+    stream: int
+    # Messages show the call like this. The peers' calls must have the same terms.
+    call: str
+    terms: str
+    sends: tuple[Part, ...]
+    receives: tuple[Part, ...]
+    # If there is one, each rank has one part in each direction, and all received parts are reduced into one.
+    reduction: str = ""
+    # Without data, the call is still matched with the peers' calls.
+    moves_data: bool = True
 
 
 class Wait(Launch, frozen=True):

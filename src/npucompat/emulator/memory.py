@@ -90,6 +90,15 @@ class Tensor(Struct, frozen=True):
         found: torch.dtype = getattr(torch, self.dtype)
         return found
 
+    @property
+    def span(self) -> range:
+        """Returns addresses among which all its elements lie."""
+        size = _STORED[self.dtype].itemsize if self.dtype in _STORED else 4
+        if self.format not in formats.PLAIN or not self.strides or self.dtype in narrow.FOUR_BIT:
+            return range(self.address, self.address + size * math.prod(self.stored_shape))
+        last = sum((count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True))
+        return range(self.address + size * self.offset, self.address + size * (self.offset + last + 1))
+
     def _storage(self) -> Array:
         """For a four-bit dtype, this is a copy with a byte for each element. A byte's lower half comes first."""
         kind, count = _stored_type(self.dtype), math.prod(self.stored_shape)

@@ -146,6 +146,8 @@ class IncidentKind(Text):
     NOT_EMULATED = "not-emulated"
     # The arguments of the call are wrong on any device.
     PROGRAM_ERROR = "program-error"
+    # The ranks disagreed on a collective, or one of them never came to it.
+    COLLECTIVE_FAILED = "collective-failed"
     HOST_MEMORY = "host-memory"
     NOTES_LOST = "notes-lost"
 

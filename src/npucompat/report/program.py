@@ -13,11 +13,17 @@ _TITLES = {
     IncidentKind.HOST_MEMORY: "The host ran out of memory",
     IncidentKind.NOTES_LOST: "Not watched",
     IncidentKind.PROGRAM_ERROR: "Errors of the program",
+    IncidentKind.COLLECTIVE_FAILED: "Collectives that failed",
     IncidentKind.REFUSED: "Refused",
     IncidentKind.CPU_FALLBACK: "Fell back to the CPU",
 }
 # After one of these, a program that ends well does not show that it would end well on an NPU.
-_INCONCLUSIVE = (IncidentKind.NOT_EMULATED, IncidentKind.HOST_MEMORY, IncidentKind.NOTES_LOST)
+_INCONCLUSIVE = (
+    IncidentKind.NOT_EMULATED,
+    IncidentKind.HOST_MEMORY,
+    IncidentKind.NOTES_LOST,
+    IncidentKind.COLLECTIVE_FAILED,
+)
 _MOST_OF_A_KIND = 10
 # A shell gives this exit code for SIGKILL.
 _KILLED = 137

@@ -1,67 +1,63 @@
-/* This is HCCL for a group of one rank, in which every collective copies its input to its output. */
+/* These are the parts of HCCL that need the calling thread, or must not enter Python. The rest is in hccl/. */
 #include "emulator.h"
 
-typedef void *Comm;
+API int Py_IsInitialized(void);
+int aclrtGetDevice(int32_t *device);
+int aclrtGetLogicDevIdByUserDevId(int32_t device, int32_t *card);
+long npucompat_join(void *comm, void *root, uint32_t ranks, uint32_t rank, int32_t card);
+long npucompat_join_part(void *comm, void *parent, uint64_t id, uint32_t ranks, uint32_t rank, int32_t card);
+long npucompat_leave(void *comm);
+long npucompat_finish(uintptr_t stream, int64_t before);
 
-static int new_group(uint32_t ranks, Comm *comm) {
-    if (ranks != 1) npucompat_not_emulated("HcclCommInitRootInfo is not emulated (a group of several ranks)");
-    return (*comm = malloc(1)) == NULL;
+enum { NAME_SIZE = 128, SETTINGS_OF_CANN_9 = 12 };
+
+/* An HcclCommConfig begins like this. */
+struct config { char header[32], name[NAME_SIZE]; };
+/* Python knows a communicator by its address, which is never used again. */
+struct comm { char name[NAME_SIZE]; };
+
+/* torch_npu also calls after Python has ended. */
+static int has_python(void) { return Py_IsInitialized && Py_IsInitialized(); }
+
+static int32_t current_card(void) {
+    int32_t device = 0, card = 0;
+    aclrtGetDevice(&device);
+    aclrtGetLogicDevIdByUserDevId(device, &card);
+    return card;
 }
 
-API int HcclCommInitRootInfo(uint32_t ranks, void *root, uint32_t rank, Comm *comm) { return new_group(ranks, comm); }
-
-API int HcclCommInitRootInfoConfig(uint32_t ranks, void *root, uint32_t rank, void *config, Comm *comm) {
-    return new_group(ranks, comm);
+static struct comm *new_comm(const struct config *config) {
+    static int made;
+    struct comm *comm = malloc(sizeof *comm);
+    if (!comm) npucompat_host_is_full("the host has no room for a communicator");
+    if (config && config->name[0]) memcpy(comm->name, config->name, NAME_SIZE);
+    else sprintf(comm->name, "group_%d", __atomic_fetch_add(&made, 1, __ATOMIC_RELAXED));
+    return comm;
 }
 
-API int HcclCreateSubCommConfig(Comm *parent, uint32_t ranks, void *ids, uint64_t id, uint32_t rank, void *config,
-                                Comm *comm) {
-    return new_group(ranks, comm);
+API int HcclCommInitRootInfoConfig(uint32_t ranks, void *root, uint32_t rank, struct config *config, struct comm **comm) {
+    return npucompat_join(*comm = new_comm(config), root, ranks, rank, current_card());
 }
 
-API int HcclCommDestroy(Comm comm) { free(comm); return 0; }
-API int HcclGetCommName(Comm comm, char *name) { sprintf(name, "group_%p", comm); return 0; }
-API int HcclGetCommAsyncError(Comm comm, int *error) { *error = 0; return 0; }
-
-static size_t element_size(int dtype) {
-    /* These follow HcclDataType. */
-    static const size_t sizes[] = {1, 2, 4, 2, 4, 8, 8, 1, 2, 4, 8, 2, 16, 0, 1, 1, 1, 1};
-    if ((size_t)dtype >= sizeof sizes / sizeof *sizes || !sizes[dtype])
-        npucompat_not_emulated("HCCL is not emulated for this dtype");
-    return sizes[dtype];
+API int HcclCommInitRootInfo(uint32_t ranks, void *root, uint32_t rank, struct comm **comm) {
+    return HcclCommInitRootInfoConfig(ranks, root, rank, NULL, comm);
 }
 
-static char *after(char *buffer, uint64_t count, int dtype) { return buffer + count * element_size(dtype); }
-
-/* bridge.py launches the copy under the collective's name. */
-long npucompat_collective(const char *name, char *from, char *to, size_t size);
-#define COPY(from, to, count, dtype) npucompat_collective(__func__, from, to, (count) * element_size(dtype))
-
-API int HcclBroadcast(char *buffer, uint64_t count, int dtype) { return COPY(buffer, buffer, count, dtype); }
-API int HcclAllReduce(char *from, char *to, uint64_t count, int dtype) { return COPY(from, to, count, dtype); }
-API int HcclReduce(char *from, char *to, uint64_t count, int dtype) { return COPY(from, to, count, dtype); }
-API int HcclReduceScatter(char *from, char *to, uint64_t count, int dtype) { return COPY(from, to, count, dtype); }
-API int HcclAllGather(char *from, char *to, uint64_t count, int dtype) { return COPY(from, to, count, dtype); }
-API int HcclScatter(char *from, char *to, uint64_t count, int dtype) { return COPY(from, to, count, dtype); }
-
-static uint64_t agreed(uint64_t sent, uint64_t received) {
-    if (sent != received) npucompat_not_emulated("HCCL is not emulated for a sender and a receiver that disagree");
-    return sent;
+API int HcclCreateSubCommConfig(struct comm **parent, uint32_t ranks, void *members, uint64_t id, uint32_t rank,
+                                struct config *config, struct comm **comm) {
+    return npucompat_join_part(*comm = new_comm(config), *parent, id, ranks, rank, current_card());
 }
 
-API int HcclAlltoAll(char *from, uint64_t count, int dtype, char *to, uint64_t to_count, int to_dtype) {
-    return COPY(from, to, agreed(count, to_count), agreed(dtype, to_dtype));
-}
+API int HcclCommDestroy(struct comm *comm) { return has_python() ? npucompat_leave(comm) : 0; }
+API int HcclGetCommName(struct comm *comm, char *name) { strcpy(name, comm->name); return 0; }
+API uint32_t HcclGetCommConfigCapability(void) { return SETTINGS_OF_CANN_9; }
 
-API int HcclAlltoAllV(char *from, uint64_t *counts, uint64_t *offsets, int dtype, char *to, uint64_t *to_counts,
-                      uint64_t *to_offsets, int to_dtype) {
-    return COPY(after(from, *offsets, dtype), after(to, *to_offsets, dtype), agreed(*counts, *to_counts), agreed(dtype, to_dtype));
-}
+/* An error is returned by the call that waits for the collective. */
+API int HcclGetCommAsyncError(struct comm *comm, int *error) { *error = 0; return 0; }
 
-API int HcclAllGatherV(char *from, uint64_t count, char *to, uint64_t *counts, uint64_t *offsets, int dtype) {
-    return COPY(from, after(to, *offsets, dtype), agreed(count, *counts), dtype);
-}
+/* hccl/transfers.py counts here the collectives that nothing has waited for yet. */
+int npucompat_open_transfers;
 
-API int HcclReduceScatterV(char *from, uint64_t *counts, uint64_t *offsets, char *to, uint64_t count, int dtype) {
-    return COPY(after(from, *offsets, dtype), to, agreed(*counts, count), dtype);
+int npucompat_finish_transfers(uintptr_t stream, int64_t before) {
+    return npucompat_open_transfers && has_python() ? npucompat_finish(stream, before) : 0;
 }

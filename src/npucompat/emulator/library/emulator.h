@@ -22,3 +22,6 @@ _Noreturn void npucompat_not_emulated(const char *reason);
 _Noreturn void npucompat_host_is_full(const char *reason);
 
 void npucompat_keep_task_queue_off(void);
+
+/* Waits for the collectives that a stream was given up to a time, in microseconds. The stream 0 stands for all. */
+int npucompat_finish_transfers(uintptr_t stream, int64_t before);

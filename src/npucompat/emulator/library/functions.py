@@ -5,15 +5,14 @@ import re
 # These do nothing and return 0. Each group follows the reason why that is the right answer.
 _HARMLESS_BECAUSE = {
     "The emulator has nothing to start or to release.": """
-        aclFinalize aclrtResetDevice aclrtSetCurrentContext aclrtDestroyStream aclrtDestroyStreamForce
+        aclFinalize aclrtResetDevice aclrtDestroyStream aclrtDestroyStreamForce
         aclDestroyAclOpExecutor aclmdlFinalizeDump aclopStopDumpArgs aclshmem_finalize shmem_finalize""",
     "All work has ended when its call returns, so nothing is left to wait for.": """
-        aclrtStreamWaitEvent aclrtStreamWaitEventWithFlag aclrtResetEvent
-        HcclGroupStart HcclGroupEnd""",
+        aclrtResetEvent""",
     "Each error is returned by its own call, so none is reported later.": """
         aclrtGetLastError aclrtPeekAtLastError aclrtSetStreamFailureMode aclrtSetStreamAttribute""",
     "They change how fast the device works, or how long it may take, and no value.": """
-        aclrtSetOpWaitTimeout aclrtSetOpExecuteTimeOut aclrtSetOpExecuteTimeOutV2 aclrtCmoAsync
+        aclrtSetOpExecuteTimeOut aclrtSetOpExecuteTimeOutV2 aclrtCmoAsync
         aclrtSetDeviceResLimit aclrtResetDeviceResLimit aclrtSetStreamResLimit aclrtResetStreamResLimit
         aclrtUseStreamResInCurrentThread aclrtUnuseStreamResInCurrentThread""",
     "They choose among CANN's own numerics and random numbers, which a dry run does not claim to show.": """
@@ -23,8 +22,6 @@ _HARMLESS_BECAUSE = {
     "They only label things for CANN's log, or for a profiler, which cannot be started.": """
         aclAppLog aclSetTensorDescName aclprofMarkEx MsprofRegisterCallback""",
     "It only concerns a graph capture, which cannot be started.": "aclmdlRICaptureThreadExchangeMode",
-    "A group of one rank never reads the address of its root.": "HcclGetRootInfo",
-    "Its 0 says that HCCL has no optional settings.": "HcclGetCommConfigCapability",
     "Older releases declare graph operators as they load. No graph is ever built from them.": """
         _ZN2ge8OperatorC2EPKcS2_ _ZN2ge8OperatorC2ERKNS_12AscendStringES3_
         _ZN2ge23OperatorCreatorRegisterC1EPKcRKSt8functionIFNS_8OperatorERKNS_12AscendStringEEE
@@ -47,7 +44,9 @@ _FEATURES = {
     r"_ZNK?2ge|acltdt|\w+_s$": "torchair's graph engine",
     r"aclrtIpc|aclrt\w+ShareableHandle": "sharing with another process",
     r"aclrtReserveMemAddress|aclrtMallocPhysical": "expandable_segments",
-    r"Hccl|Hcom|Lc[ac]l|(acl)?shmem": "several cards",
+    r"HcclCommInitClusterInfo": "a rank table file",
+    r"Lc[ac]l": "the LCCL back end",
+    r"(acl)?shmem": "symmetric memory",
     r"aclrtBinary|aclrtLaunchKernel|rt[A-Z]": "compiled kernels",
 }
 

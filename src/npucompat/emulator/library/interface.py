@@ -12,7 +12,6 @@ C_TYPES = {"double": "double", "float": "float", "bool": "_Bool", "int32": "int"
 _RUNTIME = """
 aclrtMemcpy,aclrtMemcpyAsync,aclrtMemcpyAsyncWithCondition target:address room:int64 source:address size:int64 kind:int32
 aclrtMemset,aclrtMemsetAsync target:address room:int64 value:int32 size:int64
-npucompat_collective name:text source:address target:address size:int64
 npucompat_wait name:text
 aclGetViewShape tensor:tensor shape:address rank:address
 aclnnNpuFormatCastCalculateSizeAndFormat tensor:tensor format:int32 dtype:dtype shape:address rank:address chosen:address
@@ -27,6 +26,27 @@ aclopSetAttrListBool,aclopSetAttrListInt,aclopSetAttrListFloat attributes:attrib
 aclopSetAttrListListInt attributes:attributes name:text count:int32 lengths:address lists:address
 aclopCompileAndExecute,aclopCompileAndExecuteV2 name:text n:int32 inputs:address data:address m:int32 outputs:address to:address attributes:attributes
 """  # noqa: E501
+# hccl/calls.py answers these. Each collective also gets its communicator and its stream.
+_COLLECTIVES = """
+HcclAllReduce,HcclReduceScatter source:address target:address count:int64 dtype:int32 op:int32
+HcclReduce source:address target:address count:int64 dtype:int32 op:int32 root:int32
+HcclReduceScatterV source:address counts:address offsets:address target:address count:int64 dtype:int32 op:int32
+HcclBroadcast,HcclSend,HcclRecv buffer:address count:int64 dtype:int32 rank:int32
+HcclScatter source:address target:address count:int64 dtype:int32 root:int32
+HcclAllGather source:address target:address count:int64 dtype:int32
+HcclAllGatherV source:address count:int64 target:address counts:address offsets:address dtype:int32
+HcclAlltoAll source:address count:int64 dtype:int32 target:address to_count:int64 to_dtype:int32
+HcclAlltoAllV source:address counts:address offsets:address dtype:int32 target:address to_counts:address to_offsets:address to_dtype:int32
+HcclBatchSendRecv items:address count:int32
+"""  # noqa: E501
+_COMMUNICATORS = """
+HcclGroupStart,HcclGroupEnd,aclrtSetOpWaitTimeout
+HcclGetRootInfo root_info:address
+npucompat_join communicator:address root_info:address ranks:int32 rank:int32 card:int32
+npucompat_join_part communicator:address parent:address id:int64 ranks:int32 rank:int32 card:int32
+npucompat_leave communicator:address
+npucompat_finish stream:address before:int64
+"""
 
 
 class Parameter(NamedTuple):
@@ -44,7 +64,9 @@ def _parsed(text: str) -> Signatures:
     return signatures
 
 
-RUNTIME = _parsed(_RUNTIME)
+_ON_STREAM = Parameter("communicator", "address"), Parameter("stream", "address")
+RUNTIME = _parsed(_RUNTIME) | _parsed(_COMMUNICATORS)
+RUNTIME |= {name: (*parameters, *_ON_STREAM) for name, parameters in _parsed(_COLLECTIVES).items()}
 
 
 @functools.cache

@@ -1,7 +1,5 @@
-/* These functions of CANN need real behaviour, but launch nothing. */
+/* These functions tell which chip and which CANN are simulated, and keep CANN's options. */
 #include "emulator.h"
-
-#include <unistd.h>
 
 enum { JIT_COMPILE_OPTION = 10, COMPILE_OPTIONS = 64, DRIVER_PACKAGE = 7, SYSTEM_OPTIONS = 16 };
 
@@ -26,45 +24,7 @@ __attribute__((constructor)) void npucompat_keep_task_queue_off(void) {
         setenv("TASK_QUEUE_ENABLE", "0", 1);
 }
 
-/* Devices and contexts */
-
-static int current_device = -1;
-
 API int aclInit(const char *config) { npucompat_keep_task_queue_off(); return 0; }
-API int aclrtGetDeviceCount(uint32_t *count) { *count = 1; return 0; }
-
-API int aclrtSetDevice(int32_t device) {
-    uint32_t count;
-    aclrtGetDeviceCount(&count);
-    if (device < 0 || (uint32_t)device >= count) return BAD_DEVICE;
-    current_device = device;
-    return 0;
-}
-
-API int aclrtGetDevice(int32_t *device) {
-    if (current_device < 0) return NO_DEVICE_SET;
-    *device = current_device;
-    return 0;
-}
-
-API int aclrtGetCurrentContext(void **context) {
-    *context = &current_device;
-    return current_device < 0 ? NO_DEVICE_SET : 0;
-}
-
-API int aclrtCreateContext(void **context, int32_t device) {
-    *context = &current_device;
-    return aclrtSetDevice(device);
-}
-
-API int aclrtGetPrimaryCtxState(int32_t device, uint32_t *flags, int32_t *is_active) {
-    *is_active = device == current_device;
-    return 0;
-}
-
-API int aclrtGetLogicDevIdByUserDevId(int32_t device, int32_t *logical) { *logical = device; return 0; }
-API int aclrtDeviceGetBareTgid(int32_t *process) { *process = getpid(); return 0; }
-
 API const char *aclGetRecentErrMsg(void) { return npucompat_emulator.last_error; }
 
 /* The chip and the CANN version being simulated */

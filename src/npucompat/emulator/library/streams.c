@@ -14,31 +14,38 @@ API int aclrtCreateStreamWithConfig(uintptr_t *stream) { return aclrtCreateStrea
 API int aclrtStreamGetId(uintptr_t stream, int32_t *id) { *id = stream >> 12; return 0; }
 API int aclrtLaunchHostFunc(void *stream, void (*function)(void *), void *argument) { function(argument); return 0; }
 
-/* All work has ended when its call returns, so a wait is only counted. torch_npu also waits after Python has ended. */
+/* An event has the host's time when it was recorded, in microseconds, and then its stream. */
+enum { TIME, STREAM, EVENT_WORDS };
+
+API int aclrtStreamWaitEvent(uintptr_t stream, int64_t *event) { return npucompat_finish_transfers(event[STREAM], event[TIME]); }
+API int aclrtStreamWaitEventWithFlag(uintptr_t stream, int64_t *event) { return aclrtStreamWaitEvent(stream, event); }
+
+/* Only a collective goes on after its call has returned. torch_npu also waits after Python has ended. */
 API int Py_IsInitialized(void);
 long npucompat_wait(const char *name);
-#define WAIT() (Py_IsInitialized && Py_IsInitialized() ? npucompat_wait(__func__) : 0)
+#define WAIT(stream, before) \
+    (npucompat_finish_transfers(stream, before) ?: Py_IsInitialized && Py_IsInitialized() ? npucompat_wait(__func__) : 0)
 
-API int aclrtSynchronizeDevice(void) { return WAIT(); }
-API int aclrtSynchronizeDeviceWithTimeout(int32_t timeout) { return WAIT(); }
-API int aclrtSynchronizeStream(uintptr_t stream) { return WAIT(); }
-API int aclrtSynchronizeStreamWithTimeout(uintptr_t stream, int32_t timeout) { return WAIT(); }
-API int aclrtSynchronizeEvent(int64_t *event) { return WAIT(); }
+API int aclrtSynchronizeDevice(void) { return WAIT(0, INT64_MAX); }
+API int aclrtSynchronizeDeviceWithTimeout(int32_t timeout) { return WAIT(0, INT64_MAX); }
+API int aclrtSynchronizeStream(uintptr_t stream) { return WAIT(stream, INT64_MAX); }
+API int aclrtSynchronizeStreamWithTimeout(uintptr_t stream, int32_t timeout) { return WAIT(stream, INT64_MAX); }
+API int aclrtSynchronizeEvent(int64_t *event) { return WAIT(event[STREAM], event[TIME]); }
 
-/* An event is the host's time when it was recorded, in microseconds. */
-API int aclrtCreateEvent(int64_t **event) { return (*event = calloc(1, sizeof **event)) ? 0 : OUT_OF_MEMORY; }
+API int aclrtCreateEvent(int64_t **event) { return (*event = calloc(EVENT_WORDS, sizeof **event)) ? 0 : OUT_OF_MEMORY; }
 API int aclrtCreateEventWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
 API int aclrtCreateEventExWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
 API int aclrtDestroyEvent(int64_t *event) { free(event); return 0; }
 
-API int aclrtRecordEvent(int64_t *event) {
+API int aclrtRecordEvent(int64_t *event, uintptr_t stream) {
     struct timespec now;
     if (!event || clock_gettime(CLOCK_MONOTONIC, &now)) return BAD_PARAMETER;
-    *event = now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    event[STREAM] = stream;
+    event[TIME] = now.tv_sec * 1000000 + now.tv_nsec / 1000;
     return 0;
 }
 
-API int aclrtRecordEventWithFlag(int64_t *event) { return aclrtRecordEvent(event); }
+API int aclrtRecordEventWithFlag(int64_t *event, uintptr_t stream) { return aclrtRecordEvent(event, stream); }
 API int aclrtEventGetTimestamp(int64_t *event, int64_t *time) { *time = *event; return 0; }
 API int aclrtEventElapsedTime(float *ms, int64_t *start, int64_t *end) { *ms = (*end - *start) / 1e3; return 0; }
 API int aclrtQueryEventStatus(void *event, int *status) { *status = 1; return 0; }
