@@ -1,6 +1,7 @@
 """torch_npu's own process group runs on several simulated cards, and a broken job ends with its cause."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -130,7 +131,7 @@ def test_parallel_training_under_torchrun_ends_at_the_numbers_of_one_cpu_process
     torchrun = ["python", "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     cards = {"ASCEND_RT_VISIBLE_DEVICES": "3,6"}
     done = npucompat("exec", "current", "--", *torchrun, HERE / "training.py", cwd=tmp_path, env=cards)
-    assert "card 3" in done.stderr and "card 6" in done.stderr
+    assert re.search(r"cards? 3\b.*\b6: ", done.stderr, re.DOTALL)
     for rank in range(2):
         distances = json.loads((tmp_path / f"distances-{rank}").read_text())
         assert distances.pop("alone") > 0.01
