@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,12 +23,14 @@ def slimmed_for_grid(runs: Iterable[Run], earlier: Sequence[Run] = ()) -> list[R
     """
     slimmed, before = [], earlier[-1].cases if earlier else []
     for run in runs:
-        for case in run.cases:
+        # One pass is faster than several, since the cases of a run do not fit the processor's cache.
+        for index, (case, old) in enumerate(zip(run.cases, chain(before, repeat(None)), strict=False)):
             if case.status in WORKS:
                 case.worst = None
             case.reference = None
-        shared = [old if old == new else new for old, new in zip(before, run.cases, strict=False)]
-        run.cases = before = shared + run.cases[len(shared) :]
+            if old is not None and old == case:
+                run.cases[index] = old
+        before = run.cases
         slimmed.append(run)
     return slimmed
 

@@ -39,6 +39,8 @@ def _table_of_traits(stored: bytes) -> list[Traits]:
 def _hand_out_traits(run: Run) -> None:
     table, run.traits = _table_of_traits(bytes(run.traits)), NO_TABLE
     for case in run.cases:
+        if case.id.count("/") < 3 or run.loaded is None:
+            raise ValueError("a case has no proper id or no evidence")
         if case.traits_index is None:
             case.traits = traits_of_old_case(case)
         else:
@@ -71,8 +73,6 @@ def read_run(path: Path) -> Run:
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
         run = _decoded(path, content)
-        if any(case.id.count("/") < 3 for case in run.cases) or (run.cases and run.loaded is None):
-            raise ValueError("a case has no proper id or no evidence")
         _hand_out_traits(run)
     except RecursionError:
         raise InputError(f"{path}: not a result file, since its lists or tables are nested too deeply.") from None
