@@ -109,3 +109,19 @@ def test_a_part_is_taken_from_the_whole_and_the_whole_from_its_parts(tmp_path):
 
     assert "measuring" in told("sin", "cos") and "measuring" not in told("cos")
     assert "not measured: tan\n" in told("sin", "tan")
+
+
+def test_the_grid_is_drawn_again_only_if_it_would_differ(tmp_path):
+    def draw():
+        npucompat("run", "--device", "cpu", *SIN, cwd=tmp_path)
+        return page.stat().st_ino
+
+    page = tmp_path / "npucompat-results/current-part.md"
+    assert draw() == draw()
+    table = page.read_text()
+    page.write_text("edited")
+    draw()
+    assert page.read_text() == table
+    (tmp_path / "matrix.toml").write_text('[[note]]\nop = "sin"\ntext = "Mind the range"\n')
+    draw()
+    assert "Mind the range" in page.with_suffix(".json").read_text()

@@ -4,6 +4,7 @@ import argparse
 import fnmatch
 import sys
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from npucompat.environment.indexes.releases import published
 from npucompat.environment.launching.stack import CURRENT, current_combination
 from npucompat.errors import InputError, SetupError, suggestion
 from npucompat.files import write_atomically
+from npucompat.hashing import digest_of, files_below, files_digest
 from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.reader import read_matrix
@@ -20,6 +22,7 @@ from npucompat.matrix.versions import package_version
 from npucompat.model.job import Extras
 from npucompat.model.records import Run, Selection
 from npucompat.pipeline import Options, Pipeline
+from npucompat.results.files import SUFFIX
 
 
 def selection_from(args: argparse.Namespace) -> Selection:
@@ -93,6 +96,13 @@ def combination_named(text: str, matrix: Matrix, or_else: str = "") -> Combinati
     raise InputError(f"{text!r} is no combination's id{or_else} and no torch_npu version.{hint}")
 
 
+def _digest_of_drawing(pipeline: Pipeline, runs: Sequence[Run], drawn: Sequence[Path]) -> bytes:
+    """Digests the grid's files and all that they are made from, npucompat's own source included."""
+    files = *drawn, *sorted(pipeline.options.out.glob(f"*{SUFFIX}")), *files_below(Path(__file__).parents[1])
+    facts = [replace(run, cases=[]) for run in runs], pipeline.matrix.notes, pipeline.matrix.ranges
+    return digest_of((files_digest(files), facts)).encode()
+
+
 @without_gc()
 def draw(pipeline: Pipeline, runs: Sequence[Run], stem: str = "grid") -> None:
     from npucompat.analysis.grid import Grid
@@ -107,5 +117,8 @@ def draw(pipeline: Pipeline, runs: Sequence[Run], stem: str = "grid") -> None:
     grid = Grid(merge(runs), pipeline.matrix.notes, ranges=pipeline.matrix.ranges)
     sys.stderr.writelines(words.idle_notes(grid))
     terminal.show(grid, f"All of it: {out / stem}.html, .md, .csv, .json")
-    for name in ("md", "csv", "json", "html"):
-        write_atomically(out / f"{stem}.{name}", formats.FORMATS[name](grid, None).encode())
+    drawn, stamp = [out / f"{stem}.{name}" for name in ("md", "csv", "json", "html")], out / ".work" / f"{stem}.drawn"
+    if not stamp.is_file() or stamp.read_bytes() != _digest_of_drawing(pipeline, runs, drawn):
+        for path in drawn:
+            write_atomically(path, formats.FORMATS[path.suffix[1:]](grid, None).encode())
+        write_atomically(stamp, _digest_of_drawing(pipeline, runs, drawn))
