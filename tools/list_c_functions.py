@@ -3,6 +3,7 @@
     python tools/list_c_functions.py FOLDER... > tests/data/c_functions.txt
 
 Each FOLDER is the `torch_npu` of an unpacked wheel. Kernels are left out, since one without a formula always raises.
+Without a FOLDER, it keeps the names in that file, and writes again what the emulator does with each.
 """
 
 import sys
@@ -12,6 +13,8 @@ from npucompat.emulator.library.build import entry_points, implemented, kernels_
 from npucompat.emulator.library.functions import HARMLESS, WITHHELD
 from npucompat.emulator.library.interface import PLANNER
 
+_LIST = Path(__file__).parents[1] / "tests/data/c_functions.txt"
+
 
 def functions_of(package: Path) -> set[str]:
     names = entry_points(package)
@@ -19,12 +22,19 @@ def functions_of(package: Path) -> set[str]:
     return {name for name in names if name.removesuffix(PLANNER) not in kernels}
 
 
-def main() -> None:
-    names = {name for folder in sys.argv[1:] for name in functions_of(Path(folder))}
+def listed(heading: str, names: set[str]) -> str:
     groups = {"implemented": implemented(), "harmless": HARMLESS, "withheld": set(filter(WITHHELD.fullmatch, names))}
-    print(f"# tools/list_c_functions.py read {len(sys.argv[1:])} releases. Some strings only look like functions.")
-    for name in sorted(names):
-        print(next((kind for kind, members in groups.items() if name in members), "raising"), name)
+    kinds = {name: next((kind for kind, members in groups.items() if name in members), "raising") for name in names}
+    return "\n".join([heading, *(f"{kinds[name]} {name}" for name in sorted(names))])
+
+
+def main() -> None:
+    if folders := sys.argv[1:]:
+        heading = f"# tools/list_c_functions.py read {len(folders)} releases. Some strings only look like functions."
+        print(listed(heading, {name for folder in folders for name in functions_of(Path(folder))}))
+    else:
+        heading, *lines = _LIST.read_text().splitlines()
+        _LIST.write_text(listed(heading, {line.split()[1] for line in lines}) + "\n")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,6 @@ NOT_EMULATED = {
     "atb": "is not emulated (ATB operators)",
     "sharing": "aclrtIpcMemGetExportKey is not emulated",
     "profiler": "aclprofInit is not emulated",
-    "graph": "aclmdlRICaptureBegin is not emulated",
 }
 
 

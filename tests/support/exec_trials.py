@@ -210,12 +210,6 @@ def profiler():
         numbers(3).sin()
 
 
-def graph():
-    x = numbers(3)
-    with torch.npu.graph(torch.npu.NPUGraph()):
-        x.sin()
-
-
 with open("outcomes", "w") as outcomes:  # noqa: PTH123
     for name in sys.argv[1:]:
         try:

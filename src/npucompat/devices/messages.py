@@ -44,6 +44,21 @@ _CANN_SYMBOL = re.compile(
     r"|(lib(?:acl|ascend|hccl|ge_|graph|runtime|msprof|nnop|opapi)\w*\.so): cannot open"
 )
 _TORCH_SYMBOL = re.compile(r"torch_npu\S*: undefined symbol: (_Z\w{0,8}?(?:2at|3c10|4c10d|5torch)\w+)")
+# Each of these shows that a call was refused only because of a graph capture. It stands with the reason in plain words.
+_NOT_CAPTURED = {
+    r"Cannot run aclop operators during NPU graph capture\. Current working aclop is (\w+)": (
+        r"it runs the legacy operator \1, which cannot be captured"
+    ),
+    r"(?:code is|error code|result)[ :=]*1070(?:27|30|41)\b|not permitted when stream is capturing": (
+        "it makes the host wait for the card, which a capture forbids"
+    ),
+    r"Graph capture: (.*?) \(error \d+ in": r"\1",
+    r"(?:code is|error code|result)[ :=]*(10702[4-9]|10703[1-468]|507903)\b": r"CANN refuses it with error \1",
+    r"does not support graph capture": "CANN refuses it",
+    r"during (?:NPU|CUDA) graph capture|during stream capture|generator not in capture mode|during capturing stage": (
+        "torch refuses it during a capture"
+    ),
+}
 _LONGEST = 400
 # The redactor must see a text before the text is cut, or half of a secret would stay. Most texts repeat.
 _redactor = functools.cache(lambda: functools.lru_cache(2**10)(Redactor()))
@@ -77,6 +92,12 @@ def lacks_a_parameter(error: BaseException) -> bool:
 
 def lacks_out(error: BaseException) -> bool:
     return isinstance(error, TypeError) and bool(_NO_OUT.search(str(error)))
+
+
+def why_not_captured(error: BaseException) -> str:
+    """Returns why a graph capture has failed, or nothing for any other error."""
+    matches = ((re.search(sign, str(error)), reason) for sign, reason in _NOT_CAPTURED.items())
+    return next((match.expand(reason) for match, reason in matches if match), "")
 
 
 def status_of(error: BaseException) -> Status:

@@ -12,9 +12,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from npucompat.emulator import IS_950, descriptions, formats, planning, stream
-from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, INVALID_PARAMETER, CannError, incident_of
+from npucompat.emulator.failures import (
+    BAD_PARAMETER,
+    INTERNAL_ERROR,
+    INVALID_PARAMETER,
+    CannError,
+    LaunchFailed,
+    incident_of,
+)
+from npucompat.emulator.graphs import calls as graph_calls
+from npucompat.emulator.graphs import streams
+from npucompat.emulator.graphs.tasks import block_at
 from npucompat.emulator.hccl import calls as hccl_calls
-from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, ShapeRead, Wait
+from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, ShapeRead
 from npucompat.emulator.library.build import LIBRARY
 from npucompat.emulator.library.interface import PLANNER, RUNTIME, code_of, kinds_of
 from npucompat.emulator.memory import DTYPES, MEMORY, DtypeName, Tensor, numbers_at
@@ -36,8 +46,8 @@ class Shared(ctypes.Structure):
     _fields_ = (("answer", ctypes.c_void_p), ("last_error", ctypes.c_char_p), ("stopped", ctypes.c_char_p))
 
 
-def _submit(launch: Launch) -> None:
-    for tensor in stream.submit(launch):
+def _submit(launch: Launch, on_stream: int | None = None) -> None:
+    for tensor in stream.submit(launch) if on_stream is None else streams.submit(on_stream, launch):
         descriptions.write_shape(tensor)
 
 
@@ -48,36 +58,40 @@ def _plan(name: str, *arguments: Any) -> None:
         _put_word(MEMORY, arguments[-1], handle)
 
 
-def _launch(name: str, workspace: int, size: int, plan: int) -> None:
-    _submit(_plans.pop(plan) if plan in _plans else KernelLaunch(name))
+def _launch(name: str, workspace: int, size: int, plan: int, on_stream: int) -> None:
+    _submit(_plans.pop(plan) if plan in _plans else KernelLaunch(name), on_stream)
 
 
-def _legacy_tensors(count: int, handles: int, buffers: int) -> list[Tensor | None]:
-    """An absent tensor has no dtype."""
-    tensors, addresses = (map(descriptions.read, numbers_at(array, count)) for array in (handles, buffers))
-    return [
-        replace(tensor, address=address[0] if address else 0) if tensor.dtype in DTYPES.values() else None
-        for tensor, address in zip(tensors, addresses, strict=True)
-    ]
+def _legacy_tensors(count: int, handles: int, buffers: int, host_data: list[object]) -> list[Tensor | None]:
+    """An absent tensor has no dtype. torch_npu frees a constant on the host after the call, so it is copied."""
+    tensors: list[Tensor | None] = []
+    for handle, buffer in zip(numbers_at(handles, count), numbers_at(buffers, count), strict=True):
+        tensor, (address, size) = descriptions.read(handle), descriptions.read(buffer) or (0, 0)
+        if address and size and not block_at(address):
+            host_data.append(constant := (ctypes.c_char * size).from_buffer_copy(MEMORY, address))
+            address = ctypes.addressof(constant)
+        tensors.append(replace(tensor, address=address) if tensor.dtype in DTYPES.values() else None)
+    return tensors
 
 
 def _run_legacy(reads_shapes: bool, name: str, *given: Any) -> None:
-    inputs, outputs, attributes = _legacy_tensors(*given[:3]), _legacy_tensors(*given[3:6]), given[6]
-    _submit(planning.plan_legacy(name, inputs, outputs, attributes))
+    host_data: list[object] = []
+    inputs, outputs = (_legacy_tensors(given[at], given[at + 1], given[at + 2], host_data) for at in (0, 3))
+    _submit(replace(planning.plan_legacy(name, inputs, outputs, given[6]), host_data=tuple(host_data)), given[-1])
     if reads_shapes:
         _submit(ShapeRead(name))
 
 
-def _copy(name: str, target: int, room: int, source: int, size: int, kind: int) -> None:
+def _copy(name: str, target: int, room: int, source: int, size: int, kind: int, on_stream: int | None = None) -> None:
     if size > room:
         raise CannError(BAD_PARAMETER)
-    _submit(Copy(name, source, target, size, kind == _DEVICE_TO_HOST, kind == _HOST_TO_DEVICE))
+    streams.submit(on_stream, Copy(name, source, target, size, kind == _DEVICE_TO_HOST, kind == _HOST_TO_DEVICE))
 
 
-def _memset(name: str, target: int, room: int, value: int, size: int) -> None:
+def _memset(name: str, target: int, room: int, value: int, size: int, on_stream: int | None = None) -> None:
     if size > room:
         raise CannError(BAD_PARAMETER)
-    _submit(Memset(name, target, value, size))
+    streams.submit(on_stream, Memset(name, target, value, size))
 
 
 def _put_shape(sizes: Sequence[int], shape: int, rank: int) -> None:
@@ -112,6 +126,7 @@ def _set_lists(attributes: dict[str, Any], name: str, count: int, lengths: int, 
 
 
 _ANSWERS: dict[str, Callable[..., int | None]] = {
+    **graph_calls.ANSWERS,
     **{name: functools.partial(_copy, name) for name in RUNTIME if name.startswith("aclrtMemcpy")},
     **{name: functools.partial(_memset, name) for name in RUNTIME if name.startswith("aclrtMemset")},
     **{name: dict.__setitem__ for name in RUNTIME if name.startswith("aclopSetAttr")},
@@ -123,7 +138,6 @@ _ANSWERS: dict[str, Callable[..., int | None]] = {
     "aclopDestroyAttr": lambda handle: _attributes.pop(handle, {}).clear(),
     "aclopCompileAndExecute": functools.partial(_run_legacy, False),
     "aclopCompileAndExecuteV2": functools.partial(_run_legacy, True),
-    "npucompat_wait": lambda name: _submit(Wait(name)),
     "aclGetViewShape": _view_shape,
     "aclnnNpuFormatCastCalculateSizeAndFormat": _size_format_cast,
     **hccl_calls.ANSWERS,
@@ -159,6 +173,8 @@ def _handler(function: bytes) -> Callable[[int], int | None]:
 
 
 def _error_code(name: str, error: Exception) -> int:
+    if isinstance(error, LaunchFailed):
+        name, error = error.kernel, error.error
     incident = incident_of(name, error)
     if incident.detail:
         stream.announce(incident)

@@ -15,6 +15,24 @@ class CannError(Exception):
         self.code, self.text = code, text
 
 
+class CaptureRefused(CannError):
+    """CANN's runtime forbids the call during a capture or a task update."""
+
+    def __init__(self, code: int, reason: str) -> None:
+        super().__init__(code, f"Graph capture: {reason} (error {code:d} in CANN's runtime source, not measured)")
+
+
+class ProgramFault(Exception):
+    """The program would hang a real card, or damage its memory."""
+
+
+class LaunchFailed(Exception):
+    """A launch has failed in a later call than its own, as in the replay of a graph."""
+
+    def __init__(self, kernel: str, error: Exception) -> None:
+        self.kernel, self.error = kernel, error
+
+
 class WrongArguments(Exception):
     """A formula raises this for arguments that the kernel's manual forbids."""
 
@@ -34,6 +52,8 @@ def incident_of(kernel: str, error: Exception) -> Incident:
         return Incident(IncidentKind.REFUSED, "", error.text, ())
     if isinstance(error, CollectiveError):
         return Incident(IncidentKind.COLLECTIVE_FAILED, "", str(error), ())
+    if isinstance(error, ProgramFault):
+        return Incident(IncidentKind.PROGRAM_ERROR, "", text, ())
     if isinstance(error, WrongArguments):
         return Incident(IncidentKind.PROGRAM_ERROR, "", f"{kernel} got wrong arguments ({text})", ())
     if is_out_of_memory(error):

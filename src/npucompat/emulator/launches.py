@@ -23,6 +23,8 @@ class KernelLaunch(Launch, frozen=True):
     attributes: Mapping[str, Any] = MappingProxyType({})
     # This tells why the nearest release of CANN refuses the call, if the constraints of this one are unknown.
     doubt: str = ""
+    # These are copies of the inputs that were constants on the host. The inputs point to them.
+    host_data: tuple[object, ...] = ()
 
     @property
     def is_legacy(self) -> bool:

@@ -33,5 +33,5 @@ def plan_aclnn(name: str, arguments: Sequence[Any]) -> KernelLaunch:
 def plan_legacy(
     name: str, inputs: Sequence[Any], outputs: Sequence[Any], attributes: Mapping[str, Any]
 ) -> KernelLaunch:
-    """No source tells the constraints of these operators. An input may be host memory that is freed after the call."""
+    """No source tells the constraints of these operators."""
     return KernelLaunch(name, tuple(inputs), tuple(outputs), MappingProxyType(dict(attributes)))

@@ -143,6 +143,8 @@ class IncidentKind(Text):
     WATCHED = "watched"
     CPU_FALLBACK = "cpu-fallback"
     REFUSED = "refused"
+    # torch_npu or CANN refused a call because a graph was being captured, or refused the capture itself.
+    CAPTURE_FAILED = "capture-failed"
     NOT_EMULATED = "not-emulated"
     # The arguments of the call are wrong on any device.
     PROGRAM_ERROR = "program-error"

@@ -13,6 +13,8 @@ CALLS_VARIABLE, INCIDENTS_VARIABLE = "NPUCOMPAT_CALLS_TO", "NPUCOMPAT_INCIDENTS_
 SWITCHES_VARIABLE = "NPUCOMPAT_SWITCHES"
 # This variable is set under --shapes-only. It holds the number of elements above which floats are not computed.
 SHAPES_ONLY_VARIABLE = "NPUCOMPAT_EMULATOR_SHAPES_ONLY"
+# This variable names a module that the program must not find, since no Ascend host has it.
+HIDDEN_VARIABLE = "NPUCOMPAT_HIDDEN_MODULE"
 # This name stands for the whole program where no operator is at fault.
 PROGRAM = "program"
 # A recorded process also has a file of counts. It holds one of these states, and then two numbers for each call.

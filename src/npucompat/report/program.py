@@ -15,6 +15,7 @@ _TITLES = {
     IncidentKind.PROGRAM_ERROR: "Errors of the program",
     IncidentKind.COLLECTIVE_FAILED: "Collectives that failed",
     IncidentKind.REFUSED: "Refused",
+    IncidentKind.CAPTURE_FAILED: "Could not be captured in a graph",
     IncidentKind.CPU_FALLBACK: "Fell back to the CPU",
 }
 # After one of these, a program that ends well does not show that it would end well on an NPU.

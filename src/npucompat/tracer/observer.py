@@ -15,6 +15,7 @@ from npucompat.model.facts import Route, Status
 from npucompat.model.job import Incident, IncidentKind
 from npucompat.model.notes import Notes
 from npucompat.tracer.calls import BACKWARD_PASSES, TracedCall
+from npucompat.tracer.captures import note_if_capture_failed
 from npucompat.tracer.mode import add_watcher
 from npucompat.tracer.places import lines_of, places_of
 
@@ -42,7 +43,8 @@ def _error_on_cpu(call: TracedCall) -> str:
             call.function(*args, **kwargs)
     except (RuntimeError, IndexError, ValueError) as error:
         is_lacking = isinstance(error, NotImplementedError) or messages.status_of(error) is Status.UNSUPPORTED
-        if not (is_lacking or failures.is_out_of_memory(error) or "npucompat: " in str(error)):
+        is_hindered = failures.is_out_of_memory(error) or messages.why_not_captured(error)
+        if not (is_lacking or is_hindered or "npucompat: " in str(error)):
             return messages.first_lines(error, named=False)
     return ""
 
@@ -80,7 +82,7 @@ def _watch(call: TracedCall) -> Iterator[None]:
             _note_fallbacks(call, torch_internals.stop_watching())
     else:
         yield
-    if isinstance(call.error, RuntimeError):
+    if isinstance(call.error, RuntimeError) and not note_if_capture_failed(call.error, call.name):
         _note_error(call, call.error)
 
 

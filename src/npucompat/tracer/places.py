@@ -3,6 +3,8 @@
 import functools
 import linecache
 import sysconfig
+import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
@@ -19,16 +21,19 @@ def _is_users_own(filename: str) -> bool:
 
 
 def lines_of(frame: FrameType | None) -> Lines:
-    """The user's line comes first."""
+    return lines_among(traceback.walk_stack(frame)) if frame else ()
+
+
+def lines_among(frames: Iterable[tuple[FrameType, int]]) -> Lines:
+    """The frames go from the innermost outwards, each with its line. In the result, the user's line comes first."""
     library: Lines = ()
-    while frame:
+    for frame, number in frames:
         if not is_machinery(filename := frame.f_code.co_filename):
             if _is_users_own(filename):
-                return ((filename, frame.f_lineno), *library)
+                return ((filename, number), *library)
             # A context manager or a thread of the standard library only passes the call on.
             if not library and "-packages/" in filename:
-                library = ((filename, frame.f_lineno),)
-        frame = frame.f_back
+                library = ((filename, number),)
     return library
 
 

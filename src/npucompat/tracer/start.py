@@ -1,8 +1,9 @@
 """Starts the tracer when the program has imported torch. A program that never does pays nothing."""
 
 import os
+import sys
 
-from npucompat.model.notes import CALLS_VARIABLE, INCIDENTS_VARIABLE, SWITCHES_VARIABLE, Notes
+from npucompat.model.notes import CALLS_VARIABLE, HIDDEN_VARIABLE, INCIDENTS_VARIABLE, SWITCHES_VARIABLE, Notes
 from npucompat.tracer.imports import after_import
 
 
@@ -28,13 +29,16 @@ def _start_with_torch_npu() -> None:
         apply_to_program()
     if notes := Notes.named_by(INCIDENTS_VARIABLE):
         try:
-            from npucompat.tracer import costs
+            from npucompat.tracer import captures, costs
 
+            captures.start()
             costs.start(notes)
         except Exception:
             notes.mark_incomplete()
 
 
 def install() -> None:
+    if hidden := os.environ.get(HIDDEN_VARIABLE):
+        sys.modules[hidden] = None  # type: ignore[assignment]
     after_import("torch", _start_watchers)
     after_import("torch_npu", _start_with_torch_npu)

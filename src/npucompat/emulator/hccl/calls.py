@@ -6,8 +6,9 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 
-from npucompat.emulator import SOC, stream
+from npucompat.emulator import SOC
 from npucompat.emulator.failures import CannError, incident_of
+from npucompat.emulator.graphs import streams
 from npucompat.emulator.hccl import constraints, stalls, transfers
 from npucompat.emulator.hccl.communicator import Communicator
 from npucompat.emulator.launches import Collective, Part
@@ -82,7 +83,7 @@ class _Call:
         if _grouped.depth and terms == _POINT_TO_POINT:
             _grouped.launches.append(launch)
         else:
-            stream.submit(launch)
+            streams.submit(self.stream, launch)
 
     def all_reduce(self, source: int, target: int, count: int, dtype: int, op: int) -> None:
         sends = self._whole(source, count, dtype)
@@ -165,7 +166,7 @@ def _end_group() -> None:
         sends = tuple(part for one in own for part in one.sends)
         receives = tuple(part for one in own for part in one.receives)
         call = " and ".join(dict.fromkeys(one.name for one in own))
-        stream.submit(Collective("HcclGroupEnd", handle, on_stream, call, _POINT_TO_POINT, sends, receives))
+        streams.submit(on_stream, Collective("HcclGroupEnd", handle, on_stream, call, _POINT_TO_POINT, sends, receives))
 
 
 def _write_root_info(address: int) -> None:

@@ -114,7 +114,27 @@ def _bits(mask: Tensor) -> Tensor:
     return torch.from_numpy(np.unpackbits(mask.numpy().view(np.uint8), bitorder="little"))
 
 
+def _in_graph(formula: Formula) -> Formula:
+    """In a graph, the seed and the offset of the whole replay are tensors, and the kernel's own offset follows them."""
+
+    def draw(*arguments: Any, launch: KernelLaunch) -> Any:
+        *others, seed, replay_offset, offset = arguments
+        return formula(*others, int(seed), int(replay_offset) + offset, launch=launch)
+
+    return draw
+
+
 KERNELS = [
+    Kernel("InplaceUniformTensor", _in_graph(lambda *given, launch: _between(*given)), exact=True),
+    Kernel("InplaceRandomTensor", _in_graph(lambda *given, launch: _whole(*given)), exact=True),
+    Kernel("InplaceNormalTensor", _in_graph(lambda x, *given, launch: _normal(*given, launch=launch)), exact=True),
+    Kernel("MultinomialTensor", _in_graph(lambda *given, launch: _multinomial(*given))),
+    Kernel(
+        "DropoutGenMaskV2Tensor",
+        lambda shape, p, seed, replay_offset, offset, dtype, launch: _new_mask(
+            shape, p, int(seed), int(replay_offset) + offset, launch=launch
+        ),
+    ),
     Kernel("InplaceUniform", _between, exact=True),
     Kernel("InplaceRandom", _whole, exact=True),
     Kernel(

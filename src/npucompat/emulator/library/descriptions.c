@@ -34,7 +34,7 @@ API void *aclCreateFloatArray(void *items, long count) { return new_array('f', i
 API void *aclCreateBoolArray(void *items, long count) { return new_array('?', items, count, 1); }
 API void *aclCreateTensorList(void *items, long count) { return new_array('P', items, count, 8); }
 API void *aclCreateScalarList(void *items, long count) { return new_array('P', items, count, 8); }
-API void *aclCreateDataBuffer(void *address) { return new_array('q', &address, 1, 8); }
+API void *aclCreateDataBuffer(long address, long size) { return new_array('q', (long[]){address, size}, 2, 8); }
 
 API void *aclCreateScalar(void *value, unsigned dtype) {
     /* These follow aclDataType. */

@@ -7,8 +7,6 @@ _HARMLESS_BECAUSE = {
     "The emulator has nothing to start or to release.": """
         aclFinalize aclrtResetDevice aclrtDestroyStream aclrtDestroyStreamForce
         aclDestroyAclOpExecutor aclmdlFinalizeDump aclopStopDumpArgs aclshmem_finalize shmem_finalize""",
-    "All work has ended when its call returns, so nothing is left to wait for.": """
-        aclrtResetEvent""",
     "Each error is returned by its own call, so none is reported later.": """
         aclrtGetLastError aclrtPeekAtLastError aclrtSetStreamFailureMode aclrtSetStreamAttribute""",
     "They change how fast the device works, or how long it may take, and no value.": """
@@ -18,10 +16,13 @@ _HARMLESS_BECAUSE = {
     "They choose among CANN's own numerics and random numbers, which a dry run does not claim to show.": """
         aclrtSetDeviceSatMode aclrtSetStreamOverflowSwitch aclnnSetPytorchRandom HcclSetConfig""",
     "Device memory is host memory, so a kernel reads a tensor wherever it lies.": """
-        aclSetTensorPlaceMent aclrtHostRegisterV2 aclrtHostUnregister""",
+        aclSetTensorPlaceMent""",
     "They only label things for CANN's log, or for a profiler, which cannot be started.": """
         aclAppLog aclSetTensorDescName aclprofMarkEx MsprofRegisterCallback""",
-    "It only concerns a graph capture, which cannot be started.": "aclmdlRICaptureThreadExchangeMode",
+    "They leave the size of a workspace at 0, as every planner here does.": """
+        aclnnAttentionPioneerGetMaxWorkspaceSize aclnnFlashAttentionUnpaddingScoreGradV5GetMaxWorkspaceSize
+        aclnnFlashAttentionVarLenScoreV5GetMaxWorkspaceSize aclnnFusedInferAttentionScoreV3GetMaxWorkspaceSize
+        aclnnFusedInferAttentionScoreV4GetMaxWorkspaceSize aclnnFusedInferAttentionScoreV5GetMaxWorkspaceSize""",
     "Older releases declare graph operators as they load. No graph is ever built from them.": """
         _ZN2ge8OperatorC2EPKcS2_ _ZN2ge8OperatorC2ERKNS_12AscendStringES3_
         _ZN2ge23OperatorCreatorRegisterC1EPKcRKSt8functionIFNS_8OperatorERKNS_12AscendStringEEE
@@ -38,7 +39,10 @@ WITHHELD = re.compile(
 )
 # The error of a function that raises also says what the program was trying to do.
 _FEATURES = {
-    r"aclmdlRI|aclsk": "graph capture",
+    r"aclmdlRIDebug": "dumps of a graph",
+    r"aclmdlRI": "control flow in a graph",
+    r"aclsk": "super kernels",
+    r"aclrt\w+Report|aclrtLaunchCallback": "callbacks of a stream",
     r"aclprof|Msprof|hal": "the profiler",
     r"Atb|_ZNK?3atb": "ATB operators",
     r"_ZNK?2ge|acltdt|\w+_s$": "torchair's graph engine",

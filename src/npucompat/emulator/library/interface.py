@@ -10,9 +10,10 @@ PLANNER = "GetWorkspaceSize"
 C_TYPES = {"double": "double", "float": "float", "bool": "_Bool", "int32": "int", "int8": "signed char", "dtype": "int"}
 # bridge.py answers these, beside the kernels. Functions that have the same parameters share a line.
 _RUNTIME = """
-aclrtMemcpy,aclrtMemcpyAsync,aclrtMemcpyAsyncWithCondition target:address room:int64 source:address size:int64 kind:int32
-aclrtMemset,aclrtMemsetAsync target:address room:int64 value:int32 size:int64
-npucompat_wait name:text
+aclrtMemcpy target:address room:int64 source:address size:int64 kind:int32
+aclrtMemcpyAsync,aclrtMemcpyAsyncWithCondition target:address room:int64 source:address size:int64 kind:int32 stream:address
+aclrtMemset target:address room:int64 value:int32 size:int64
+aclrtMemsetAsync target:address room:int64 value:int32 size:int64 stream:address
 aclGetViewShape tensor:tensor shape:address rank:address
 aclnnNpuFormatCastCalculateSizeAndFormat tensor:tensor format:int32 dtype:dtype shape:address rank:address chosen:address
 aclopCreateAttr
@@ -24,7 +25,22 @@ aclopSetAttrString attributes:attributes name:text value:text
 aclopSetAttrDataType attributes:attributes name:text value:dtype
 aclopSetAttrListBool,aclopSetAttrListInt,aclopSetAttrListFloat attributes:attributes name:text count:int32 values:address
 aclopSetAttrListListInt attributes:attributes name:text count:int32 lengths:address lists:address
-aclopCompileAndExecute,aclopCompileAndExecuteV2 name:text n:int32 inputs:address data:address m:int32 outputs:address to:address attributes:attributes
+aclopCompileAndExecute,aclopCompileAndExecuteV2 name:text n:int32 inputs:address data:address m:int32 outputs:address to:address attributes:attributes engine:int32 flags:int32 path:address stream:address
+npucompat_wait name:text stream:address event:int64
+npucompat_query_stream stream:address is_unfinished:address
+npucompat_call_host_function stream:address function:address argument:address
+npucompat_record_event event:int64 stream:address is_captured:address
+npucompat_wait_for_event stream:address event:int64 was_recorded:bool
+npucompat_query_event event:int64 has_happened:address
+aclrtValueWait,aclrtValueWrite address:address value:int64 flags:int32 stream:address
+aclmdlRICaptureBegin stream:address mode:int32
+aclmdlRICaptureEnd,aclmdlRICaptureTaskGrpEnd stream:address result:address
+aclmdlRICaptureTaskGrpBegin,aclmdlRICaptureTaskUpdateEnd stream:address
+aclmdlRICaptureTaskUpdateBegin stream:address group:address
+aclmdlRICaptureThreadExchangeMode mode:address
+aclmdlRIExecuteAsync graph:address stream:address
+npucompat_capture_info stream:address status:address graph:address
+npucompat_destroy_graph graph:address
 """  # noqa: E501
 # hccl/calls.py answers these. Each collective also gets its communicator and its stream.
 _COLLECTIVES = """
@@ -80,8 +96,8 @@ def kinds_of(function: str) -> list[str]:
     if function in RUNTIME:
         return [one.kind for one in RUNTIME[function]]
     if not function.endswith(PLANNER):
-        # A launch gets its workspace, the size of that, and its plan.
-        return ["address"] * 3
+        # A launch gets its workspace, the size of that, its plan and its stream.
+        return ["address"] * 4
     parameters = kernel_signatures().get(function.removesuffix(PLANNER))
     # A planner ends with the addresses for the workspace's size and for the plan.
     return [*(one.kind for one in parameters), "address", "address"] if parameters else []

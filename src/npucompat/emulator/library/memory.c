@@ -1,6 +1,8 @@
 /* This is the memory of the cards, and pinned memory. Both are the host's memory. */
 #include "emulator.h"
 
+#include <pthread.h>
+
 enum { ALIGNMENT = 512, MOST_CARDS = 64, MEMORY_ATTRIBUTE = 301 };
 
 /* This stands before each block on a card, in as many bytes as keep the block aligned. */
@@ -21,6 +23,41 @@ static size_t capacity_of(int32_t card) {
     return bytes;
 }
 
+/* Each block of card memory or pinned memory gets a number, by which a graph tells that the block has been freed. */
+static struct block { char *start; size_t size; long number; struct block *next; } *blocks;
+static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static int remember_block(void *start, size_t size) {
+    static long last;
+    struct block *block = malloc(sizeof *block);
+    if (!block) return OUT_OF_MEMORY;
+    pthread_mutex_lock(&blocks_lock);
+    *block = (struct block){start, size, ++last, blocks};
+    blocks = block;
+    pthread_mutex_unlock(&blocks_lock);
+    return 0;
+}
+
+static int forget_block(void *start) {
+    pthread_mutex_lock(&blocks_lock);
+    struct block **link = &blocks;
+    while (*link && (*link)->start != start) link = &(*link)->next;
+    struct block *found = *link;
+    if (found) *link = found->next;
+    pthread_mutex_unlock(&blocks_lock);
+    free(found);
+    return 0;
+}
+
+long npucompat_block_at(char *address) {
+    pthread_mutex_lock(&blocks_lock);
+    struct block *block = blocks;
+    while (block && !(block->start <= address && address < block->start + block->size)) block = block->next;
+    long number = block ? block->number : 0;
+    pthread_mutex_unlock(&blocks_lock);
+    return number;
+}
+
 static char *host_block(size_t size) {
     void *block;
     return size > SIZE_MAX / 2 || posix_memalign(&block, ALIGNMENT, ALIGNMENT + size) ? NULL : block;
@@ -33,12 +70,12 @@ API int aclrtMalloc(void **address, size_t size) {
     if (!block) npucompat_host_is_full("the host has no room for a tensor that would fit on the card");
     *(struct header *)block = (struct header){size, card};
     __atomic_add_fetch(&allocated[card], size, __ATOMIC_RELAXED);
-    *address = block + ALIGNMENT;
-    return 0;
+    return remember_block(*address = block + ALIGNMENT, size);
 }
 
 API int aclrtFree(char *address) {
     if (!address) return BAD_PARAMETER;
+    forget_block(address);
     struct header *header = (struct header *)(address - ALIGNMENT);
     __atomic_sub_fetch(&allocated[header->card], header->size, __ATOMIC_RELAXED);
     free(header);
@@ -47,10 +84,12 @@ API int aclrtFree(char *address) {
 
 API int aclrtMallocAlign32(void **address, size_t size) { return aclrtMalloc(address, size); }
 API int aclrtMallocWithCfg(void **address, size_t size) { return aclrtMalloc(address, size); }
-API int aclrtMallocHost(void **address, size_t size) { return (*address = host_block(size)) ? 0 : OUT_OF_MEMORY; }
+API int aclrtMallocHost(void **address, size_t size) { return (*address = host_block(size)) ? remember_block(*address, size) : OUT_OF_MEMORY; }
 API int aclrtMallocHostWithCfg(void **address, size_t size) { return aclrtMallocHost(address, size); }
-API int aclrtFreeHost(void *address) { free(address); return 0; }
-API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { *device = host; return 0; }
+API int aclrtFreeHost(void *address) { forget_block(address); free(address); return 0; }
+API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { return remember_block(*device = host, size); }
+API int aclrtHostRegisterV2(void *host, uint64_t size) { return remember_block(host, size); }
+API int aclrtHostUnregister(void *host) { return forget_block(host); }
 
 API int aclrtGetMemInfo(int kind, size_t *unused, size_t *total) {
     int32_t card = current_card();

@@ -1,7 +1,31 @@
-/* These are streams and events. */
+/* These are streams and events. emulator/graphs/ answers for them while a graph is captured, or a stream is stalled. */
 #include "emulator.h"
 
 #include <time.h>
+
+enum { EXTERNAL_EVENT = 0x20, UNTIL_EQUAL = 1, NOT_SUPPORTED = 207000 };
+
+/* graphs/streams.py sets this. */
+int npucompat_streams_are_busy;
+
+/* torch_npu still calls CANN after Python has ended. */
+API int Py_IsInitialized(void);
+#define IF_PYTHON_RUNS(call) (Py_IsInitialized && Py_IsInitialized() ? call : 0)
+#define IF_BUSY(call) (npucompat_streams_are_busy ? IF_PYTHON_RUNS(call) : 0)
+
+/* interface.py lists these. */
+long npucompat_wait(const char *name, uintptr_t stream, long event);
+long npucompat_query_stream(uintptr_t stream, int *is_unfinished);
+long npucompat_call_host_function(uintptr_t stream, void (*function)(void *), void *argument);
+long npucompat_record_event(long event, uintptr_t stream, int *is_captured);
+long npucompat_wait_for_event(uintptr_t stream, long event, _Bool was_recorded);
+long npucompat_query_event(long event, int *has_happened);
+long npucompat_capture_info(uintptr_t stream, int *status, long *graph);
+long npucompat_destroy_graph(long graph);
+long aclrtValueWait(int64_t *address, long value, int condition, uintptr_t stream);
+long aclrtValueWrite(int64_t *address, long value, int flags, uintptr_t stream);
+
+/* Streams */
 
 API int aclrtCreateStream(uintptr_t *stream) {
     static uintptr_t last;
@@ -12,43 +36,97 @@ API int aclrtCreateStream(uintptr_t *stream) {
 
 API int aclrtCreateStreamWithConfig(uintptr_t *stream) { return aclrtCreateStream(stream); }
 API int aclrtStreamGetId(uintptr_t stream, int32_t *id) { *id = stream >> 12; return 0; }
-API int aclrtLaunchHostFunc(void *stream, void (*function)(void *), void *argument) { function(argument); return 0; }
+API int aclrtStreamQuery(uintptr_t stream, int *status) { *status = 0; return IF_BUSY(npucompat_query_stream(stream, status)); }
 
-/* An event has the host's time when it was recorded, in microseconds, and then its stream. */
-enum { TIME, STREAM, EVENT_WORDS };
-
-API int aclrtStreamWaitEvent(uintptr_t stream, int64_t *event) { return npucompat_finish_transfers(event[STREAM], event[TIME]); }
-API int aclrtStreamWaitEventWithFlag(uintptr_t stream, int64_t *event) { return aclrtStreamWaitEvent(stream, event); }
-
-/* Only a collective goes on after its call has returned. torch_npu also waits after Python has ended. */
-API int Py_IsInitialized(void);
-long npucompat_wait(const char *name);
-#define WAIT(stream, before) \
-    (npucompat_finish_transfers(stream, before) ?: Py_IsInitialized && Py_IsInitialized() ? npucompat_wait(__func__) : 0)
-
-API int aclrtSynchronizeDevice(void) { return WAIT(0, INT64_MAX); }
-API int aclrtSynchronizeDeviceWithTimeout(int32_t timeout) { return WAIT(0, INT64_MAX); }
-API int aclrtSynchronizeStream(uintptr_t stream) { return WAIT(stream, INT64_MAX); }
-API int aclrtSynchronizeStreamWithTimeout(uintptr_t stream, int32_t timeout) { return WAIT(stream, INT64_MAX); }
-API int aclrtSynchronizeEvent(int64_t *event) { return WAIT(event[STREAM], event[TIME]); }
-
-API int aclrtCreateEvent(int64_t **event) { return (*event = calloc(EVENT_WORDS, sizeof **event)) ? 0 : OUT_OF_MEMORY; }
-API int aclrtCreateEventWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
-API int aclrtCreateEventExWithFlag(int64_t **event) { return aclrtCreateEvent(event); }
-API int aclrtDestroyEvent(int64_t *event) { free(event); return 0; }
-
-API int aclrtRecordEvent(int64_t *event, uintptr_t stream) {
-    struct timespec now;
-    if (!event || clock_gettime(CLOCK_MONOTONIC, &now)) return BAD_PARAMETER;
-    event[STREAM] = stream;
-    event[TIME] = now.tv_sec * 1000000 + now.tv_nsec / 1000;
+API int aclrtLaunchHostFunc(uintptr_t stream, void (*function)(void *), void *argument) {
+    if (npucompat_streams_are_busy) return npucompat_call_host_function(stream, function, argument);
+    function(argument);
     return 0;
 }
 
-API int aclrtRecordEventWithFlag(int64_t *event, uintptr_t stream) { return aclrtRecordEvent(event, stream); }
-API int aclrtEventGetTimestamp(int64_t *event, int64_t *time) { *time = *event; return 0; }
-API int aclrtEventElapsedTime(float *ms, int64_t *start, int64_t *end) { *ms = (*end - *start) / 1e3; return 0; }
-API int aclrtQueryEventStatus(void *event, int *status) { *status = 1; return 0; }
-API int aclrtQueryEventWaitStatus(void *event, int *status) { *status = 0; return 0; }
-API int aclrtStreamQuery(void *stream, int *status) { *status = 0; return 0; }
-API int aclmdlRICaptureGetInfo(void *stream, int *status) { *status = 0; return 0; }
+/* Python hears of every wait, since `exec` counts them. */
+#define WAIT(stream) (IF_PYTHON_RUNS(npucompat_wait(__func__, stream, 0)) ?: npucompat_finish_transfers(stream, INT64_MAX))
+
+API int aclrtSynchronizeDevice(void) { return WAIT(0); }
+API int aclrtSynchronizeDeviceWithTimeout(int32_t timeout) { return WAIT(0); }
+API int aclrtSynchronizeStream(uintptr_t stream) { return WAIT(stream); }
+API int aclrtSynchronizeStreamWithTimeout(uintptr_t stream, int32_t timeout) { return WAIT(stream); }
+
+/* Events. An external event is a flag that streams set, clear and wait for, inside a graph and outside it. */
+
+/* `stream` and `time` are those of the last record outside a capture. The time is the host's, in microseconds. */
+struct event { int64_t id, is_external, flag, stream, time; };
+
+API int aclrtCreateEventWithFlag(struct event **event, uint32_t flags) {
+    static int64_t last;
+    if (!(*event = malloc(sizeof **event))) return OUT_OF_MEMORY;
+    **event = (struct event){__atomic_add_fetch(&last, 1, __ATOMIC_RELAXED), flags == EXTERNAL_EVENT};
+    return 0;
+}
+
+API int aclrtCreateEvent(struct event **event) { return aclrtCreateEventWithFlag(event, 0); }
+API int aclrtCreateEventExWithFlag(struct event **event, uint32_t flags) { return aclrtCreateEventWithFlag(event, flags); }
+
+API int aclrtDestroyEvent(struct event *event) {
+    /* A graph may still use the flag. */
+    if (event && !event->is_external) free(event);
+    return 0;
+}
+
+API int aclrtRecordEvent(struct event *event, uintptr_t stream) {
+    struct timespec now;
+    if (!event || clock_gettime(CLOCK_MONOTONIC, &now)) return BAD_PARAMETER;
+    if (event->is_external) return aclrtValueWrite(&event->flag, 1, 0, stream);
+    int is_captured = 0, error = IF_BUSY(npucompat_record_event(event->id, stream, &is_captured));
+    if (!error && !is_captured) event->stream = stream, event->time = now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    return error;
+}
+
+API int aclrtStreamWaitEvent(uintptr_t stream, struct event *event) {
+    if (event->is_external) return aclrtValueWait(&event->flag, 1, UNTIL_EQUAL, stream);
+    return IF_BUSY(npucompat_wait_for_event(stream, event->id, event->time != 0))
+        ?: npucompat_finish_transfers(event->stream, event->time);
+}
+
+API int aclrtResetEvent(struct event *event, uintptr_t stream) {
+    return event->is_external ? aclrtValueWrite(&event->flag, 0, 0, stream) : 0;
+}
+
+API int aclrtRecordEventWithFlag(struct event *event, uintptr_t stream, uint32_t flags) {
+    if (flags) npucompat_not_emulated("aclrtRecordEventWithFlag is not emulated for an external record");
+    return aclrtRecordEvent(event, stream);
+}
+
+API int aclrtStreamWaitEventWithFlag(uintptr_t stream, struct event *event, uint32_t timeout, uint32_t flags) {
+    if (flags) npucompat_not_emulated("aclrtStreamWaitEventWithFlag is not emulated for an external wait");
+    return aclrtStreamWaitEvent(stream, event);
+}
+
+API int aclrtSynchronizeEvent(struct event *event) {
+    if (event->is_external) return NOT_SUPPORTED;
+    return IF_PYTHON_RUNS(npucompat_wait(__func__, 0, event->id)) ?: npucompat_finish_transfers(event->stream, event->time);
+}
+
+API int aclrtQueryEventStatus(struct event *event, int *has_happened) {
+    *has_happened = 1;
+    return event->is_external ? NOT_SUPPORTED : IF_BUSY(npucompat_query_event(event->id, has_happened));
+}
+
+API int aclrtQueryEventWaitStatus(struct event *event, int *status) { *status = 0; return 0; }
+API int aclrtEventGetTimestamp(struct event *event, int64_t *time) { *time = event->time; return 0; }
+
+API int aclrtEventElapsedTime(float *milliseconds, struct event *start, struct event *end) {
+    *milliseconds = (end->time - start->time) / 1e3;
+    return 0;
+}
+
+/* Graphs. Python answers their other functions. */
+
+API int aclmdlRICaptureGetInfo(uintptr_t stream, int *status, long *graph) {
+    if (status) *status = 0;
+    if (graph) *graph = 0;
+    return IF_BUSY(npucompat_capture_info(stream, status, graph));
+}
+
+API int aclmdlRIGetId(long graph, uint32_t *id) { *id = graph; return 0; }
+API int aclmdlRIDestroy(long graph) { return IF_PYTHON_RUNS(npucompat_destroy_graph(graph)); }

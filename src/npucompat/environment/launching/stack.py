@@ -21,6 +21,7 @@ from npucompat.matrix.combinations import from_command_line
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.matrix.pythons import PYTHONS, RUNNING_PYTHON
 from npucompat.model.facts import DeviceName
+from npucompat.model.notes import HIDDEN_VARIABLE
 from npucompat.model.records import Asked
 
 CURRENT = "current"
@@ -142,6 +143,9 @@ def current_stack(combination: Combination, matrix: Matrix) -> Stack:
         found = provision.cann_for(asked, device, matrix)
     if device is DeviceName.DRY:
         variables = toolkit.without_cann(variables)
+        # NVIDIA's triton came with torch's CUDA build, and cannot be left out of the user's own environment.
+        if installed_version("triton") and not installed_version("triton-ascend"):
+            variables[HIDDEN_VARIABLE] = "triton"
     # An editable install is in no folder of sys.path.
     specs = map(importlib.util.find_spec, ("torch", "torch_npu"))
     import_path = [*sys.path[1:], *(str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin)]

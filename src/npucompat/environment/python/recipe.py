@@ -31,7 +31,10 @@ _SCRIPT = """\
 # /// script
 # dependencies = {dependencies}
 # [tool.uv]
-# override-dependencies = [{{ package = {{ name = "torch-npu" }}, dependencies = ["torch"] }}]
+# override-dependencies = [
+#     {{ package = {{ name = "torch-npu" }}, dependencies = ["torch"] }},
+#     {{ package = {{ name = "torch" }}, dependencies = {left_out} }},
+# ]
 # ///
 """
 _PIN_ON_TORCH = re.compile(r"([\w.-]+)\S* depends? on torch(?:\{[^}]*\})?((?:[<>=!]=?\d[\w.+*]*,?)*[\w*])")
@@ -45,6 +48,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     # This names torch's build. "cpu" and "default" are demands, and "any" prefers the CPU build.
     build: str
     cpu_index: str
+    # torch does not bring these along. Another package, or the user, may still ask for them.
+    left_out: tuple[str, ...] = ()
 
 
 def _for_old_torch(torch: str) -> tuple[str, ...]:
@@ -52,16 +57,25 @@ def _for_old_torch(torch: str) -> tuple[str, ...]:
     return ("numpy<2", "setuptools<70") if Version(torch) < Version("2.3") else ()
 
 
+def _for_torchair(combination: Combination) -> tuple[str, ...]:
+    """Some releases' torchair imports pkg_resources, which setuptools 82 lacks. From 2.11, torch has this pin."""
+    is_chosen = any(re.match(r"setuptools(?![\w-])", text, re.IGNORECASE) for text in combination.packages)
+    return ("setuptools<82",) if Version(combination.asked.torch) < Version("2.11") and not is_chosen else ()
+
+
 def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> Recipe:
     asked = combination.asked
     for_cann = python_requirements(asked.cann) if device is DeviceName.NPU else ()
+    for_torchair = _for_torchair(combination) if device.uses_torch_npu else ()
     return Recipe(
         python=asked.python,
         torch=asked.torch,
         torch_npu=asked.torch_npu if device.uses_torch_npu else "",
-        packages=(*REQUIREMENTS, *for_cann, *_for_old_torch(asked.torch), *combination.packages),
+        packages=(*REQUIREMENTS, *for_cann, *for_torchair, *_for_old_torch(asked.torch), *combination.packages),
         build={DeviceName.NPU: "cpu", DeviceName.CUDA: "default"}.get(device, "any"),
         cpu_index=cpu_index,
+        # A dry run may get torch's CUDA build. Its triton would break torch.compile, and overwrite triton-ascend.
+        left_out=("triton",) if device is DeviceName.DRY else (),
     )
 
 
@@ -100,7 +114,8 @@ def uv_arguments(recipe: Recipe, source: TorchSource, script: Path) -> list[obje
     dependencies = [source.requirement]
     if recipe.torch_npu:
         dependencies.append(f"torch_npu=={recipe.torch_npu}")
-    script.write_text(_SCRIPT.format(dependencies=json.dumps(dependencies)))
+    never = [f"{name}; sys_platform == 'never'" for name in recipe.left_out]
+    script.write_text(_SCRIPT.format(dependencies=json.dumps(dependencies), left_out=json.dumps(never)))
     return ["-r", script, *recipe.packages]
 
 

@@ -1,0 +1,1 @@
+"""Streams, events and captured graphs. The rules and the error codes follow the source of CANN's runtime."""
