@@ -3,6 +3,7 @@
 import os
 import sys
 
+from npucompat.emulator import SOC
 from npucompat.model.notes import CALLS_VARIABLE, HIDDEN_VARIABLE, INCIDENTS_VARIABLE, SWITCHES_VARIABLE, Notes
 from npucompat.tracer.imports import after_import
 
@@ -37,8 +38,16 @@ def _start_with_torch_npu() -> None:
             notes.mark_incomplete()
 
 
+def _stop_inductor() -> None:
+    from npucompat.emulator.graphs.inductor import stop_on_the_card
+
+    stop_on_the_card()
+
+
 def install() -> None:
     if hidden := os.environ.get(HIDDEN_VARIABLE):
         sys.modules[hidden] = None  # type: ignore[assignment]
     after_import("torch", _start_watchers)
+    if SOC:
+        after_import("torch._dynamo.output_graph", _stop_inductor)
     after_import("torch_npu", _start_with_torch_npu)

@@ -127,7 +127,11 @@ def _in_graph(formula: Formula) -> Formula:
 KERNELS = [
     Kernel("InplaceUniformTensor", _in_graph(lambda *given, launch: _between(*given)), exact=True),
     Kernel("InplaceRandomTensor", _in_graph(lambda *given, launch: _whole(*given)), exact=True),
-    Kernel("InplaceNormalTensor", _in_graph(lambda x, *given, launch: _normal(*given, launch=launch)), exact=True),
+    Kernel(
+        "InplaceNormalTensor",
+        _in_graph(lambda x, mean, std, seed, offset, launch: _normal(mean, std, seed, offset, launch)),
+        exact=True,
+    ),
     Kernel("MultinomialTensor", _in_graph(lambda *given, launch: _multinomial(*given))),
     Kernel(
         "DropoutGenMaskV2Tensor",

@@ -66,6 +66,8 @@ def _for_torchair(combination: Combination) -> tuple[str, ...]:
 def recipe_for(combination: Combination, device: DeviceName, cpu_index: str) -> Recipe:
     asked = combination.asked
     for_cann = python_requirements(asked.cann) if device is DeviceName.NPU else ()
+    # torchair and npugraph_ex import protobuf, which every host with CANN has.
+    for_cann = ("protobuf",) if device is DeviceName.DRY else for_cann
     for_torchair = _for_torchair(combination) if device.uses_torch_npu else ()
     return Recipe(
         python=asked.python,
