@@ -168,9 +168,10 @@ class Pipeline:
 
     def _find_stored(self, combination: Combination, stack: Stack) -> Reuse:
         wanted = self._empty_run(combination)
-        wanted.depends_on = dependencies(self._job(combination, stack), stack, combination.env)
+        wanted.depends_on = dependencies(job := self._job(combination, stack), stack, combination.env)
         wanted.reuse_key = digest_of((wanted.depends_on, wanted.judging_version))
-        return Reuse(wanted, self.plan, () if self.options.fresh else self.store_of(combination).of_any_selection())
+        stored = () if self.options.fresh else self.store_of(combination).of_any_selection()
+        return Reuse(wanted, self.plan, stored, has_more_cards=job.device is DeviceName.NPU and job.workers > 1)
 
     def _reuse_without_install(self, combination: Combination) -> Reuse | None:
         """Returns the stored cases of a combination whose environment was freed, if none is missing."""

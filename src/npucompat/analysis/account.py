@@ -96,7 +96,7 @@ def open_cases(old: Run, new: Run, pairs: Sequence[Pair]) -> Iterator[tuple[Chan
     operators: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
         op, _, dtype = pair[1].cell
-        if Status.NOT_RUN in (pair[0].status, pair[1].status):
+        if pair[0].is_missing or pair[1].is_missing:
             continue
         if old.selection.workload or dtype == NO_DTYPE:
             if change := (_of_recorded_call if old.selection.workload else _of_test)(pair):

@@ -145,6 +145,8 @@ def _still_works(old: CaseResult, new: CaseResult) -> Iterator[Change]:
 
 
 def changes(old: CaseResult, new: CaseResult) -> Iterator[Change]:
+    if new.check is Check.ONE_CARD and old.status in WORKS:
+        yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.status, old.status)
     if Status.NOT_RUN in (old.status, new.status) or old.status is new.status is Status.ABSENT:
         return
     if new.status in BROKEN:

@@ -10,7 +10,7 @@ from npucompat.analysis.changes import BLOCKING, Change, Kind, Pair
 from npucompat.analysis.findings import Finding, by_cause, changes_between, findings_of, hosts_of, paired
 from npucompat.analysis.ranking import case_rank
 from npucompat.matrix.model import Remark
-from npucompat.model.facts import BROKEN, WORKS, Evidence, Status
+from npucompat.model.facts import BROKEN, WORKS, Evidence
 from npucompat.model.records import CaseResult, Run
 
 NO_REGRESSION, REGRESSED, CANNOT_TELL = 0, 1, 3
@@ -88,7 +88,7 @@ def incomparable(old: Run, new: Run) -> Doubt | None:
 
 
 def _gaps(run: Run, side: Side) -> Iterator[Doubt]:
-    if missing := [case for case in run.cases if case.status is Status.NOT_RUN]:
+    if missing := [case for case in run.cases if case.is_missing]:
         yield Doubt(Reason.INCOMPLETE, (len(missing), names_of(missing), run.not_run or missing[0].detail), side)
     elif not run.complete:
         yield Doubt(Reason.NOT_RUN, (run.not_run,), side)

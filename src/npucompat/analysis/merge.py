@@ -65,7 +65,7 @@ def _later_failure(sources: Iterable[tuple[CaseResult, Run]], failed: Sequence[R
     for case, source in sources:
         for run in failed:
             if run is not source and run.date >= source.date and run.selection.includes(*case.cell[::2]):
-                cause = run.not_run or next(one.detail for one in run.cases if one.status is Status.NOT_RUN)
+                cause = run.not_run or next(one.detail for one in run.cases if one.is_missing)
                 return f"The results shown are older than a run that failed on {run.date[:10]}: {cause}"
     return ""
 
@@ -93,7 +93,7 @@ def _joined(runs: Sequence[Run], failed: Sequence[Run], wanted: Selection) -> Ru
         gaps = sorted({(number, count) for _, count in shards for number in range(1, count + 1)} - shards)
         cause = "Missing: " + ", ".join(f"shard {number}/{count}" for number, count in gaps)
         cases += [placeholder(op, "shard", cause) for op in missing]
-    elif len(runs) > 1 and cases and all(case.status is not Status.NOT_RUN for case in cases):
+    elif len(runs) > 1 and cases and not any(case.is_missing for case in cases):
         cause = ""
     if failed and not cause:
         cause = _later_failure(sources.values(), failed)

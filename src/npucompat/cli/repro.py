@@ -102,7 +102,9 @@ def run(args: argparse.Namespace) -> int:
         return 0
     asked, result = measured[0].asked, measured[1]
     combination, python = _combination(asked, matrix), ["python3"]
-    if asked.device == DeviceName.DRY and result.status in BROKEN and result.check not in READ_VALUES:
+    # A script of two ranks forks, so its card must not be opened for it.
+    reads_no_values = result.check not in READ_VALUES and not case.operator.needs_two_ranks
+    if asked.device == DeviceName.DRY and result.status in BROKEN and reads_no_values:
         python += ["-m", "npucompat.runner.repro"]
     pipeline = Pipeline(matrix, Options(out=args.results or options.RESULTS, device=asked.device or "auto"))
     with tempfile.TemporaryDirectory() as folder:

@@ -47,6 +47,13 @@ class Device:
     def settings(self) -> dict[str, str]:
         return {}
 
+    def card_count(self) -> int:
+        """Tells how many ranks of a collective can each have a device like this."""
+        return 1
+
+    def use_in_this_thread(self) -> None:
+        """Each thread has its own current card."""
+
     def begin_case(self, stops_without_values: bool = False) -> None:
         """Forgets what earlier cases did. A kernel that cannot be emulated either raises, or leaves garbage."""
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from npucompat.devices.base import Observation
 from npucompat.devices.npu import Npu, on_emulator
 from npucompat.emulator import planning, stream
-from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, CannError, incident_of
-from npucompat.emulator.launches import Copy, KernelLaunch, Launch, ShapeRead
+from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, CannError, CollectiveError, incident_of
+from npucompat.emulator.launches import Collective, Copy, KernelLaunch, Launch, ShapeRead
 from npucompat.emulator.memory import Tensor
 from npucompat.errors import SetupError
 from npucompat.model.facts import Evidence, Status
@@ -29,7 +29,7 @@ class _Seen:
 
 
 class Dry(Npu):
-    def __init__(self, wanted: Settings) -> None:
+    def __init__(self, wanted: Settings, card: int = 0) -> None:
         if not on_emulator():
             raise SetupError("A real CANN was loaded in place of the emulator. Check LD_PRELOAD.")
         # This module opens the emulator's library, which must be loaded by now.
@@ -41,16 +41,18 @@ class Dry(Npu):
         stream.watchers.append(self._watch)
         self.constraints = planning.constraints
         self.cann_constraints = self.constraints.source if self.constraints else ""
-        super().__init__(0, wanted)
+        super().__init__(card, wanted)
         self.evidence = Evidence.DRY
 
     def _watch(self, event: Launch | Incident) -> None:
         seen = self._seen
         if isinstance(event, KernelLaunch):
             seen.has_kernels, seen.doubt = True, event.doubt or seen.doubt
+        elif isinstance(event, Collective):
+            seen.has_kernels = True
         elif isinstance(event, Incident) and event.kind is IncidentKind.REFUSED:
             seen.refusal = event.detail
-        elif isinstance(event, Incident):
+        elif isinstance(event, Incident) and event.kind is not IncidentKind.COLLECTIVE_FAILED:
             seen.not_emulated, seen.needs_values = seen.not_emulated or event.detail, True
 
     def _execute(self, launch: Launch) -> Sequence[Tensor] | None:
@@ -61,7 +63,7 @@ class Dry(Npu):
         try:
             return self._compute(launch)
         except Exception as error:
-            if self._stops_without_values or isinstance(error, CannError):
+            if self._stops_without_values or isinstance(error, CannError | CollectiveError):
                 raise
             self._seen.has_garbage = True
             self._seen.not_emulated = self._seen.not_emulated or incident_of(launch.name, error).detail

@@ -11,7 +11,7 @@ from npucompat.model.privacy import Redactor
 # The codes of CANN's opbase for a dtype, a format or an operator that it has no kernel for.
 _REFUSED_BY_CANN = re.compile(
     r"dtype support list|\(documented in CANN |not in libopapi\.so|ha(?:s|ve) incorrect (?:dtype|format)"
-    r"|\b(?:561003|EZ00(?:0[67]|1[789]|2[01]|35)|EZ0501|EZ10(?:06|13)|EZ300[23]|E7000[234])\b"
+    r"|\b(?:561003|EZ00(?:0[67]|1[789]|2[01]|35)|EZ0501|EZ10(?:06|13)|EZ300[23]|E7000[234]|EI0003)\b"
     # This error's code, EZ1009, also has other causes.
     r"|SoC version\s+\S+\s+verification failed"
 )

@@ -65,6 +65,12 @@ class Npu(Device):
         shown = self.switches | ({VENDORS_JIT: True} if self.jit_overridden else {})
         return {name: str(value).lower() for name, value in shown.items()} | variables
 
+    def card_count(self) -> int:
+        return int(torch_npu.npu.device_count())
+
+    def use_in_this_thread(self) -> None:
+        torch_npu.npu.set_device(self.torch_device)
+
     def start_compiler(self) -> None:
         try:
             # Every release sends this to the compiler, on the chips that have one.

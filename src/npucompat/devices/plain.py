@@ -11,6 +11,9 @@ class Cpu(Device):
     evidence = Evidence.CPU
     torch_device = torch.device("cpu")
 
+    def card_count(self) -> int:
+        return 2 if torch.distributed.is_available() else 1
+
 
 class Cuda(Device):
     evidence = Evidence.CUDA

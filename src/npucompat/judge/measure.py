@@ -48,6 +48,8 @@ class Measurer:
     def __init__(self, device: Device, tolerances: Sequence[Tolerance], on_device: Callable[[], None]) -> None:
         self.device, self.tolerances, self.on_device = device, tolerances, on_device
         self.references = ReferenceCache()
+        # This runs a collective's program with its arguments, where there is a second rank.
+        self.on_two_ranks: Callable[..., Any] | None = None
 
     def prepare(self, cases: Sequence[Case], begin: Callable[[str], None]) -> None:
         """Makes references ahead, for speed. `begin` gets the id of each one's case, so a crash can be blamed."""
@@ -55,6 +57,10 @@ class Measurer:
 
     def _function(self, case: Case) -> Callable[..., Any]:
         """Returns what the case calls. A case that this version or this device does not have ends as absent."""
+        if case.operator.needs_two_ranks:
+            if not self.on_two_ranks:
+                raise Verdict(Status.NOT_RUN, "a collective needs two cards, and this run has one", Check.ONE_CARD)
+            return functools.partial(self.on_two_ranks, case.operator.program)
         function = functions.find(case.operator, case.variant)
         if function is None:
             raise absent("this version has no such function", Check.NONE)

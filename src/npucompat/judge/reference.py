@@ -97,6 +97,8 @@ class Reference:
     def dtypes(self) -> list[str]:
         """The outputs' dtypes come from a run in the case's own dtypes, on values that cannot crash it."""
         case, stored = self.case, self.stored
+        if self.operator.needs_two_ranks:
+            return self.input_dtypes
         if self.operator.autocast:
             # The CPU's autocast has lists of its own. No result need be better than the dtype that it casts to.
             return [case.dtype]

@@ -34,7 +34,7 @@ BROKEN = RAISES | FATAL | {Status.FAIL}
 
 
 class Check(Text):
-    """Names the check that a case failed or, for the last three, why it is absent."""
+    """Names the check that a case failed or, for the last four, why it has no verdict."""
 
     NONE = ""
     VALUES = "values"
@@ -56,6 +56,8 @@ class Check(Text):
     RIGHTLY_REFUSED = "refused"
     # There is nothing to compare with, so the device was not asked.
     NO_REFERENCE = "no-reference"
+    # A collective is `not-run`, since there is no second card for it. Its run is still complete.
+    ONE_CARD = "one-card"
 
 
 class Loss(Text):

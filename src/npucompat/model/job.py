@@ -6,7 +6,7 @@ import msgspec
 
 from npucompat.model.costs import Costs
 from npucompat.model.facts import DeviceName, Text
-from npucompat.model.names import USER_OPERATORS
+from npucompat.model.names import DISTRIBUTED, USER_OPERATORS
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
 from npucompat.model.records import Api, Asked, CaseResult, Loaded, NotReplayed, Selection, now
 
@@ -110,6 +110,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     smoke_test: bool = False
     # dry, for a command: large kernels are counted, and not computed.
     shapes_only: bool = False
+
+    def needs_the_cards_alone(self, batch: str) -> bool:
+        """A collective takes the first two cards of an NPU host, once the other batches have ended."""
+        return self.device is DeviceName.NPU and self.workers > 1 and batch.startswith(f"{DISTRIBUTED}.")
 
     @property
     def file(self) -> Path:

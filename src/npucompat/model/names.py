@@ -4,6 +4,8 @@ from npucompat.errors import suggestion
 
 # What the user adds belongs to these families.
 USER_OPERATORS, USER_TESTS = "user", "your tests"
+# The collectives are this family, and their names begin with it.
+DISTRIBUTED = "distributed"
 # The ids of the user's tests have the first as their dtype. The second labels a file that cannot be imported.
 NO_DTYPE, IMPORT = "any", "import"
 # A workload's gap is filed under this name if it may hide calls of any operator.

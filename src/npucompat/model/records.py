@@ -121,6 +121,11 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
         return self.id.split("/", 3)[3]
 
     @property
+    def is_missing(self) -> bool:
+        """Tells whether it was not run, although its host could have run it."""
+        return self.status is Status.NOT_RUN and self.check is not Check.ONE_CARD
+
+    @property
     def is_test(self) -> bool:
         """Tells whether it is one of the user's tests."""
         return self.op.endswith(".py") and self.cell.dtype == NO_DTYPE
@@ -260,7 +265,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def complete(self) -> bool:
-        return not self.not_run and bool(self.loaded) and Status.NOT_RUN not in self.statuses()
+        lacks_cases = Status.NOT_RUN in self.statuses() and any(case.is_missing for case in self.cases)
+        return not self.not_run and bool(self.loaded) and not lacks_cases
 
     def is_up_to_date(self, suite: str, selection: Selection) -> bool:
         """Tells whether it has all of this selection, by today's cases and judging version."""

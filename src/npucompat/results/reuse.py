@@ -12,10 +12,10 @@ from npucompat.model.records import CaseResult, Run, absent_calls, by_operator
 
 
 class Reuse:
-    """`wanted` is the run to be made, still without cases."""
+    """`wanted` is the run to be made, still without cases. With `has_more_cards`, the collectives can now be run."""
 
-    def __init__(self, wanted: Run, plan: Plan, stored: Iterable[Run]) -> None:
-        self.wanted, self.plan = wanted, plan
+    def __init__(self, wanted: Run, plan: Plan, stored: Iterable[Run], has_more_cards: bool = False) -> None:
+        self.wanted, self.plan, self.has_more_cards = wanted, plan, has_more_cards
         self.stored = sorted(stored, key=lambda run: (run.date, not run.complete))
         self.sources = [run for run in self.stored if run.loaded and not self.changed_since(run)]
         self.cases: dict[str, dict[str, CaseResult]] = defaultdict(dict)
@@ -33,6 +33,8 @@ class Reuse:
 
     def _is_as_wanted(self, run: Run) -> bool:
         same = (run.suite, run.selection) == (self.plan.suite, self.wanted.selection)
+        if self.has_more_cards and Status.NOT_RUN in run.statuses():
+            return False
         return same and run.complete and not (self.plan.user_batches or self.failed_since)
 
     def changed_since(self, run: Run) -> list[str]:
@@ -44,7 +46,7 @@ class Reuse:
         for name in batches.keys() - self.plan.user_batches:
             digests, kept = self.plan.cases.get(name, {}), self.cases[name]
             for case in batches[name]:
-                if case.status is Status.NOT_RUN:
+                if case.is_missing or (self.has_more_cards and case.status is Status.NOT_RUN):
                     kept.pop(case.id, None)
                 elif digests.get(case.id) == case.digest:
                     kept[case.id] = case

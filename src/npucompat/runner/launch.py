@@ -59,7 +59,8 @@ def _run_pytest(job: Job, journal: Journal) -> None:
     variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     while True:
         before = journal.finished_batches()
-        command = _pytest_command(job, len(job.only) - before)
+        left = [name for name in job.only if not journal.log(name).finished.exists()]
+        command = _pytest_command(job, sum(not job.needs_the_cards_alone(name) for name in left))
         with journal.pytest_output.open("wb") as log:
             # CANN's operator compiler leaves files in the working folder; the user's tests may read theirs from it.
             folder = None if job.extras.tests else journal.folder
@@ -70,7 +71,7 @@ def _run_pytest(job: Job, journal: Journal) -> None:
                     process.kill()
         if journal.failure() or (journal.probe_file.exists() and journal.finished_batches() == len(job.only)):
             return
-        # A pytest that was killed from outside is started again, for as long as it gets further.
+        # pytest starts again for the collectives, and after it was killed from outside, for as long as it gets further.
         if journal.finished_batches() == before:
             output = processes.last_lines(journal.pytest_output.read_text(errors="replace"), 1500)
             raise SetupError(f"The measuring process stopped ({processes.ending(process.returncode)}). {output}")

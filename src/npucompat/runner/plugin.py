@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from npucompat.errors import cause_of
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import Job
+from npucompat.model.names import DISTRIBUTED
 from npucompat.plan.batches import batches_of_job
 from npucompat.processes import die_with
 from npucompat.runner.journal import Journal
@@ -37,12 +38,12 @@ def pytest_handlecrashitem(crashitem: str, sched: Any) -> None:
 
 
 class JobFile(pytest.File):
-    supervisor: "Supervisor | None" = None
-
     def collect(self) -> Iterator[pytest.Item]:
         self.job = msgspec.json.decode(self.path.read_bytes(), type=Job)
         self.journal = Journal(self.job.folder)
         self.batches = batches_of_job(self.job)
+        # The collectives have a supervisor of their own, under the key True.
+        self.supervisors: dict[bool, Supervisor] = {}
         # A job with nothing to measure still proves its set-up.
         return (BatchItem.from_parent(self, name=name) for name in self.job.only or ["probe"])
 
@@ -56,17 +57,19 @@ class JobFile(pytest.File):
         self.claim.acquire()
         return card
 
-    def _start(self) -> "Supervisor":
+    def _start(self, for_two_ranks: bool) -> "Supervisor":
         # torch's modules stay for good. Collecting among them would slow the import, each fork and the exit.
         gc.disable()
         from npucompat.runner import probe
+        from npucompat.runner.ranks import RankWorker
         from npucompat.runner.supervisor import Supervisor
+        from npucompat.runner.worker import Worker
 
         probe.import_stack(self.job)
         gc.freeze()
         gc.enable()
-        card = self._claim_card() if self.job.device is DeviceName.NPU else 0
-        supervisor = Supervisor(self.job, self.batches, card)
+        card = self._claim_card() if self.job.device is DeviceName.NPU and not for_two_ranks else 0
+        supervisor = Supervisor(self.job, self.batches, card, RankWorker if for_two_ranks else Worker)
         self.config.add_cleanup(supervisor.sandbox.discard)
         supervisor.prove_setup()
         return supervisor
@@ -74,10 +77,15 @@ class JobFile(pytest.File):
     def measure(self, batch: str) -> None:
         if self.journal.failure() or (self.journal.log(batch).finished.exists() and self.journal.probe_file.exists()):
             return
+        # Other workers hold the cards now. launch.py starts a single worker for what is left.
+        if self.job.needs_the_cards_alone(batch) and "PYTEST_XDIST_WORKER" in os.environ:
+            return
+        for_two_ranks = batch in self.batches and self.batches[batch].family == DISTRIBUTED
         try:
-            self.supervisor = self.supervisor or self._start()
+            if for_two_ranks not in self.supervisors:
+                self.supervisors[for_two_ranks] = self._start(for_two_ranks)
             if batch in self.job.only:
-                self.supervisor.measure(batch)
+                self.supervisors[for_two_ranks].measure(batch)
         except Exception as error:
             self.journal.note_failure(cause_of(error))
             raise

@@ -44,7 +44,7 @@ def open_device(job: Job, card: int) -> Device:
     from npucompat.devices.dry import Dry
     from npucompat.devices.npu import Npu
 
-    return Dry(job.settings) if job.device is DeviceName.DRY else Npu(card, job.settings, avoids_jit=True)
+    return Dry(job.settings, card) if job.device is DeviceName.DRY else Npu(card, job.settings, avoids_jit=True)
 
 
 def _check_version(name: str, asked: str, found: str) -> None:

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import importlib
+import operator
 import time
-from collections.abc import Callable
 
 import msgspec
 
@@ -26,17 +26,17 @@ _TIMING_BUDGET = 30
 
 
 class Supervisor:
-    def __init__(self, job: Job, batches: dict[str, Batch], card: int) -> None:
+    def __init__(self, job: Job, batches: dict[str, Batch], card: int, worker: type[Worker] = Worker) -> None:
         self.job, self.batches = job, batches
         self.journal = Journal(job.folder)
-        self.sandbox = Sandbox(functools.partial(Worker, job, card, batches))
+        self.sandbox = Sandbox(functools.partial(worker, job, card, batches))
         # This is added to each case's time limit, since in a new process any case may be the one to start the compiler.
         self.grace = 0.0
         self.time_spent = 0.0
 
-    def _set_up(self, step: Callable[[Worker], None] = Worker.open_device, doing: str = "opened the device") -> None:
+    def _set_up(self, step: str = "open_device", doing: str = "opened the device") -> None:
         try:
-            self.sandbox.call(step, timeout=_START_TIMEOUT)
+            self.sandbox.call(operator.methodcaller(step), timeout=_START_TIMEOUT)
         except ProcessDied as death:
             raise SetupError(f"The process died while it {doing} ({death.cause}). {death.last_output}") from None
 
@@ -44,7 +44,7 @@ class Supervisor:
         self._set_up()
         if self.job.device is DeviceName.NPU:
             began = time.monotonic()
-            self._set_up(Worker.start_compiler, "started CANN's operator compiler")
+            self._set_up("start_compiler", "started CANN's operator compiler")
             self.grace = max(self.grace, 2 * (time.monotonic() - began))
 
     def _crash_entry(self, batch: str, death: ProcessDied) -> Entry:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from npucompat.model.facts import Text, Variant
 from npucompat.model.formats import is_private
-from npucompat.model.names import USER_OPERATORS
+from npucompat.model.names import DISTRIBUTED, USER_OPERATORS
 from npucompat.suite.dtypes import FLOATS
 
 # An operator's numpy functions get all keywords but these.
@@ -166,6 +166,10 @@ class Operator(Struct, frozen=True):
     # torch documents that it computes in the dtype of `out=`, so an integer one need not be refused.
     takes_any_out: bool = False
     family: str = USER_OPERATORS
+
+    @property
+    def needs_two_ranks(self) -> bool:
+        return self.family == DISTRIBUTED
 
 
 class Layout(Text):

@@ -12,6 +12,7 @@ from npucompat.errors import InputError
 from npucompat.suite.cases import Case, Operator
 from npucompat.suite.derive import derive
 from npucompat.suite.dtypes import ALL
+from npucompat.suite.operators.distributed import rank_cases
 from npucompat.suite.vendor_cases import vendor_cases
 
 # These are modules of operators/. The costliest come first, so that workers end together.
@@ -19,7 +20,7 @@ FAMILIES = (
     "softmax", "reductions", "normalisation", "matmul", "convolution", "pooling", "scans", "sorting", "elementwise",
     "binary", "comparison", "activations", "special", "interpolation", "attention", "recurrent", "losses", "indexing",
     "scatter", "shapes", "casts", "factories", "linalg", "fft", "random", "foreach", "optimisers",
-    "autocast", "internals", "vendor",
+    "autocast", "internals", "vendor", "distributed",
 )  # fmt: skip
 
 
@@ -59,5 +60,7 @@ def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
 
 def cases_of(operator: Operator, dtypes: Iterable[str] = ()) -> list[Case]:
     wanted = set(dtypes or operator.dtypes)
+    if operator.needs_two_ranks:
+        return [case for dtype in operator.dtypes if dtype in wanted for case in rank_cases(operator, dtype)]
     derived = [case for dtype in operator.dtypes if dtype in wanted for case in derive(operator, dtype)]
     return derived + [case for case in vendor_cases(operator) if case.dtype in wanted]

@@ -12,6 +12,7 @@ from npucompat.environment.launching import runner
 from npucompat.environment.launching.stack import Stack
 from npucompat.model.facts import Route, Status
 from npucompat.model.job import SMOKE_TEST, Job, Measured
+from npucompat.model.names import DISTRIBUTED
 from npucompat.model.records import CaseResult
 
 _TIMED_OPERATORS, _TIMED_CASES = 24, 6
@@ -71,7 +72,9 @@ def route_result(route: Route, results: Sequence[CaseResult]) -> RouteResult:
 def _sample(planned: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     """Draws the same sample on every run. Its order is random too, because time may run out."""
     draw = random.Random(0)
-    names = draw.sample(list(planned), min(len(planned), _TIMED_OPERATORS))
+    # The time of a collective would be that of connecting the cards.
+    timed = [name for name in planned if not name.startswith(f"{DISTRIBUTED}.")]
+    names = draw.sample(timed, min(len(timed), _TIMED_OPERATORS))
     return {name: draw.sample(planned[name], min(len(planned[name]), _TIMED_CASES)) for name in names}
 
 

@@ -24,7 +24,7 @@ from npucompat.report.repro.definitions import Definitions, NotCopyable
 from npucompat.report.repro.inputs import values_source
 from npucompat.report.terminal import printable
 from npucompat.suite import values
-from npucompat.suite.cases import NOT_FOR_FORMULAS, Case, Mode, Sample
+from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Mode, Sample
 from npucompat.suite.derive import WIDER
 from npucompat.suite.dtypes import FORMATS
 from npucompat.suite.functions import as_called, candidates
@@ -179,7 +179,7 @@ def _header(case: Case, result: CaseResult, loaded: Loaded | None) -> list[str]:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _template(name: str = "script.py.jinja") -> jinja2.Template:
     # Python's own braces stay as they are.
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -190,12 +190,36 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     templates.tests["mentions"] = lambda code, pattern: bool(re.search(rf"\b(?:{pattern})\b", code))
-    return templates.get_template("script.py.jinja")
+    return templates.get_template(name)
+
+
+def _script_of_two_ranks(case: Case, result: CaseResult, loaded: Loaded | None, device: DeviceName) -> str:
+    """Each rank compares its own result with the formula's."""
+    definitions, arrays, program = (
+        Definitions(),
+        _arguments(case, case.sample, "array"),
+        _unbound(case.operator.program),
+    )
+    formula = call_source(definitions.expression(case.operator.formula), arrays)
+    is_exact, worst = case.operator.accuracy is Accuracy.EXACT, result.worst
+    return _template("ranks.py.jinja").render(
+        header=_header(case, result, loaded),
+        device=device.in_torch,
+        inputs=list(_inputs(case)),
+        program=inspect.getsource(program).strip(),
+        call=call_source(program.__name__, [Argument("torch"), Argument("x"), *arrays[2:]]),
+        definitions=definitions.statements,
+        formula=formula,
+        is_exact=is_exact,
+        element=not is_exact and result.check is Check.VALUES and worst and worst.expected and _element(worst),
+    )
 
 
 def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device: DeviceName) -> str:
     """Without a result, the script compares the device with the CPU."""
     result = result or CaseResult(case.id, Status.NOT_RUN)
+    if case.operator.needs_two_ranks:
+        return _script_of_two_ranks(case, result, loaded, device)
     switches = {name: value == "true" for name, value in loaded.settings.items()} if loaded else {}
     if case.has_private_format:
         switches["allow_internal_format"] = True
