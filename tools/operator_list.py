@@ -30,7 +30,7 @@ NOT_COVERED = {
         "hold parameters, other than those named `nn.*`"
     ),
     "Fused operators": (
-        "collective (HCCL) and ATB operators, sparse attention and its indexers, `npu_mla_prolog*` and the rarer "
+        "those that contain a collective, ATB operators, sparse attention and its indexers, `npu_mla_prolog*` and the rarer "
         "`npu_*` operators; of those listed, dropout in attention, int8 activations with int4 weights, hifloat8, "
         "four-bit weights in FRACTAL_NZ, a quantised cache in `npu_kv_rmsnorm_rope_cache`, and outputs that are saved "
         "only for backward. float8, float4 and microscaling are tried on a 950 alone"
@@ -39,7 +39,7 @@ NOT_COVERED = {
         "float8 and int4 outside the fused operators, complex32, complex128 as an input, and unsigned types wider "
         "than a byte"
     ),
-    "Features": "sparse and nested tensors, second derivatives, `torch.compile` and graph mode, HCCL, streams, speed",
+    "Features": "sparse and nested tensors, second derivatives, `torch.compile` and graph mode, collectives on more than two ranks, streams, speed",
 }
 
 

@@ -5,8 +5,9 @@ import multiprocessing
 import os
 import pickle
 import signal
-import tempfile
 import threading
+import time
+import uuid
 import warnings
 from collections.abc import Callable
 from concurrent import futures
@@ -28,6 +29,8 @@ from npucompat.runner.worker import Worker
 _Program = Callable[..., Any]
 # If one rank has raised, the other gets this many seconds to end its call too.
 _SECONDS_AFTER_AN_ERROR = 5
+# HCCL itself gives up after 120 seconds.
+_SECONDS_TO_JOIN = 180
 
 
 def _join(torch: Any, x: torch.Tensor, rank: int, file: str) -> torch.Tensor:
@@ -146,13 +149,15 @@ class RankWorker(Worker):
 
     def _try_to_join(self) -> Verdict | None:
         """A set-up that HCCL does not start in must not give each case an error, or make each case wait."""
-        file = tempfile.mkstemp(".store", dir=self.job.folder)
-        os.close(file[0])
-        keywords = [{"rank": rank, "file": file[1]} for rank in range(2)]
-        outcomes = self._on_both(_join, torch.ones(2, 1).unbind(), keywords, self.job.timeout / 2)
+        file = f"{self.job.folder}/{uuid.uuid4().hex}.store"
+        keywords = [{"rank": rank, "file": file} for rank in range(2)]
+        # This does not count towards the time limit of the first case.
+        self.current.since = time.monotonic() + _SECONDS_TO_JOIN
+        outcomes = self._on_both(_join, torch.ones(2, 1).unbind(), keywords, _SECONDS_TO_JOIN)
+        self.current.since = time.monotonic()
         if all(isinstance(outcome, torch.Tensor) for outcome in outcomes):
             return None
-        late = Verdict(Status.NOT_RUN, f"no answer after {self.job.timeout / 2:g} s")
+        late = Verdict(Status.NOT_RUN, f"no answer after {_SECONDS_TO_JOIN} s")
         cause = next((outcome for outcome in outcomes if isinstance(outcome, Verdict)), late)
         self.device.damaged = False
         status = cause.status if cause.status is Status.NEEDS_DEVICE else Status.NOT_RUN

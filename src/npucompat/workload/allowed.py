@@ -2,6 +2,7 @@
 
 import re
 
+from npucompat.model.names import DISTRIBUTED
 from npucompat.suite import catalogue
 
 UNKNOWN = "not a tensor operator that the suite knows"
@@ -41,7 +42,8 @@ def operator_of(path: str) -> tuple[str, bool] | None:
         forms = [(name.removesuffix("_"), name.endswith("_"))]
     for form, inplace in forms:
         known = _ALIASES.get(form, form)
-        if known in _UNCATALOGUED or known in catalogue.operators():
+        # A collective is only counted, since a replay has no peers.
+        if known in _UNCATALOGUED or (known in catalogue.operators() and not known.startswith(f"{DISTRIBUTED}.")):
             return known, inplace
     return None
 
