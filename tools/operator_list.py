@@ -30,16 +30,17 @@ NOT_COVERED = {
         "hold parameters, other than those named `nn.*`"
     ),
     "Fused operators": (
-        "those that contain a collective, ATB operators, sparse attention and its indexers, `npu_mla_prolog*` and the rarer "
-        "`npu_*` operators; of those listed, dropout in attention, int8 activations with int4 weights, hifloat8, "
-        "four-bit weights in FRACTAL_NZ, a quantised cache in `npu_kv_rmsnorm_rope_cache`, and outputs that are saved "
+        "those with a collective inside, ATB operators, sparse attention and its indexers, `npu_mla_prolog*` and "
+        "the rarer `npu_*` operators; of those listed, dropout in attention, int8 activations with int4 weights, "
+        "hifloat8, four-bit weights in FRACTAL_NZ, a quantised cache in `npu_kv_rmsnorm_rope_cache`, and outputs that are saved "
         "only for backward. float8, float4 and microscaling are tried on a 950 alone"
     ),
     "dtypes": (
         "float8 and int4 outside the fused operators, complex32, complex128 as an input, and unsigned types wider "
         "than a byte"
     ),
-    "Features": "sparse and nested tensors, second derivatives, `torch.compile` and graph mode, collectives on more than two ranks, streams, speed",
+    "Collectives": "more than two ranks, several hosts, `barrier`, subgroups, and tensors in a private format",
+    "Features": "sparse and nested tensors, second derivatives, `torch.compile` and graph mode, streams, speed",
 }
 
 

@@ -16,7 +16,7 @@ FAULTS = """
 import os, signal, sys
 OPERATORS = []
 if "npucompat.runner.plugin" in sys.modules:
-    import torch.distributed as dist
+    import torch.distributed as dist, torch_npu
 
     def plant(name, rank, fault):
         sound = getattr(dist, name)
@@ -70,7 +70,7 @@ def test_the_script_of_a_collective_starts_two_ranks_and_judges_both(two_cards):
         f"exec(source := {source!r})\ndist = torch.distributed\n{wrong}\nprint('again', flush=True)\nexec(source)"
     )
     done = npucompat("exec", "current", "--", "python", "-c", once_more, cwd=two_cards, expect=None)
-    assert (done.returncode, done.stdout.split("\n")) == (1, ["no fault seen", "again", ""])
+    assert (done.returncode, done.stdout.count("no fault seen")) == (1, 1) and "seen\nagain" in done.stdout
     assert "Tensor-likes are not close" in done.stderr
 
 

@@ -155,7 +155,7 @@ def _large(**keywords: Any) -> Sample:
 def rank_cases(operator: Operator, dtype: str) -> Iterator[Case]:
     """A collective is slow on real cards, so its calls are hardly varied. torch_npu takes only contiguous tensors."""
     forms = [(sample, Layout.CONTIGUOUS) for sample in operator.samples if dtype in (sample.dtypes or operator.dtypes)]
-    if dtype in ("float32", "bfloat16"):
+    if dtype in ("float32", "float16", "bfloat16"):
         # Gradient buckets and shards are views at an offset.
         forms.append((operator.samples[0], Layout.OFFSET))
     for sample, layout in forms:
