@@ -32,8 +32,8 @@ NOT_COVERED = {
     "Fused operators": (
         "those with a collective inside, ATB operators, sparse attention and its indexers, `npu_mla_prolog*` and "
         "the rarer `npu_*` operators; of those listed, dropout in attention, int8 activations with int4 weights, "
-        "hifloat8, four-bit weights in FRACTAL_NZ, a quantised cache in `npu_kv_rmsnorm_rope_cache`, and outputs that are saved "
-        "only for backward. float8, float4 and microscaling are tried on a 950 alone"
+        "hifloat8, four-bit weights in FRACTAL_NZ, a quantised cache in `npu_kv_rmsnorm_rope_cache`, and outputs "
+        "that are saved only for backward. float8, float4 and microscaling are tried on a 950 alone"
     ),
     "dtypes": (
         "float8 and int4 outside the fused operators, complex32, complex128 as an input, and unsigned types wider "
