@@ -27,6 +27,7 @@ from npucompat.model.facts import DeviceName
 from npucompat.model.job import Job, Measured, Plan, ProgramRun
 from npucompat.model.privacy import redact
 from npucompat.model.records import FORMAT, Run, Selection, judging_version_for, now
+from npucompat.model.shapes_only import chosen_threshold
 from npucompat.plan.cache import plan_of
 from npucompat.report import smoke_test as smoke_report
 from npucompat.results.reuse import Reuse
@@ -70,6 +71,8 @@ class Pipeline:
         self.matrix, self.options = matrix, options
         # A wrong limit is refused before anything is measured.
         budget.chosen_limit()
+        if options.shapes_only:
+            chosen_threshold()
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -77,6 +80,11 @@ class Pipeline:
 
     def resolve(self, combination: Combination) -> Combination:
         device = host.choose_device(self.options.device, bool(combination.asked.torch_npu))
+        if self.options.shapes_only and device is not DeviceName.DRY:
+            fix = "Add --device dry." if combination.asked.torch_npu else "It needs a combination with torch_npu."
+            raise InputError(
+                f"--shapes-only works only in a dry run, and {combination.id} would run on {device}. {fix}"
+            )
         return replace(combination, asked=replace(combination.asked, device=device))
 
     def store_of(self, combination: Combination) -> ResultStore:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
+from torch.utils import _python_dispatch
 
 _Result = TypeVar("_Result")
 
@@ -30,6 +31,50 @@ def storage_identity(tensor: torch.Tensor) -> int:
 
 def is_custom_operator(function: object) -> bool:
     return isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)) and "aten." not in str(function)
+
+
+_TorchDispatchMode: Any = _python_dispatch.TorchDispatchMode
+
+
+class DispatchMode(_TorchDispatchMode):  # type: ignore[misc]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the mode's first use would import dynamo, which takes seconds."""
+        return False
+
+
+def without_dispatch_modes() -> contextlib.AbstractContextManager[Any]:
+    return _python_dispatch._disable_current_modes()
+
+
+def is_composite(operator: Any) -> bool:
+    """Tells whether the operator is only made of others. In inference mode, such an operator reaches a mode whole."""
+    return bool(operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+
+
+def below_dispatch_modes(operator: Any, tensors: Sequence[torch.Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls the operator's kernel past the modes, which still see the operators that the kernel calls."""
+    core: Any = torch._C
+    if operator.has_kernel_for_dispatch_key(core.DispatchKey.BackendSelect):
+        return operator._op_dk(core.DispatchKey.BackendSelect, *args, **kwargs)
+    is_on_cpu = all(tensor.is_cpu for tensor in tensors)
+    return operator._op_dk(core.DispatchKey.CPU if is_on_cpu else core.DispatchKey.PrivateUse1, *args, **kwargs)
+
+
+def around_restoring_storages(around: Callable[[Any, Any], contextlib.AbstractContextManager[None]]) -> None:
+    """Enters `around(storage, dtype)` whenever `torch.load` moves a storage to its device. The dtype may be None."""
+    restorer_for = torch.serialization._get_restore_location
+
+    def watched_restorer_for(map_location: Any) -> Any:
+        restore = restorer_for(map_location)  # type: ignore[no-untyped-call]
+
+        def watched(storage: Any, location: str) -> Any:
+            with around(storage, sys._getframe(1).f_locals.get("dtype")):
+                return restore(storage, location)
+
+        return watched
+
+    torch.serialization._get_restore_location = watched_restorer_for
 
 
 def all_schemas() -> list[Any]:

@@ -7,11 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from npucompat.cli import options, setup
+from npucompat.cli.record import save_handed_over
 from npucompat.errors import InputError
 from npucompat.matrix.combinations import requirement
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.facts import DeviceName
 from npucompat.pipeline import Options, Pipeline
+from npucompat.report.phrases import phrase
 from npucompat.report.program import is_inconclusive, summary
 
 # `check` gives the same code where it cannot tell.
@@ -27,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     options.add_matrix(parser)
     options.add_device(parser)
+    options.add_shapes_only(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,9 +39,14 @@ def run(args: argparse.Namespace) -> int:
     combination = setup.combination_named(args.combination.strip(), matrix)
     if combination.current and args.packages:
         raise InputError("The current environment is left untouched. Install these packages yourself, without --with.")
-    pipeline = Pipeline(setup.with_licence(matrix, args), Options(out=Path(), device=args.device))
+    chosen = Options(out=Path(), device=args.device, shapes_only=args.shapes_only)
+    pipeline = Pipeline(setup.with_licence(matrix, args), chosen)
     combination = pipeline.resolve(replace(combination, packages=(*combination.packages, *args.packages)))
+    if args.shapes_only:
+        combination.say(phrase("caveat", "shapes-only").en)
     ran = pipeline.run_command(combination, args.program)
+    for recording in ran.recordings:
+        save_handed_over(recording)
     text = summary(ran, is_dry=combination.device is DeviceName.DRY)
     print(file=sys.stderr)
     combination.say(f"exit code {ran.code} ({combination.device})\n{text}")

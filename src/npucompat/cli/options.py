@@ -80,6 +80,14 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     add_licence(parser)
 
 
+def add_shapes_only(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shapes-only",
+        action="store_true",
+        help="dry run at full size: large kernels are only counted, no value is checked, and no file is changed",
+    )
+
+
 def add_licence(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--accept-cann-licence",

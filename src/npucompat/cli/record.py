@@ -15,7 +15,8 @@ import msgspec
 from npucompat import processes
 from npucompat.errors import InputError
 from npucompat.files import copy_access, write_atomically
-from npucompat.model.notes import CALLS_VARIABLE, Notes
+from npucompat.model.notes import CALLS_VARIABLE, SHAPES_ONLY_VARIABLE, Notes
+from npucompat.model.shapes_only import Recording
 from npucompat.workload.collect import collect
 from npucompat.workload.loading import MAX_BYTES
 
@@ -102,9 +103,18 @@ def _write_workload(notes: Notes, output: Path) -> bool:
     if not content.calls:
         _say("no operator call was recorded, so nothing was written. Python's -E, -I and -S stop the recorder.")
         return False
-    path = _save(msgspec.json.encode(content).replace(b'{"op":', b'\n{"op":') + b"\n", output, code)
-    _say(f"{path} has {sum(call.count for call in content.calls)} calls, {len(content.calls)} of them different.")
+    recording = msgspec.json.encode(content).replace(b'{"op":', b'\n{"op":') + b"\n"
+    calls = f"{sum(call.count for call in content.calls)} calls, {len(content.calls)} of them different"
+    if SHAPES_ONLY_VARIABLE in os.environ:
+        Recording(os.fsencode(output.absolute()), recording, code).hand_over()
+        _say(f"recorded {calls}. Under --shapes-only no value was checked, and the ranges of floats are made up.")
+    else:
+        _say(f"{_save(recording, output, code)} has {calls}.")
     return True
+
+
+def save_handed_over(recording: Recording) -> None:
+    _say(f"the recording is in {_save(recording.workload, Path(os.fsdecode(recording.output)), recording.code)}.")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -116,9 +126,11 @@ def run(args: argparse.Namespace) -> int:
     output = Path(os.path.realpath(args.output)) if args.output.is_symlink() else args.output
     if not (_is_vacant(output) or _is_recording(output)):
         raise InputError(f"{args.output} is there already, and is no recording. Choose another file with -o.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(output.parent, os.W_OK):
-        raise InputError(f"Cannot write {args.output}. Choose another file with -o.")
+    # Under --shapes-only, the npucompat outside writes the file.
+    if SHAPES_ONLY_VARIABLE not in os.environ:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(output.parent, os.W_OK):
+            raise InputError(f"Cannot write {args.output}. Choose another file with -o.")
     # The folder outlives this process unless the workload has been written.
     folder = args.from_notes or Path(tempfile.mkdtemp(prefix="npucompat-record-")).absolute()
     notes, code = Notes(folder / "calls.jsonl"), 0

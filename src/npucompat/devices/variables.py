@@ -10,7 +10,8 @@ from npucompat.emulator.library.symbols import kernels_of
 from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import INSTRUCTION_SETS, Job, Settings
-from npucompat.model.notes import SWITCHES_VARIABLE
+from npucompat.model.notes import SHAPES_ONLY_VARIABLE, SWITCHES_VARIABLE
+from npucompat.model.shapes_only import chosen_threshold
 
 # Each of these hides a part of the error texts that the suite reads, or wraps them in a stack dump.
 _HIDE_ERRORS = ("TORCH_NPU_COMPACT_ERROR_OUTPUT", "TORCH_SHOW_CPP_STACKTRACES")
@@ -56,6 +57,7 @@ def variables_for(job: Job, for_suite: bool = True) -> dict[str, str]:
     if job.device is DeviceName.DRY:
         wanted |= _dry_variables(job)
         wanted["NPUCOMPAT_EMULATOR_DEFERS_SIGNALS"] = "" if for_suite else "1"
+    wanted[SHAPES_ONLY_VARIABLE] = str(chosen_threshold()) if job.shapes_only else ""
     # The suite sets the switches itself.
     sets_switches = not for_suite and job.settings != Settings()
     wanted[SWITCHES_VARIABLE] = msgspec.json.encode(job.settings).decode() if sets_switches else ""

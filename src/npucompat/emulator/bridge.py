@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from npucompat.emulator import IS_950, descriptions, formats, planning, stream
+from npucompat.emulator import IS_950, SHAPES_ONLY_ABOVE, descriptions, formats, planning, stream
 from npucompat.emulator.failures import (
     BAD_PARAMETER,
     INTERNAL_ERROR,
@@ -28,9 +28,14 @@ from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, Shap
 from npucompat.emulator.library.build import LIBRARY
 from npucompat.emulator.library.interface import PLANNER, RUNTIME, code_of, kinds_of
 from npucompat.emulator.memory import DTYPES, MEMORY, DtypeName, Tensor, numbers_at
+from npucompat.emulator.shapes_only import counting
 from npucompat.model.job import IncidentKind
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
+_ADVICE = {
+    IncidentKind.NOT_EMULATED: " This needs an NPU.",
+    IncidentKind.HOST_MEMORY: "" if SHAPES_ONLY_ABOVE else " `exec --shapes-only` runs a program without that memory.",
+}
 _LIBRARY = ctypes.CDLL(LIBRARY)
 _LIBRARY.malloc.restype = ctypes.c_void_p
 _put_word = struct.Struct("q").pack_into
@@ -181,7 +186,7 @@ def _error_code(name: str, error: Exception) -> int:
     if isinstance(error, CannError):
         shared.last_error = error.text.encode(errors="replace")
         return error.code
-    advice = " This needs an NPU." if incident.kind is IncidentKind.NOT_EMULATED else ""
+    advice = _ADVICE.get(incident.kind, "")
     shared.last_error = f"npucompat: {incident.detail}.{advice}".encode(errors="replace")
     return INTERNAL_ERROR
 
@@ -197,6 +202,8 @@ def _answer(function: bytes, arguments: int, result: int) -> None:
         _put_word(MEMORY, result, _error_code(function.decode().removesuffix(PLANNER), error))
 
 
+if SHAPES_ONLY_ABOVE:
+    stream.executor = counting.count
 warnings.filterwarnings("ignore", module=r"npucompat\.emulator")
 _callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)(_answer)
 shared = Shared.in_dll(_LIBRARY, "npucompat_emulator")

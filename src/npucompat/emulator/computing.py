@@ -4,18 +4,22 @@ import ctypes
 import functools
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from npucompat import torch_internals
+from npucompat.emulator import host_memory
 from npucompat.emulator.declare import Formula, Kernel
 from npucompat.emulator.hccl import transfers
 from npucompat.emulator.kernels import declared
 from npucompat.emulator.launches import Collective, Copy, KernelLaunch, Launch, Memset
-from npucompat.emulator.memory import MEMORY, DtypeName, Scalar, Tensor
+from npucompat.emulator.memory import MEMORY, DtypeName, Scalar, Tensor, tensors_in
+
+# This gets a tensor and whether to widen it.
+_Reader = Callable[[Tensor, bool], torch.Tensor]
 
 
 @functools.cache
@@ -25,12 +29,12 @@ def _keywords(formula: Formula) -> frozenset[str]:
     return frozenset(inspect.signature(formula).parameters if inspect.isfunction(function) else ())
 
 
-def _value(argument: Any, widen: bool) -> Any:
+def value_of(argument: Any, widen: bool, read: _Reader = Tensor.read) -> Any:
     kind = type(argument)
     if kind is Tensor:
-        return argument.read(widen)
+        return read(argument, widen)
     if kind is tuple:
-        return [_value(item, widen) for item in argument]
+        return [value_of(item, widen, read) for item in argument]
     if kind is Scalar:
         return argument.value
     return getattr(torch, argument) if kind is DtypeName else argument
@@ -62,27 +66,56 @@ def _write(target: Any, result: Any, resized: list[Tensor] | None) -> None:
     target.write(result)
 
 
-def _run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
-    values = [_value(argument, not kernel.exact) for argument in launch.inputs]
+def results_of(kernel: Kernel, launch: KernelLaunch, read: _Reader = Tensor.read) -> Sequence[Any]:
+    """Returns the formula's value for each output."""
+    values = [value_of(argument, not kernel.exact, read) for argument in launch.inputs]
     named = _keywords(kernel.formula)
-    keywords = {name: _value(value, False) for name, value in launch.attributes.items() if name in named}
+    keywords = {name: value_of(value, False, read) for name, value in launch.attributes.items() if name in named}
     if "launch" in named:
         keywords["launch"] = launch
     results = kernel.formula(*(_promoted(values, launch.inputs) if kernel.promotes else values), **keywords)
+    return [results] if len(launch.outputs) == 1 else list(results)
+
+
+def write_results(kernel: Kernel, launch: KernelLaunch, results: Sequence[Any]) -> list[Tensor] | None:
     resized: list[Tensor] | None = [] if kernel.resizes else None
-    for target, result in zip(launch.outputs, [results] if len(launch.outputs) == 1 else results, strict=True):
+    for target, result in zip(launch.outputs, results, strict=True):
         _write(target, result, resized)
     return resized
+
+
+def run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
+    tensors = tensors_in((launch.inputs, launch.outputs))
+    if sum(tensor.elements for tensor in tensors) <= host_memory.SMALL:
+        return write_results(kernel, launch, results_of(kernel, launch))
+    if host_memory.can_be_split(launch):
+        host_memory.check_room(launch.out.size_in_bytes)
+        for piece in host_memory.pieces_of(launch):
+            write_results(kernel, piece, results_of(kernel, piece))
+        return None
+    needed = sum(one.size_in_bytes if kernel.exact or "float" not in one.dtype else 8 * one.elements for one in tensors)
+    # Few of the outputs of `nonzero` and its kin may be used.
+    with host_memory.within_free_memory(0 if kernel.resizes else needed):
+        return write_results(kernel, launch, results_of(kernel, launch))
+
+
+def with_kernel(
+    run: Callable[[Kernel, KernelLaunch], list[Tensor] | None], launch: KernelLaunch
+) -> list[Tensor] | None:
+    """Looks the launch's kernel up, and calls `run` in the state that formulas need."""
+    if launch.name not in declared():
+        raise NotImplementedError
+    with np.errstate(all="ignore"):
+        return torch_internals.outside_any_operator(run, declared()[launch.name], launch)
 
 
 def compute(launch: Launch) -> list[Tensor] | None:
     if transfers.unfinished:
         transfers.finish_before(launch)
     if isinstance(launch, KernelLaunch):
-        if launch.name not in declared():
-            raise NotImplementedError
-        with np.errstate(all="ignore"):
-            return torch_internals.outside_any_operator(_run_formula, declared()[launch.name], launch)
+        return with_kernel(run_formula, launch)
+    if isinstance(launch, (Copy, Memset)) and launch.size > host_memory.SMALL:
+        host_memory.check_room(launch.size)
     if isinstance(launch, Copy):
         MEMORY[launch.target : launch.target + launch.size] = MEMORY[launch.source : launch.source + launch.size]
     elif isinstance(launch, Memset):

@@ -57,7 +57,7 @@ def incident_of(kernel: str, error: Exception) -> Incident:
     if isinstance(error, WrongArguments):
         return Incident(IncidentKind.PROGRAM_ERROR, "", f"{kernel} got wrong arguments ({text})", ())
     if is_out_of_memory(error):
-        return Incident(IncidentKind.HOST_MEMORY, "", f"the host has no room to compute {kernel} in float64", ())
+        return Incident(IncidentKind.HOST_MEMORY, "", f"the host has no room to compute {kernel}", ())
     extent = f" for these arguments ({text})" if text else ""
     return Incident(IncidentKind.NOT_EMULATED, "", f"{kernel} is not emulated{extent}", ())
 

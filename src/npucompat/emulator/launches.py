@@ -94,5 +94,9 @@ class Wait(Launch, frozen=True):
     """The host waits for a card, a stream or an event."""
 
 
+class NotComputed(Launch, frozen=True):
+    """This only tells the watchers that --shapes-only has skipped the kernel that they saw last."""
+
+
 class ShapeRead(Launch, frozen=True):
     """The host reads a shape that only a kernel knew, as after `nonzero`."""

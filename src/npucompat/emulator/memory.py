@@ -91,12 +91,35 @@ class Tensor(Struct, frozen=True):
         return found
 
     @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def item_size(self) -> int:
+        return _STORED[self.dtype].itemsize if self.dtype in _STORED else 4 if self.dtype == "complex32" else 1
+
+    @property
+    def size_in_bytes(self) -> int:
+        return self.elements * self.item_size
+
+    @property
+    def steps(self) -> Shape:
+        """Returns the strides, even if torch_npu gave none."""
+        return self.strides or tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+    @property
+    def is_dense(self) -> bool:
+        """Tells whether no other tensor's elements lie between its own."""
+        return self.format not in formats.PLAIN or len(self.span) <= self.size_in_bytes
+
+    @property
     def span(self) -> range:
         """Returns addresses among which all its elements lie."""
-        size = _STORED[self.dtype].itemsize if self.dtype in _STORED else 4
-        if self.format not in formats.PLAIN or not self.strides or self.dtype in narrow.FOUR_BIT:
-            return range(self.address, self.address + size * math.prod(self.stored_shape))
-        last = sum((count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True))
+        size = self.item_size
+        if self.format not in formats.PLAIN or self.dtype in narrow.FOUR_BIT:
+            stored = size * math.prod(self.stored_shape) // (2 if self.dtype in narrow.FOUR_BIT else 1)
+            return range(self.address, self.address + stored)
+        last = sum((count - 1) * step for count, step in zip(self.shape, self.steps, strict=True))
         return range(self.address + size * self.offset, self.address + size * (self.offset + last + 1))
 
     def _storage(self) -> Array:
@@ -140,10 +163,13 @@ class Tensor(Struct, frozen=True):
         tensor = _as_torch(stored.copy(), self.dtype)
         return tensor.double() if widen and self.dtype == "bfloat16" else tensor
 
+    def check_size(self, values: torch.Tensor) -> None:
+        if values.dim() and values.numel() != self.elements:
+            raise NotImplementedError(f"a result of shape {list(values.shape)} for an output of {list(self.shape)}")
+
     def write(self, values: torch.Tensor) -> None:
         """Each value is rounded once. A single number fills the tensor."""
-        if values.dim() and values.numel() != math.prod(self.shape):
-            raise NotImplementedError(f"a result of shape {list(values.shape)} for an output of {list(self.shape)}")
+        self.check_size(values)
         if 0 in self.shape:
             return
         stored = _as_stored(values, self.dtype)
@@ -157,3 +183,16 @@ class Tensor(Struct, frozen=True):
             whole = np.zeros(padded, stored.dtype)
             whole[part] = stored.reshape(whole[part].shape) if values.dim() else stored
             blocks[...] = whole.reshape(blocks.shape)
+
+
+def tensors_in(argument: Any) -> list[Tensor]:
+    """Returns the tensors of a launch's arguments, or of one of them."""
+    if type(argument) is not tuple:
+        return [argument] if type(argument) is Tensor else []
+    found = []
+    for item in argument:
+        if type(item) is Tensor:
+            found.append(item)
+        elif type(item) is tuple:
+            found += tensors_in(item)
+    return found

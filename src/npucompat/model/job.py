@@ -9,6 +9,7 @@ from npucompat.model.facts import DeviceName, Text
 from npucompat.model.names import DISTRIBUTED, USER_OPERATORS
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
 from npucompat.model.records import Api, Asked, CaseResult, Loaded, NotReplayed, Selection, now
+from npucompat.model.shapes_only import Recording
 
 # The name of a batch, which no operator can have.
 SMOKE_TEST = "smoke test"
@@ -185,3 +186,6 @@ class ProgramRun(msgspec.Struct, frozen=True):
     costs: list[Costs] = []
     # No value was checked in this run.
     shapes_only: bool = False
+    # Under --shapes-only, the program's changes to these files were discarded. The largest comes first.
+    discarded: list[str] = []
+    recordings: list[Recording] = []

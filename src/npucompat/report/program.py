@@ -25,7 +25,7 @@ _INCONCLUSIVE = (
     IncidentKind.NOTES_LOST,
     IncidentKind.COLLECTIVE_FAILED,
 )
-_MOST_OF_A_KIND = 10
+_MOST_OF_A_KIND, _MOST_FILES = 10, 3
 # A shell gives this exit code for SIGKILL.
 _KILLED = 137
 
@@ -62,7 +62,15 @@ def _lines(ran: ProgramRun, is_dry: bool) -> Iterator[str]:
         yield "The program was killed, as happens when the host runs out of memory."
     if not code and is_inconclusive(incidents):
         yield "The program went on, but this run does not show what an NPU would do. So exec exits with 3."
+    is_host_full = code == _KILLED or IncidentKind.HOST_MEMORY in kinds
+    if is_host_full and is_dry and not ran.shapes_only:
+        yield "With --shapes-only, large tensors take no memory on the host, but no value is checked."
     yield from cost_lines(ran.costs)
+    if ran.discarded:
+        names = ", ".join(ran.discarded[:_MOST_FILES]) + (" and more" if ran.discarded[_MOST_FILES:] else "")
+        yield f"The program's changes to files were discarded: {names}"
+    if ran.shapes_only:
+        yield phrase("caveat", "shapes-only").en
     if is_dry:
         yield phrase("evidence", Evidence.DRY).en
 

@@ -13,6 +13,8 @@ import msgspec
 from npucompat.devices.variables import variables_for
 from npucompat.errors import InputError, SetupError
 from npucompat.model.job import Job
+from npucompat.model.notes import CALLS_VARIABLE, INCIDENTS_VARIABLE, Notes
+from npucompat.runner.file_protection import protect_files
 from npucompat.runner.launch import measure
 
 
@@ -29,7 +31,11 @@ def main() -> int:
     try:
         job = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job)
         if sys.argv[2:]:
-            _become(sys.argv[2:], variables_for(job, for_suite=False))
+            variables = variables_for(job, for_suite=False)
+            if job.shapes_only:
+                notes = filter(None, map(Notes.named_by, (CALLS_VARIABLE, INCIDENTS_VARIABLE)))
+                variables |= protect_files(Path(job.folder), [one.file.parent for one in notes])
+            _become(sys.argv[2:], variables)
         # Results hold no cycles.
         gc.disable()
         job.output.write_bytes(msgspec.json.encode(measure(job)))

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from npucompat import torch_internals
 from npucompat.emulator import SHAPES_ONLY_ABOVE, SOC, stream
-from npucompat.emulator.launches import Copy, KernelLaunch, Wait
+from npucompat.emulator.launches import Copy, KernelLaunch, NotComputed, Wait
 from npucompat.emulator.memory import Tensor
 from npucompat.model.chips import capacity_of
 from npucompat.model.costs import CardMemory, Costs, Counts, LineCosts, write_costs
@@ -71,7 +71,10 @@ class CostMeter:
 
     def count(self, event: object) -> None:
         is_transfer = isinstance(event, Copy) and (event.to_host or event.to_card)
-        if not (is_transfer or isinstance(event, (KernelLaunch, Wait))) or (lines := _launching_lines()) is None:
+        if (
+            not (is_transfer or isinstance(event, (KernelLaunch, NotComputed, Wait)))
+            or (lines := _launching_lines()) is None
+        ):
             return
         counts = self._counts[lines]
         if isinstance(event, KernelLaunch):
@@ -80,6 +83,8 @@ class CostMeter:
                 counts.legacy += 1
                 counts.legacy_compiles += (form := _compiled_form(event)) not in self._compiled
                 self._compiled.add(form)
+        elif isinstance(event, NotComputed):
+            counts.not_computed += 1
         elif not isinstance(event, Copy):
             counts.waits += 1
         elif event.to_host:

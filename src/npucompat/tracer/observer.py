@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from npucompat import torch_internals
 from npucompat.devices import messages, routes
-from npucompat.emulator import failures
+from npucompat.emulator import SHAPES_ONLY_ABOVE, failures
 from npucompat.model.facts import Route, Status
 from npucompat.model.job import Incident, IncidentKind
 from npucompat.model.notes import Notes
@@ -37,12 +37,15 @@ def _error_on_cpu(call: TracedCall) -> str:
     # A copy has no graph to go back through, and an operator from outside torch may do more than compute.
     if call.name in BACKWARD_PASSES or torch_internals.is_custom_operator(call.function):
         return ""
+    # The CPU would compute what --shapes-only has spared, so it gets the shapes alone.
+    device = "meta" if SHAPES_ONLY_ABOVE else "cpu"
     try:
-        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().to("cpu", copy=True), (call.args, call.kwargs))
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().to(device, copy=True), (call.args, call.kwargs))
         with torch.random.fork_rng(devices=[]):
             call.function(*args, **kwargs)
     except (RuntimeError, IndexError, ValueError) as error:
         is_lacking = isinstance(error, NotImplementedError) or messages.status_of(error) is Status.UNSUPPORTED
+        is_lacking = is_lacking or (device == "meta" and "meta" in str(error).lower())
         is_hindered = failures.is_out_of_memory(error) or messages.why_not_captured(error)
         if not (is_lacking or is_hindered or "npucompat: " in str(error)):
             return messages.first_lines(error, named=False)

@@ -4,7 +4,14 @@ import os
 import sys
 
 from npucompat.emulator import SOC
-from npucompat.model.notes import CALLS_VARIABLE, HIDDEN_VARIABLE, INCIDENTS_VARIABLE, SWITCHES_VARIABLE, Notes
+from npucompat.model.notes import (
+    CALLS_VARIABLE,
+    HIDDEN_VARIABLE,
+    INCIDENTS_VARIABLE,
+    SHAPES_ONLY_VARIABLE,
+    SWITCHES_VARIABLE,
+    Notes,
+)
 from npucompat.tracer.imports import after_import
 
 
@@ -21,9 +28,18 @@ def _start_watchers() -> None:
             start(notes)
         except Exception:
             notes.mark_incomplete()
+    # Its dispatch mode must see only the program's call, so it is the innermost watcher.
+    if SHAPES_ONLY_VARIABLE in os.environ and (notes := Notes.named_by(INCIDENTS_VARIABLE)):
+        from npucompat.tracer import shapes_only
+
+        shapes_only.start(notes)
 
 
 def _start_with_torch_npu() -> None:
+    if SHAPES_ONLY_VARIABLE in os.environ:
+        from npucompat.tracer.shapes_only import leave_weights_on_disk
+
+        leave_weights_on_disk()
     if SWITCHES_VARIABLE in os.environ:
         from npucompat.devices.switches import apply_to_program
 

@@ -2,10 +2,11 @@
 #include "emulator.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 enum { ALIGNMENT = 512, MOST_CARDS = 64, MEMORY_ATTRIBUTE = 301 };
 
-/* This stands before each block on a card, in as many bytes as keep the block aligned. */
+/* This stands before each block, in as many bytes as keep the block aligned. */
 struct header { size_t size; int32_t card; };
 static size_t allocated[MOST_CARDS];
 
@@ -58,9 +59,20 @@ long npucompat_block_at(char *address) {
     return number;
 }
 
+/* The host reserves nothing for a block, and only the pages that are written take memory. So a card may be larger. */
 static char *host_block(size_t size) {
-    void *block;
-    return size > SIZE_MAX / 2 || posix_memalign(&block, ALIGNMENT, ALIGNMENT + size) ? NULL : block;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *block = size > SIZE_MAX / 2 ? MAP_FAILED : mmap(NULL, ALIGNMENT + size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (block == MAP_FAILED) return NULL;
+    *(struct header *)block = (struct header){size, current_card()};
+    return (char *)block + ALIGNMENT;
+}
+
+static struct header *header_of(char *address) { return (struct header *)(address - ALIGNMENT); }
+
+static int release(char *address) {
+    if (address) munmap(header_of(address), ALIGNMENT + header_of(address)->size);
+    return 0;
 }
 
 API int aclrtMalloc(void **address, size_t size) {
@@ -68,25 +80,22 @@ API int aclrtMalloc(void **address, size_t size) {
     if (size > capacity_of(card) - allocated[card]) return OUT_OF_MEMORY;
     char *block = host_block(size);
     if (!block) npucompat_host_is_full("the host has no room for a tensor that would fit on the card");
-    *(struct header *)block = (struct header){size, card};
     __atomic_add_fetch(&allocated[card], size, __ATOMIC_RELAXED);
-    return remember_block(*address = block + ALIGNMENT, size);
+    return remember_block(*address = block, size);
 }
 
 API int aclrtFree(char *address) {
     if (!address) return BAD_PARAMETER;
     forget_block(address);
-    struct header *header = (struct header *)(address - ALIGNMENT);
-    __atomic_sub_fetch(&allocated[header->card], header->size, __ATOMIC_RELAXED);
-    free(header);
-    return 0;
+    __atomic_sub_fetch(&allocated[header_of(address)->card], header_of(address)->size, __ATOMIC_RELAXED);
+    return release(address);
 }
 
 API int aclrtMallocAlign32(void **address, size_t size) { return aclrtMalloc(address, size); }
 API int aclrtMallocWithCfg(void **address, size_t size) { return aclrtMalloc(address, size); }
 API int aclrtMallocHost(void **address, size_t size) { return (*address = host_block(size)) ? remember_block(*address, size) : OUT_OF_MEMORY; }
 API int aclrtMallocHostWithCfg(void **address, size_t size) { return aclrtMallocHost(address, size); }
-API int aclrtFreeHost(void *address) { forget_block(address); free(address); return 0; }
+API int aclrtFreeHost(void *address) { forget_block(address); return release(address); }
 API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { return remember_block(*device = host, size); }
 API int aclrtHostRegisterV2(void *host, uint64_t size) { return remember_block(host, size); }
 API int aclrtHostUnregister(void *host) { return forget_block(host); }

@@ -15,6 +15,7 @@ from npucompat.errors import InputError
 from npucompat.model.costs import read_costs
 from npucompat.model.job import Incident, IncidentKind, Job, Measured, ProgramRun
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
+from npucompat.model.shapes_only import ChangedFiles, handed_over
 
 # No file in the working folder may take the place of a module.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
@@ -49,8 +50,8 @@ def run_command(job: Job, stack: Stack, command: Sequence[str], watched: bool) -
         words = [*_runner(replace(job, folder=folder), stack), *command]
         code, _ = processes.run_in_foreground(words, tracing if watched else variables)
         lines, is_complete = notes.read()
-        costs = read_costs(notes)
+        costs, discarded, recordings = read_costs(notes), ChangedFiles(Path(folder)).paths(), handed_over(notes)
     incidents = msgspec.convert(lines, list[Incident])
     if not is_complete:
         incidents.append(Incident(IncidentKind.NOTES_LOST, "", "some notes are lost, as happens on a full disk", ()))
-    return ProgramRun(code, incidents, costs, job.shapes_only)
+    return ProgramRun(code, incidents, costs, job.shapes_only, discarded, recordings)
