@@ -26,8 +26,8 @@ UNREACHED = {
 }
 NOT_COVERED = {
     "Variants": (
-        "`out=` of adaptive_max_pool, max_unpool and the overloads that only `torch.ops.aten` can call; modules that "
-        "hold parameters, other than those named `nn.*`"
+        "`out=` of adaptive_max_pool, fractional_max_pool, max_unpool and the overloads that only `torch.ops.aten` can "
+        "call; modules that hold parameters, other than those named `nn.*`"
     ),
     "Fused operators": (
         "those with a collective inside, ATB operators, sparse attention and its indexers, `npu_mla_prolog*` and "

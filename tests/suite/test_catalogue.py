@@ -108,7 +108,7 @@ def test_no_variant_that_torch_has_is_left_out():
     assert [op.name for op in plain if takes_out(op) and Variants.OUT not in op.variants] == [
         # Their `out=` forms are private functions with other arguments. docs/operators.md says that they are left out.
         f"{name}{rank}d"
-        for name in ("adaptive_max_pool", "max_unpool")
+        for name in ("adaptive_max_pool", "max_unpool", "fractional_max_pool")
         for rank in (2, 3)
     ]
 

@@ -138,6 +138,9 @@ class Tensor(Struct, frozen=True):
         strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, storage.dtype, storage, self.offset * size, strides or None)
 
+    def _is_transposed(self) -> bool:
+        return len(self.strides) > 1 and self.strides[-2:] == (1, self.shape[-2]) and self.shape[-2] > 1
+
     def _blocks(self) -> tuple[Array, Shape, Any]:
         dense = np.cumprod((1, *self.shape[:0:-1]))[::-1]
         if self.offset or any(n > 1 and a != b for n, a, b in zip(self.shape, self.strides, dense, strict=False)):
@@ -151,6 +154,10 @@ class Tensor(Struct, frozen=True):
 
     def read(self, widen: bool = True) -> torch.Tensor:
         """Returns a contiguous copy. Widening makes floats float64, and complex numbers complex128."""
+        if self.format == formats.FRACTAL_NZ and self._is_transposed():
+            # The matrix products take such a weight, as `linear` passes it. Its blocks are those of the transpose.
+            shape, strides = ((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in (self.shape, self.strides))
+            return replace(self, shape=shape, strides=strides).read(widen).mT.contiguous()
         if 0 in self.shape:
             stored = np.empty(self.shape, _stored_type(self.dtype))
         elif self.format in formats.PLAIN:

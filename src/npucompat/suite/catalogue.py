@@ -22,6 +22,12 @@ FAMILIES = (
     "scatter", "shapes", "casts", "factories", "linalg", "fft", "random", "foreach", "optimisers",
     "autocast", "internals", "vendor", "distributed",
 )  # fmt: skip
+# Each of these modules adds to the family that its name begins with.
+_FURTHER_MODULES = (
+    "reductions_rare", "normalisation_native", "matmul_grouped", "pooling_rare", "sorting_rare", "binary_rare",
+    "comparison_rare", "special_rare", "recurrent_plain", "losses_rare", "scatter_rare", "shapes_wrappers",
+    "factories_rare", "linalg_rare", "fft_rare", "random_rare", "foreach_rare", "internals_rare",
+)  # fmt: skip
 
 
 def _from_file(path: str) -> list[Operator]:
@@ -46,9 +52,9 @@ def _from_file(path: str) -> list[Operator]:
 @functools.cache
 def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
     found = {
-        operator.name: replace(operator, family=family)
-        for family in FAMILIES
-        for operator in importlib.import_module(f"npucompat.suite.operators.{family}").OPERATORS
+        operator.name: replace(operator, family=module.partition("_")[0])
+        for module in (*FAMILIES, *_FURTHER_MODULES)
+        for operator in importlib.import_module(f"npucompat.suite.operators.{module}").OPERATORS
     }
     for path in user_files:
         for operator in _from_file(path):

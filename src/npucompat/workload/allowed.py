@@ -9,7 +9,7 @@ UNKNOWN = "not a tensor operator that the suite knows"
 _MODULE = re.compile(r"^(?:torch_npu|torch(?:\.Tensor|\.nn\.(?:functional|init)|\._C\._nn)?)\.")
 _NAME = re.compile(r"(?:linalg\.|fft\.|special\.)?\w+")
 _ALIASES = {
-    "getitem": "index", "truediv": "div", "true_divide": "div", "divide": "div", "floordiv": "floor_divide",
+    "getitem": "index", "truediv": "div", "divide": "div", "floordiv": "floor_divide",
     "mod": "remainder", "multiply": "mul", "subtract": "sub", "negative": "neg", "absolute": "abs", "clip": "clamp",
     "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "invert": "bitwise_not", "concat": "cat",
     "concatenate": "cat", "greater": "gt", "less": "lt", "greater_equal": "ge", "less_equal": "le", "not_equal": "ne",
@@ -18,13 +18,9 @@ _ALIASES = {
     "new_full": "full", "split_with_sizes": "split", "moveaxis": "movedim", "max_pool2d_with_indices": "max_pool2d",
     "special.expit": "sigmoid", "special.softmax": "softmax", "kaiming_uniform": "uniform", "constant": "fill",
     "randint_like": "randint", "_transformer_encoder_layer_fwd": "nn.transformer_encoder_layer",
-    "_native_multi_head_attention": "nn.multihead_attention",
+    "_native_multi_head_attention": "nn.multihead_attention", "grouped_mm": "_grouped_mm",
 }  # fmt: skip
-_UNCATALOGUED = frozenset({
-    "detach", "interpolate", "meshgrid", "broadcast_tensors", "atleast_1d", "atleast_2d", "conj",
-    "pairwise_distance", "dist", "diagonal_scatter", "float_power", "cosine_embedding_loss", "dstack", "column_stack",
-    "dropout1d", "dropout2d", "dropout3d", "_fused_adam", "_fused_adamw", "_fused_sgd",
-})  # fmt: skip
+_UNCATALOGUED = frozenset({"detach", "interpolate", "_fused_adam", "_fused_adamw", "_fused_sgd"})
 
 
 def operator_of(path: str) -> tuple[str, bool] | None:

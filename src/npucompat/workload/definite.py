@@ -34,6 +34,8 @@ _INNER_DROPOUTS = {
     "multi_head_attention_forward": ("dropout_p", 10),
     "lstm": ("dropout", 5),
     "gru": ("dropout", 5),
+    "rnn_tanh": ("dropout", 5),
+    "rnn_relu": ("dropout", 5),
 }
 # With 0, torch would choose another implementation. With this, the result is still that of a call without dropout.
 _NEXT_TO_NEVER = 2.0**-50
@@ -98,7 +100,7 @@ def _of_attention_and_recurrence(name: str, sample: Sample) -> Sample:
 
 def made_definite(name: str, sample: Sample) -> Sample:
     """Random inputs must not take the call where its result is undefined, or where the program never went."""
-    if name.startswith("npu_"):
+    if name.startswith("npu_") or name == "_grouped_mm":
         if structured := with_structure(catalogue.operators()[name], sample):
             return structured
         raise Unreplayable("its inputs cannot be made to agree with each other")
@@ -108,6 +110,10 @@ def made_definite(name: str, sample: Sample) -> Sample:
         state = _with_tensors(Sample(sample.args[2:5], {}), lambda t: replace(t, updated=True))
         steps = _with_tensors(Sample(sample.args[5:], {}), lambda t: replace(t, domain=replace(t.domain, kind="whole")))
         return replace(sample, args=(*sample.args[:2], *state.args, *steps.args))
+    if name.startswith("as_strided"):
+        raise Unreplayable("it reads the memory around a tensor")
+    if name == "segment_reduce":
+        raise Unreplayable("its inputs cannot be made to agree with each other")
     if name == "rrelu" and setting(sample, "training", 3):
         raise Unreplayable("its result is random")
     if "dropout" in name:
@@ -118,7 +124,7 @@ def made_definite(name: str, sample: Sample) -> Sample:
         classes = max((size for tensor in sample.tensors() for size in tensor.shape[-1:]), default=1)
         weights = tuple((1, 0, 0, 0.25, 0, 0, 0)[index % 7] for index in range(classes))
         return _with_floats_from(sample, Domain("literal", items=weights))
-    if name == "view" and any(type(leaf) is Dtype for leaf in leaves((sample.args, sample.kwargs))):
+    if name in ("view", "view_copy") and any(type(leaf) is Dtype for leaf in leaves((sample.args, sample.kwargs))):
         if any(tensor.dtype in FORMATS for tensor in sample.tensors()):
             raise Unreplayable("it reads the bits of a float")
         # As a constant, the dtype is not widened for the reference.
@@ -138,6 +144,9 @@ def made_definite(name: str, sample: Sample) -> Sample:
             sample,
             lambda t: t if t.dtype in FORMATS else replace(t, domain=replace(t.domain, low=max(t.domain.low, 0))),
         )
+    if name in ("native_batch_norm", "_batch_norm_with_update"):
+        running = [setting(sample, "running_mean", 3), setting(sample, "running_var", 4)]
+        return _with_tensors(sample, lambda t: replace(t, updated=True) if any(t is own for own in running) else t)
     if name in ("batch_norm", "instance_norm"):
         running = [setting(sample, "running_mean", 1), setting(sample, "running_var", 2)]
         if setting(sample, "training" if name == "batch_norm" else "use_input_stats", 5, name != "batch_norm") is True:

@@ -37,6 +37,11 @@ def _domain(name: str, tensor: Tensor, given: dict[str, Any]) -> Domain:
         case "group_list", {"x": [*xs]}:
             counts = [x.shape[0] for x in xs]
             return _listed(counts if given.get("group_list_type") else np.cumsum(counts))
+        case "offs", {"mat_a": Tensor() as left, "mat_b": Tensor() as right}:
+            # These groups may also split columns, which must start at multiples of 16 bytes.
+            length = right.shape[-1] if len(left.shape) == 3 else left.shape[len(right.shape) == 2]
+            ends = _groups(count, length, True).items
+            return _listed(ends if len(right.shape) == 3 else (end - end % 8 for end in ends))
         case "group_index", {"x": Tensor() as x} | {"input": Tensor() as x}:
             return _groups(count, math.prod(x.shape[:-1]), True)
         case "seq_lens", {"key": Tensor() as key}:

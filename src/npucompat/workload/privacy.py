@@ -32,10 +32,7 @@ _FAMILIES_WITH_OPTIONS = frozenset({
     "interpolation", "linalg", "losses", "matmul", "normalisation", "optimisers", "pooling", "random", "recurrent",
     "reductions", "scans", "shapes", "softmax", "sorting", "vendor",
 })  # fmt: skip
-_OTHERS_WITH_OPTIONS = frozenset({
-    "interpolate", "pairwise_distance", "dist", "diagonal_scatter", "cosine_embedding_loss", "dropout1d", "dropout2d",
-    "dropout3d", "_fused_adam", "_fused_adamw", "_fused_sgd", "_foreach_norm",
-})  # fmt: skip
+_OTHERS_WITH_OPTIONS = frozenset({"interpolate", "_fused_adam", "_fused_adamw", "_fused_sgd", "_foreach_norm"})
 # For every other operator, a number is data unless its parameter has one of these names.
 _OPTION_NAMES = frozenset({
     "alpha", "atol", "axis", "base", "bins", "device", "dim", "dims", "length", "pad", "rtol", "size", "step", "steps",
@@ -45,11 +42,16 @@ _PARAMETERS = {
     **dict.fromkeys(("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_fill"), "input dim"),
     **dict.fromkeys(("full_like", "nan_to_num", "threshold", "searchsorted", "bucketize"), "input"),
     **dict.fromkeys(("ilshift", "irshift", "ior", "tril", "triu"), "input"),
+    **dict.fromkeys(("trapezoid", "trapz", "cumulative_trapezoid", "gradient", "nonzero_static"), "input"),
+    **dict.fromkeys(("as_strided", "as_strided_copy", "as_strided_scatter", "_masked_scale"), "input"),
+    **dict.fromkeys(("histogram", "histogramdd"), "input bins"),
     **dict.fromkeys(("index", "setitem"), "input indices"),
     **dict.fromkeys(("arange", "range"), "start end step"),
     **dict.fromkeys(("linspace", "logspace"), "from to steps base"),
     "full": "size", "new_full": "input size", "pad": "input pad", "roll": "input shifts dims", "histc": "input bins",
     "isclose": "input other rtol atol", "select": "input dim index", "narrow": "input dim start length",
+    "narrow_copy": "input dim start length", "constant_pad_nd": "input pad", "allclose": "input other rtol atol",
+    "index_reduce": "input dim", "segment_reduce": "input",
     "select_scatter": "input src dim index", "slice_scatter": "input src dim start end step",
 }  # fmt: skip
 # The range of a tensor with no more elements than this says much about each of them.
@@ -143,7 +145,7 @@ def _hidden_positions(op: str, given: dict[Any, Any]) -> dict[str, Any]:
             return {"indices": _hidden_indices(indices, shape)}
         case "select" | "select_scatter", {"index": int()}:
             return {"index": -1}
-        case "narrow", {"start": int(), "length": int(length)}:
+        case "narrow" | "narrow_copy", {"start": int(), "length": int(length)}:
             return {"start": -length}
         case "slice_scatter", {"input": {"tensor": {"shape": shape}}}:
             part = {"slice": [given.get("start"), given.get("end"), given.get("step", 1)]}

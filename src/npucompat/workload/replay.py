@@ -90,7 +90,7 @@ def _argument(value: Any) -> Any:
 def _operator(name: str, path: str, inplace: bool) -> Operator:
     known = catalogue.operators().get(name) or Operator(name, (), family="other")
     # With a scalar that the dtype cannot hold, even a selection is rounded. EXACT rounds the reference likewise.
-    is_exact = known.accuracy is Accuracy.EXACT and name not in ("max", "min", "unfold", "histc")
+    is_exact = known.accuracy is Accuracy.EXACT and name not in ("max", "min", "unfold", "histc", "nextafter")
     return Operator(
         name,
         (),
@@ -103,7 +103,7 @@ def _operator(name: str, path: str, inplace: bool) -> Operator:
         reference=known.reference,
         slack=0.0 if callable(known.slack) else known.slack,
         gradient_slack=known.gradient_slack,
-        canonical=known.canonical if name in RANKING or name.startswith("linalg.") else None,
+        canonical=known.canonical if name in RANKING or known.family == "linalg" else None,
     )
 
 
@@ -149,6 +149,8 @@ def _cases(call: RecordedCall, skipped: Counter[tuple[str, str]]) -> list[Case]:
     out = sample.kwargs.pop("out", None)
     if type(out) in (list, tuple) and f"{name}.out" in catalogue.operators():
         name, sample.kwargs["out"], out = f"{name}.out", out, None
+    if name == "histc" and _case_dtype(name, sample) not in FORMATS:
+        name = "histc.integer"
     if not sample.tensors() or "device" in sample.kwargs:
         if _elements_made(name, sample) > MOST_ELEMENTS:
             raise Unreplayable(_TOO_LARGE)

@@ -195,6 +195,7 @@ OPERATORS = [
         [
             call(t(5, 64), _RIGHT, scales(32, dtype=""), t(32)),
             call(x=t(5, 64), weight=transposed(_RIGHT), antiquant_scale=scales(32, dtype=""), bias=None),
+            call(t(5, 64), replace(_RIGHT, npu_format=FRACTAL_NZ), scales(32, dtype=""), t(32)),
             call(t(5, 64), int4(64, 4), t(2, 32), t(2, 32), antiquant_group_size=32),
         ],
         _weight_quant_matmul,

@@ -9,6 +9,7 @@ from npucompat.suite.declare import (
     EVERY_VARIANT,
     FLOATS,
     INPLACE,
+    NONE,
     OUT,
     Array,
     Operator,
@@ -22,6 +23,15 @@ from npucompat.suite.declare import (
 
 _DTYPES = (*FLOATS, "int32", "complex64")
 _EDGES = ("tiny", "large", "large-mean", "nan", "inf")
+
+
+def _served(*args: Tensor) -> Sample:
+    """Describes a call of a server, which keeps its weights in FRACTAL_NZ and needs no gradient."""
+    return only(call(*args), ("float32", "float16", "bfloat16"), NONE)
+
+
+def _blocked(*shape: int) -> Tensor:
+    return t(*shape, npu_format=29)
 
 
 def _product(
@@ -63,12 +73,14 @@ OPERATORS = [
             call(t(2, 4, 19), t(19)),
             call(t(129, 65), t(65, 130)),
             call(t(3, 0), t(0, 5)),
+            _served(t(5, 40), _blocked(40, 24)),
+            _served(t(2, 5, 64), _blocked(64, 32)),
         ],
         np.matmul,
         batched=True,
     ),
-    _product("mm", [call(t("N", "J"), t("J", "M"))], np.matmul),
-    _product("bmm", [call(t("B", "N", "J"), t("B", "J", "M"))], np.matmul),
+    _product("mm", [call(t("N", "J"), t("J", "M")), _served(t(5, 40), _blocked(40, 24))], np.matmul),
+    _product("bmm", [call(t("B", "N", "J"), t("B", "J", "M")), _served(t(2, 5, 40), _blocked(2, 40, 24))], np.matmul),
     _product("mv", [call(t("N", "J"), t("J"))], np.matmul),
     _product("dot", [call(t("K"), t("K"))], np.dot),
     _product("vdot", [call(t("K"), t("K"))], np.vdot),
@@ -82,7 +94,12 @@ OPERATORS = [
     _accumulating("addbmm", lambda x, y: (x @ y).sum(0), t("N", "M"), t("B", "N", "J"), t("B", "J", "M")),
     _product(
         "linear",
-        [call(t("N", "J"), t("M", "J"), t("M")), call(t(2, 3, 19), t(5, 19)), call(t(2, 3, 19), t(5, 19), t(5))],
+        [
+            call(t("N", "J"), t("M", "J"), t("M")),
+            call(t(2, 3, 19), t(5, 19)),
+            call(t(2, 3, 19), t(5, 19), t(5)),
+            *(_served(x, _blocked(24, 40), *bias) for x in (t(5, 40), t(2, 5, 40)) for bias in ((), (t(24),))),
+        ],
         lambda x, weight, bias=0: x @ weight.T + bias,
         dtypes=FLOATS,
     ),

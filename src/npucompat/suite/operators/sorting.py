@@ -112,7 +112,7 @@ _MEDIANS = [
 
 OPERATORS = [
     _ranked("sort", [*_ORDERS, *_STABLE], _sort),
-    _ranked("argsort", [*_ARGSORTS, *_STABLE], _order, OUT),
+    exact("argsort", [*_ARGSORTS, *_STABLE], _order, dtypes=REAL, variants=OUT, edges=_EDGES, canonical=_picked),
     _ranked(
         "topk",
         [*_calls(1, long="K"), call(t("N", 35, of=DISTINCT), 7), call(t(35, 4, of=DISTINCT), 5, dim=0, largest=False)],
