@@ -51,7 +51,7 @@ _PARAMETERS = {
     "full": "size", "new_full": "input size", "pad": "input pad", "roll": "input shifts dims", "histc": "input bins",
     "isclose": "input other rtol atol", "select": "input dim index", "narrow": "input dim start length",
     "narrow_copy": "input dim start length", "constant_pad_nd": "input pad", "allclose": "input other rtol atol",
-    "index_reduce": "input dim", "segment_reduce": "input",
+    "index_reduce": "input dim", "segment_reduce": "input", "scalar_tensor": "s",
     "select_scatter": "input src dim index", "slice_scatter": "input src dim start end step",
 }  # fmt: skip
 # The range of a tensor with no more elements than this says much about each of them.
