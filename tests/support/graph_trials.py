@@ -1,5 +1,6 @@
 """A program for `npucompat exec` on streams and graphs. It writes what each trial gives to the file `outcomes`."""
 
+import importlib.util
 import json
 import re
 import sys
@@ -324,9 +325,13 @@ def unjoined():
     captured(forked)
 
 
+def triton():
+    return importlib.util.find_spec("triton") is not None
+
+
 def compiled(backend):
     def layer(x):
-        return (x @ weight).relu() + x
+        return (x @ weight).sin() + x
 
     weight, launched = numbers(3, 3) - 4, []
     torch._dynamo.reset()
@@ -338,7 +343,7 @@ def compiled(backend):
         for _ in range(2):
             function(numbers(2, 3))
         stream.watchers.pop()
-    first, second = (launch for launch in launched if launch.name == "aclnnRelu")
+    first, second = (launch for launch in launched if launch.name == "aclnnSin")
     return {"is right": is_right, "is replayed": first is second}
 
 

@@ -11,7 +11,6 @@ _HARMLESS_BECAUSE = {
         aclrtGetLastError aclrtPeekAtLastError aclrtSetStreamFailureMode aclrtSetStreamAttribute""",
     "They change how fast the device works, or how long it may take, and no value.": """
         aclrtSetOpExecuteTimeOut aclrtSetOpExecuteTimeOutV2 aclrtCmoAsync
-        aclrtSetDeviceResLimit aclrtResetDeviceResLimit aclrtSetStreamResLimit aclrtResetStreamResLimit
         aclrtUseStreamResInCurrentThread aclrtUnuseStreamResInCurrentThread""",
     "They choose among CANN's own numerics and random numbers, which a dry run does not claim to show.": """
         aclrtSetDeviceSatMode aclrtSetStreamOverflowSwitch aclnnSetPytorchRandom HcclSetConfig""",

@@ -44,6 +44,27 @@ API int aclrtLaunchHostFunc(uintptr_t stream, void (*function)(void *), void *ar
     return 0;
 }
 
+/* A limit on the cube cores or the vector cores changes no value, but npugraph_ex reads it back. 0 means no limit, and
+ * the stream 0 stands for the card. */
+static uint32_t core_limits[4096][2];
+#define LIMIT(stream, of_vector_cores) core_limits[(stream >> 12) % 4096][of_vector_cores != 0]
+
+int aclrtGetDeviceInfo(uint32_t device, int kind, int64_t *value);
+
+API int aclrtGetStreamResLimit(uintptr_t stream, int of_vector_cores, uint32_t *cores) {
+    enum { CUBE_CORES = 102, VECTOR_CORES = 201 };
+    int64_t all;
+    aclrtGetDeviceInfo(0, of_vector_cores ? VECTOR_CORES : CUBE_CORES, &all);
+    *cores = LIMIT(stream, of_vector_cores) ?: LIMIT(0, of_vector_cores) ?: all;
+    return 0;
+}
+
+API int aclrtSetStreamResLimit(uintptr_t stream, int kind, uint32_t cores) { LIMIT(stream, kind) = cores; return 0; }
+API int aclrtResetStreamResLimit(uintptr_t stream) { LIMIT(stream, 0) = LIMIT(stream, 1) = 0; return 0; }
+API int aclrtGetDeviceResLimit(int32_t card, int kind, uint32_t *cores) { return aclrtGetStreamResLimit(0, kind, cores); }
+API int aclrtSetDeviceResLimit(int32_t card, int kind, uint32_t cores) { return aclrtSetStreamResLimit(0, kind, cores); }
+API int aclrtResetDeviceResLimit(int32_t card) { return aclrtResetStreamResLimit(0); }
+
 /* Python hears of every wait, since `exec` counts them. */
 #define WAIT(stream) (IF_PYTHON_RUNS(npucompat_wait(__func__, stream, 0)) ?: npucompat_finish_transfers(stream, INT64_MAX))
 
