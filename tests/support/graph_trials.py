@@ -343,7 +343,7 @@ def compiled(backend):
         for _ in range(2):
             function(numbers(2, 3))
         stream.watchers.pop()
-    first, second = (launch for launch in launched if launch.name == "aclnnSin")
+    first, second = (launch for launch in launched if launch.name.endswith("Sin"))
     return {"is right": is_right, "is replayed": first is second}
 
 
