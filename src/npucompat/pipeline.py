@@ -10,6 +10,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npucompat import processes
+from npucompat.analysis.program.findings import Side, redacted
 from npucompat.doctor.diagnoses import diagnose
 from npucompat.environment import host
 from npucompat.environment.cann.provision import cann_for
@@ -25,7 +27,7 @@ from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import Job, Measured, Plan, ProgramRun
-from npucompat.model.privacy import redact
+from npucompat.model.privacy import Redactor, redact
 from npucompat.model.records import FORMAT, Run, Selection, judging_version_for, now
 from npucompat.model.shapes_only import chosen_threshold
 from npucompat.plan.cache import plan_of
@@ -139,6 +141,20 @@ class Pipeline:
         with self._using(combination):
             stack = self._activate(combination)
             return runner.run_command(self._job(combination, stack), stack, command, watched)
+
+    def check_command(self, combination: Combination, command: Sequence[str]) -> Side:
+        """Runs the command with its calls judged. Nothing of it is stored or reused, since it may read anything."""
+        combination = self.resolve(combination)
+        try:
+            with self._using(combination), processes.restoring_signals():
+                stack = self._activate(combination)
+                combination.say(f"running your command ({combination.device})")
+                ran = runner.run_command(self._job(combination, stack), stack, command, watched=True, judged=True)
+        except (SetupError, OSError) as error:
+            return Side(asked=combination.asked, not_run=Redactor(combination.env)(_diagnosed(str(error), combination)))
+        if ran.was_stopped:
+            raise KeyboardInterrupt
+        return redacted(Side(asked=combination.asked, ran=ran), combination.env)
 
     def _environment(self, combination: Combination) -> Environment:
         return Environment(recipe_for(combination, combination.device, self.matrix.cpu_index))

@@ -1,16 +1,18 @@
 """Starts child processes that never outlive their parent, however it ends."""
 
+import contextlib
 import ctypes
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from npucompat.errors import InputError
 
 _PR_SET_PDEATHSIG = 1
+_STOPS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -39,10 +41,10 @@ def run(
     return process.returncode, output
 
 
-def run_in_foreground(command: Sequence[object], env: Mapping[str, str]) -> tuple[int, bool]:
+def run_in_foreground(command: Sequence[object], env: Mapping[str, str], **streams: Any) -> tuple[int, bool]:
     """Returns the exit code as a shell gives it, and whether the program was stopped from outside."""
     try:
-        process = start(command, env, stdin=None)
+        process = start(command, env, **{"stdin": None, **streams})
     except OSError as error:
         raise InputError(f"Cannot start {command[0]!r}: {error.strerror}.") from None
     stops: list[int] = []
@@ -53,12 +55,23 @@ def run_in_foreground(command: Sequence[object], env: Mapping[str, str]) -> tupl
         if number in (signal.SIGTERM, signal.SIGHUP):
             process.send_signal(number)
 
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
+    for number in _STOPS:
         # What nohup ignores stays ignored.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
     code = int(process.wait())
     return 128 - code if code < 0 else code, bool(stops)
+
+
+@contextlib.contextmanager
+def restoring_signals() -> Iterator[None]:
+    """`run_in_foreground` leaves its handlers in place. With this, the work after it can be interrupted again."""
+    handlers = {number: signal.getsignal(number) for number in _STOPS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def ending(code: int) -> str:

@@ -29,6 +29,34 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def negative_view(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor._neg_view()
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Returns the tensor of which this one is a view."""
+    return tensor._base
+
+
+def next_node_number() -> int:
+    """Autograd numbers the nodes of each thread in the order in which it makes them."""
+    return torch._C._autograd._get_sequence_nr()
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def after_backward(step: Callable[[], None]) -> None:
+    """Runs a step when the backward pass that is under way has ended."""
+    torch.autograd.Variable._execution_engine.queue_callback(step)
+
+
+def wants_every_gradient() -> bool:
+    """Tells whether the backward pass under way is a whole one, and not `grad` or `backward(inputs=...)`."""
+    return torch.autograd.Variable._execution_engine.is_checkpoint_valid()
+
+
 def is_custom_operator(function: object) -> bool:
     return isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)) and "aten." not in str(function)
 

@@ -8,7 +8,7 @@ from npucompat.model.facts import BROKEN, FATAL, RAISES, RIGHT, WORKS, Check, Fa
 from npucompat.model.records import INFINITE, CaseResult, Worst
 
 # The worst error is worth a line if it grows by this factor, to at least this many units in the last place.
-_GROWTH, _NOTICEABLE_ULPS = 8, 4
+GROWTH, _NOTICEABLE_ULPS = 8, 4
 # Two right float64 references differ in their last bits between builds and processors.
 _NOISE = 1e-5
 
@@ -83,7 +83,7 @@ def _fail_alike(old: CaseResult, new: CaseResult) -> bool:
 
 
 def has_larger_error(old: Worst, new: Worst) -> bool:
-    return new.error > old.error and new.error >= min(_GROWTH * old.error, INFINITE)
+    return new.error > old.error and new.error >= min(GROWTH * old.error, INFINITE)
 
 
 def _now_broken(old: CaseResult, new: CaseResult) -> Iterator[Change]:
@@ -106,7 +106,7 @@ def _now_broken(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     elif (
         old.worst
         and new.worst
-        and (has_larger_error(old.worst, new.worst) or new.worst.wrong >= _GROWTH * old.worst.wrong > 0)
+        and (has_larger_error(old.worst, new.worst) or new.worst.wrong >= GROWTH * old.worst.wrong > 0)
     ):
         yield Change(Kind.REGRESSION, Cause.MORE_WRONG, Loss.MORE_WRONG)
 
@@ -133,7 +133,7 @@ def _still_works(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     if old.status is new.status and new.worst:
         ulps, share = (old.worst.ulps, old.worst.share_of_bound) if old.worst else (0, 0)
         # Near a root, ULPs are large and erratic, so the share of the bound must have grown too.
-        if new.worst.ulps >= max(_NOTICEABLE_ULPS, _GROWTH * ulps) and new.worst.share_of_bound >= _GROWTH * share:
+        if new.worst.ulps >= max(_NOTICEABLE_ULPS, GROWTH * ulps) and new.worst.share_of_bound >= GROWTH * share:
             yield Change(Kind.ERROR_GROWTH, Cause.LARGER_ERROR)
     if old.route and new.route and old.route != new.route:
         if new.route is Route.CPU_FALLBACK:

@@ -41,8 +41,11 @@ def _dispatch(arguments: list[str]) -> int:
             module = importlib.import_module(f"npucompat.cli.{name}")
             module.configure(command)
             command.set_defaults(handler=module.run)
-    # argparse would take the program's options for those of `exec`.
-    end = arguments.index("--") if arguments[:1] == ["exec"] and "--" in arguments else len(arguments)
+    # argparse would take the program's options for npucompat's.
+    has_program = "--" in arguments and arguments[0] in ("exec", "check", "advise", "bisect")
+    end = arguments.index("--") if has_program else len(arguments)
+    if end == len(arguments) - 1 and arguments[0] != "exec":
+        raise InputError("Name the command after --, such as: -- python train.py")
     args = parser.parse_args(arguments[:end])
     args.program = getattr(args, "program", arguments[end + 1 :])
     return int(args.handler(args))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from npucompat.analysis.compare import Doubt, Reason, compare
 from npucompat.analysis.merge import merge, never_measured, of_workload
-from npucompat.cli import options, setup
+from npucompat.analysis.program.compare import compare as compare_program
+from npucompat.cli import options, programs, setup
 from npucompat.environment.launching.stack import CURRENT
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
@@ -16,7 +17,7 @@ from npucompat.model.facts import DeviceName
 from npucompat.model.names import USER_OPERATORS, USER_TESTS
 from npucompat.model.records import Run, Selection, cell_key
 from npucompat.plan.cache import plan_of
-from npucompat.report.check import documents, text
+from npucompat.report.check import documents, program, text
 from npucompat.report.terminal import SIZE_IN_A_LOG
 from npucompat.results.files import read_runs
 
@@ -27,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name in ("old", "new"):
         parser.add_argument(name, metavar=name.upper(), help=SIDE)
     options.add_measuring(parser, shards=False)
+    programs.configure(parser, "OLD NEW")
     options.add_answer(parser)
     parser.add_argument("--all", action="store_true", help="text: list everything, however long")
 
@@ -91,8 +93,28 @@ def side_named(name: str, matrix: Matrix, args: argparse.Namespace) -> Combinati
     return setup.combination_named(name, matrix, ", no file or folder,")
 
 
+def _screen(args: argparse.Namespace) -> tuple[int, int | None]:
+    width, height = shutil.get_terminal_size(SIZE_IN_A_LOG)
+    return width, None if args.all or args.output else height
+
+
+def _check_program(args: argparse.Namespace, matrix: Matrix) -> int:
+    combinations = [setup.combination_named(name.strip(), matrix) for name in (args.old, args.new)]
+    old, new = map(programs.Program(args, matrix).side, combinations)
+    found = compare_program(old, new, matrix.accepted, args.device == DeviceName.DRY)
+    if args.format == "text":
+        answer = program.as_text(found, *_screen(args))
+    else:
+        answer = program.as_markdown(found) if args.format == "md" else program.as_json(found)
+    options.emit(answer, args.output)
+    return found.exit_code
+
+
 def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
+    if args.program:
+        return _check_program(args, matrix)
+    programs.refuse_lone_options(args)
     sides = [side_named(name.strip(), matrix, args) for name in (args.old, args.new)]
     runs = [side.run if isinstance(side, Stored) else None for side in sides]
     if combinations := [side for side in sides if isinstance(side, Combination)]:
@@ -102,8 +124,7 @@ def run(args: argparse.Namespace) -> int:
     doubts = [doubt for side in sides if isinstance(side, Stored) for doubt in side.doubts]
     comparison = compare(old, new, matrix.accepted, args.device == DeviceName.DRY, doubts)
     if args.format == "text":
-        width, height = shutil.get_terminal_size(SIZE_IN_A_LOG)
-        answer = text.as_text(comparison, width, None if args.all or args.output else height)
+        answer = text.as_text(comparison, *_screen(args))
     else:
         answer = documents.as_markdown(comparison) if args.format == "md" else documents.as_json(comparison)
     options.emit(answer, args.output)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from npucompat.cli import options, setup
 from npucompat.cli.record import save_handed_over
 from npucompat.errors import InputError
-from npucompat.matrix.combinations import requirement
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.facts import DeviceName
 from npucompat.pipeline import Options, Pipeline
@@ -23,10 +22,7 @@ _CANNOT_TELL = 3
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s COMBINATION [OPTIONS] -- COMMAND"
     parser.add_argument("combination", metavar="COMBINATION", help="an id, a torch_npu version, or `current`")
-    parser.add_argument(
-        "--with", dest="packages", action="append", default=[], type=options.checked(requirement), metavar="PACKAGE",
-        help="also install this (repeats)",
-    )  # fmt: skip
+    options.add_packages(parser)
     options.add_matrix(parser)
     options.add_device(parser)
     options.add_shapes_only(parser)

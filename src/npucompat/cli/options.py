@@ -88,6 +88,15 @@ def add_shapes_only(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_packages(parser: argparse.ArgumentParser) -> None:
+    from npucompat.matrix.combinations import requirement
+
+    parser.add_argument(
+        "--with", dest="packages", action="append", default=[], type=checked(requirement), metavar="PACKAGE",
+        help="also install this (repeats)",
+    )  # fmt: skip
+
+
 def add_licence(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--accept-cann-licence",

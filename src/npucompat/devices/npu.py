@@ -34,6 +34,13 @@ def on_emulator() -> bool:
     return any(hasattr(ctypes.CDLL(str(path)), "npucompat_emulator") for path in mapped_cann_libraries())
 
 
+def arithmetic_of(chip: str, switched_on: dict[str, bool]) -> Arithmetic:
+    narrow = {unit: "hf32" for unit in ("matmul", "conv") if switched_on[f"{unit}_hf32"]}
+    if is_first_generation(chip):
+        narrow = {"matmul": "float16", "conv": "float16"}
+    return Arithmetic(saturates=not switched_on["inf_nan"], cube=narrow)
+
+
 class Npu(Device):
     has_formats = True
 
@@ -55,10 +62,7 @@ class Npu(Device):
         switches.apply(replace(wanted, jit_compile=False) if self.jit_overridden else wanted)
         self.switches = switches.read()
         self.forbids_private_formats = wanted.allow_internal_format is False
-        narrow = {unit: "hf32" for unit in ("matmul", "conv") if self.switches[f"{unit}_hf32"]}
-        if is_first_generation(self.chip):
-            narrow = {"matmul": "float16", "conv": "float16"}
-        self.arithmetic = Arithmetic(saturates=not self.switches["inf_nan"], cube=narrow)
+        self.arithmetic = arithmetic_of(self.chip, self.switches)
 
     def settings(self) -> dict[str, str]:
         variables = {name: os.environ[name] for name in CHANGE_RESULTS if name in os.environ}

@@ -46,7 +46,7 @@ def gradients(outputs: Sequence[Any], inputs: Sequence[torch.Tensor], grad_outpu
 class Reference:
     """The inputs and right results of all cases with one seed. Each part is computed when it is first needed."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, stored: list[Array] | None = None) -> None:
         self.case = case
         self.operator = case.operator
         self.specs: list[Tensor] = case.sample.tensors()
@@ -54,7 +54,8 @@ class Reference:
         # The outputs that have more than one right answer, by their index.
         self.leeway: dict[int, Output] = {}
         self._sensitivities: dict[bool, list[Array]] = {}
-        self.stored = values.inputs(case)
+        # A call of the user's program brings its own inputs.
+        self.stored = values.inputs(case) if stored is None else stored
         self.inputs = [decode(array, dtype) for array, dtype in zip(self.stored, self.input_dtypes, strict=True)]
         self.elements = sum(array.size for array in self.stored)
 

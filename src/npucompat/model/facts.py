@@ -69,6 +69,10 @@ class Loss(Text):
     NOT_REPLAYED = "not-replayed"
     NOT_COMPARED = "not-compared"
     NOT_JUDGED = "not-judged"
+    # Only a user's program can get worse in these ways.
+    FORMAT_LOST = "format-lost"
+    OUT_OF_MEMORY = "out-of-memory"
+    COSTLIER = "costlier"
 
 
 # An [[accept]] entry can name any of these.

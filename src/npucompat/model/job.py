@@ -8,6 +8,7 @@ from npucompat.model.costs import Costs
 from npucompat.model.facts import DeviceName, Text
 from npucompat.model.names import DISTRIBUTED, USER_OPERATORS
 from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
+from npucompat.model.program import Verdicts
 from npucompat.model.records import Api, Asked, CaseResult, Loaded, NotReplayed, Selection, now
 from npucompat.model.shapes_only import Recording
 
@@ -177,6 +178,13 @@ class Incident(msgspec.Struct, frozen=True):
             notes.add(msgspec.to_builtins(self))
 
 
+class Judging(msgspec.Struct, frozen=True):
+    """Tells the tracer whose calls to judge, and by which of the user's tolerances."""
+
+    device: DeviceName
+    tolerances: tuple[Tolerance, ...] = ()
+
+
 class ProgramRun(msgspec.Struct, frozen=True):
     """What one run of the user's own command has shown."""
 
@@ -189,3 +197,7 @@ class ProgramRun(msgspec.Struct, frozen=True):
     # Under --shapes-only, the program's changes to these files were discarded. The largest comes first.
     discarded: list[str] = []
     recordings: list[Recording] = []
+    # The user has stopped it, as with Ctrl-C.
+    was_stopped: bool = False
+    # Only `check` has its calls judged.
+    verdicts: Verdicts = Verdicts()

@@ -9,6 +9,8 @@ from typing import Any
 
 # Each of these variables names a file of notes. `record` sets the first, and `exec` sets the second.
 CALLS_VARIABLE, INCIDENTS_VARIABLE = "NPUCOMPAT_CALLS_TO", "NPUCOMPAT_INCIDENTS_TO"
+# `check` also sets these: the file of its verdicts, and its `Judging` as JSON.
+VERDICTS_VARIABLE, JUDGING_VARIABLE = "NPUCOMPAT_VERDICTS_TO", "NPUCOMPAT_JUDGING"
 # This variable holds the `Settings` for a program under `exec`, as JSON.
 SWITCHES_VARIABLE = "NPUCOMPAT_SWITCHES"
 # This variable is set under --shapes-only. It holds the number of elements above which floats are not computed.

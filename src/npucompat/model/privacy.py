@@ -69,6 +69,16 @@ _PLACE_MASKS = (
     (r"""(?:/[\w.-]+)*?/(?:home|Users)/[^/\s'"\]]+|(?<![\w.])/root(?![\w.-])""", "~"),
 )
 _SECRET_NAME = re.compile(rf"(?i)(?:{_SECRET_WORDS})s?(?:_|\d|$)|(?:^|_)(?:key|{_SHORT_WORDS})(?:_|\d|$)")
+_TEXT = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_DEVICE_NAME = re.compile(r"""["'](?:cpu|cuda|npu)(?::\d+)?["']""")
+_VALUES = r"\[[\[\s]*-?\d[\d\s.,e+\-\[\]]*\]"
+_DATA_IN_A_MESSAGE = (
+    (r"\b(tensor|array)\((?:[^()]|\([^()]*\))*(?:\)|$)", r"\1(…)"),
+    # A list of whole numbers is a shape, unless it is long.
+    (r"\[[^\[\]]*\d\.\d[^\[\]]*\]|\[(?:-?\d+, ){8}[^\[\]]*\]", "[…]"),
+    # A name in quotes has no space, and only ASCII letters.
+    (r"""(?<!\w)(["'])(?![\w.:/<>*=-]{0,80}\1)(?:(?!\1).)+\1(?!\w)|(["'])[^"'\s]*[^\x00-\x7f][^"']*\2""", '"…"'),
+)
 # A shorter value would be found in texts that have nothing to do with it.
 _SHORTEST_SECRET = 6
 
@@ -100,6 +110,22 @@ def for_publishing(text: str) -> str:
     """Masks what any machine can recognise, so the result is the same on each."""
     text = _URL.sub(_url, without_login(_PASSWORD.sub("", text)))
     return masked(text, (*_SECRET_MASKS, *_PLACE_MASKS))
+
+
+def without_data(message: str) -> str:
+    """Masks what an error's message may quote of a program's data: tensors, lists of values, and sentences."""
+    return masked(message, _DATA_IN_A_MESSAGE)
+
+
+def source_without_data(line: str) -> str:
+    """Masks the texts, the lists of values and the comment of a source line, since any may be a prompt or a secret."""
+    if '''"""''' in line or "'''" in line:
+        return ""
+
+    def mask(found: re.Match[str]) -> str:
+        return "" if found[0][0] == "#" else found[0] if _DEVICE_NAME.fullmatch(found[0]) else '"…"'
+
+    return re.sub(_VALUES, "[…]", re.sub(rf"""{_TEXT}|["'].*|#.*""", mask, line)).strip()
 
 
 def _secrets(variables: Mapping[str, str]) -> Iterator[str]:

@@ -6,13 +6,13 @@ import functools
 import signal
 import traceback
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten
 
 from npucompat.model.notes import PROGRAM
+from npucompat.tracer.places import is_machinery
 from npucompat.workload.harmless import HARMLESS
 
 # These two calls run a whole backward pass.
@@ -30,12 +30,6 @@ _INDEX_PARTS = (list, tuple, range, slice, torch.Tensor, type(None), type(...))
 
 class _Unrecordable(Exception):
     """A workload cannot describe this argument."""
-
-
-@functools.cache
-def is_machinery(filename: str) -> bool:
-    """Tells whether the code in a file only passes calls on, and is not where the program made them."""
-    return any(part in filename for part in ("/torch/", "/torch_npu/", f"{Path(__file__).parents[1]}/", "<frozen "))
 
 
 def reraise_if_from_program(error: Exception) -> None:

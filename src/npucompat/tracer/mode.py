@@ -20,7 +20,7 @@ _is_compiling = getattr(torch.compiler, "is_compiling", bool)
 _this_thread = threading.local()
 
 
-def _advance(steps: list[tuple[Iterator[None], Notes]]) -> None:
+def advance(steps: list[tuple[Iterator[None], Notes]]) -> None:
     """Runs the next part of each watcher. If one fails, its notes are incomplete and the program goes on."""
     for step, notes in steps:
         try:
@@ -31,7 +31,7 @@ def _advance(steps: list[tuple[Iterator[None], Notes]]) -> None:
 
 
 # Whatever runs below a frame of this code is the tracer's own work.
-WATCHING = _advance.__code__
+WATCHING = advance.__code__
 
 
 class TraceMode(overrides.TorchFunctionMode):
@@ -41,14 +41,14 @@ class TraceMode(overrides.TorchFunctionMode):
             return function(*args, **kwargs)
         call = TracedCall(function, args, kwargs, sys._getframe().f_back)
         steps = [(watcher(call), notes) for watcher, notes in _watchers]
-        _advance(steps)
+        advance(steps)
         try:
             call.result = function(*args, **kwargs)
         except BaseException as error:
             call.error = error
             raise
         finally:
-            _advance(steps[::-1])
+            advance(steps[::-1])
             # The error's traceback holds this frame, and the cycle would keep the program's tensors alive.
             call.error = None
         return call.result

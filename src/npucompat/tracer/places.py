@@ -8,24 +8,25 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
-from npucompat.tracer.calls import is_machinery
-
 # Each line is a file and a number.
 Lines = tuple[tuple[str, int], ...]
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_INSTALLED = (sysconfig.get_path("stdlib"), f"{sysconfig.get_path('scripts')}/")
+
+
+@functools.cache
+def is_machinery(filename: str) -> bool:
+    """Tells whether the code in a file only passes calls on, and is not where the program made them."""
+    return any(part in filename for part in ("/torch/", "/torch_npu/", f"{Path(__file__).parents[1]}/", "<frozen "))
 
 
 @functools.cache
 def _is_users_own(filename: str) -> bool:
-    return "-packages/" not in filename and not filename.startswith(_STANDARD_LIBRARY)
-
-
-def lines_of(frame: FrameType | None) -> Lines:
-    return lines_among(traceback.walk_stack(frame)) if frame else ()
+    is_generated = filename.startswith("<") and filename not in ("<string>", "<stdin>")
+    return not (is_generated or "-packages/" in filename or filename.startswith(_INSTALLED))
 
 
 def lines_among(frames: Iterable[tuple[FrameType, int]]) -> Lines:
-    """The frames go from the innermost outwards, each with its line. In the result, the user's line comes first."""
+    """The frames go from the innermost outwards. The user's line comes first in the result."""
     library: Lines = ()
     for frame, number in frames:
         if not is_machinery(filename := frame.f_code.co_filename):
@@ -35,6 +36,10 @@ def lines_among(frames: Iterable[tuple[FrameType, int]]) -> Lines:
             if not library and "-packages/" in filename:
                 library = ((filename, number),)
     return library
+
+
+def lines_of(frame: FrameType | None) -> Lines:
+    return lines_among(traceback.walk_stack(frame)) if frame else ()
 
 
 @functools.cache

@@ -133,4 +133,4 @@ def _watch(counts: CallCounts, call: TracedCall) -> Iterator[None]:
 def start(notes: Notes) -> None:
     counts = CallCounts(notes)
     add_watcher(functools.partial(_watch, counts), notes)
-    count_untraced_work(counts)
+    count_untraced_work(counts.count_unrecorded)

@@ -10,19 +10,22 @@ from npucompat.model.notes import (
     INCIDENTS_VARIABLE,
     SHAPES_ONLY_VARIABLE,
     SWITCHES_VARIABLE,
+    VERDICTS_VARIABLE,
     Notes,
 )
 from npucompat.tracer.imports import after_import
 
 
 def _start_watchers() -> None:
-    # The observer comes last, so that its profiler does not see the recorder's own calls.
-    for variable in (CALLS_VARIABLE, INCIDENTS_VARIABLE):
+    # The observer comes last, so that its profiler does not see the others' own calls.
+    for variable in (CALLS_VARIABLE, VERDICTS_VARIABLE, INCIDENTS_VARIABLE):
         if not (notes := Notes.named_by(variable)):
             continue
         try:
             if variable == CALLS_VARIABLE:
                 from npucompat.tracer.recorder import start
+            elif variable == VERDICTS_VARIABLE:
+                from npucompat.tracer.checking.watcher import start
             else:
                 from npucompat.tracer.observer import start
             start(notes)
@@ -63,6 +66,10 @@ def _stop_inductor() -> None:
 def install() -> None:
     if hidden := os.environ.get(HIDDEN_VARIABLE):
         sys.modules[hidden] = None  # type: ignore[assignment]
+    if notes := Notes.named_by(VERDICTS_VARIABLE):
+        from npucompat.tracer.checking import endings
+
+        endings.install(notes)
     after_import("torch", _start_watchers)
     if SOC:
         after_import("torch._dynamo.output_graph", _stop_inductor)

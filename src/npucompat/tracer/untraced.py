@@ -3,12 +3,12 @@
 import functools
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from npucompat.model.notes import PROGRAM
-from npucompat.tracer.counts import CallCounts
 from npucompat.tracer.imports import after_import
 
 # These are functions of torch.distributed. The methods of a process group begin with the same letters.
@@ -19,13 +19,15 @@ _COLLECTIVES = (
 _COLLECTIVE = "a collective is not replayed"
 
 
-def count_untraced_work(counts: CallCounts) -> None:
+def count_untraced_work(count: Callable[[str, str], None]) -> None:
+    """`count` takes the name of the work, and why it cannot be replayed."""
+
     def count_calls(owner: type, method: str, op: str, problem: str) -> None:
         original = getattr(owner, method)
 
         @functools.wraps(original)
         def counted(*args: Any, **kwargs: Any) -> Any:
-            counts.count_unrecorded(op, problem)
+            count(op, problem)
             return original(*args, **kwargs)
 
         setattr(owner, method, counted)
@@ -35,7 +37,7 @@ def count_untraced_work(counts: CallCounts) -> None:
         if hasattr(graph, "call_user_compiler"):
             count_calls(graph, "call_user_compiler", "torch.compile", "the calls inside a compiled graph are not seen")
         else:
-            counts.count_unrecorded("torch.compile", "this torch does not show whether it compiled a graph")
+            count("torch.compile", "this torch does not show whether it compiled a graph")
 
     after_import("torch._dynamo.output_graph", count_compiled_graphs)
     for scripted in (torch._C.ScriptFunction, torch._C.ScriptMethod):
@@ -48,4 +50,4 @@ def count_untraced_work(counts: CallCounts) -> None:
         # DistributedDataParallel reduces its gradients in C++.
         count_calls(c10d.Reducer, "prepare_for_backward", "distributed.all_reduce", _COLLECTIVE)
     if any(not thread.daemon and thread is not threading.current_thread() for thread in threading.enumerate()):
-        counts.count_unrecorded(PROGRAM, "a thread began before torch was imported, so its calls are not seen")
+        count(PROGRAM, "a thread began before torch was imported, so its calls are not seen")

@@ -126,7 +126,8 @@ def _dropout(result: Array, dtype: str, input: Array, p: float = 0.5, *flags: An
     expected = input * kept / (1 - p) if p < 1 else input * 0
     if not np.all(np.abs(result - expected) <= 2 * _spacing(expected, dtype) + np.abs(expected) * 2.0**-20):
         return "the kept values are not the input times 1 / (1 - p)"
-    return _coin(kept, 1 - p)
+    # A zero of the input does not show whether it was dropped.
+    return _coin(kept[(input != 0).any(dims, keepdims=True)], 1 - p)
 
 
 DROPOUTS: dict[str, Judge] = {

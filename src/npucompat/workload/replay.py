@@ -87,7 +87,7 @@ def _argument(value: Any) -> Any:
     raise Unreplayable("an argument of an unknown kind")
 
 
-def _operator(name: str, path: str, inplace: bool) -> Operator:
+def recorded_operator(name: str, path: str, inplace: bool) -> Operator:
     known = catalogue.operators().get(name) or Operator(name, (), family="other")
     # With a scalar that the dtype cannot hold, even a selection is rounded. EXACT rounds the reference likewise.
     is_exact = known.accuracy is Accuracy.EXACT and name not in ("max", "min", "unfold", "histc", "nextafter")
@@ -165,7 +165,7 @@ def _cases(call: RecordedCall, skipped: Counter[tuple[str, str]]) -> list[Case]:
         skipped[name, "its backward ran, but no real input has a gradient"] += call.backward
     digest = hashlib.sha256(msgspec.json.encode((call.op, call.args, call.kwargs), order="sorted")).hexdigest()[:6]
     dtype, text = _case_dtype(name, sample), f"{label(sample)[:80]}+{digest}"
-    operator = _operator(name, call.op.strip(), inplace)
+    operator = recorded_operator(name, call.op.strip(), inplace)
     seed, given = f"{name}/{dtype}/{text}", out if type(out) is Tensor else None
     cases = [
         Case(f"{name}/{variant}/{dtype}/{text}", operator, variant, dtype, sample, seed, calls=max(count, 1), out=given)

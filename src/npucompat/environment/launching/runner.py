@@ -1,6 +1,7 @@
 """Hands a job to the runner in a combination's own Python."""
 
 import os
+import subprocess
 import sysconfig
 import tempfile
 from collections.abc import Sequence
@@ -13,12 +14,14 @@ from npucompat import processes
 from npucompat.environment.launching.stack import Stack, pip_folder
 from npucompat.errors import InputError
 from npucompat.model.costs import read_costs
-from npucompat.model.job import Incident, IncidentKind, Job, Measured, ProgramRun
-from npucompat.model.notes import INCIDENTS_VARIABLE, Notes
+from npucompat.model.job import Incident, IncidentKind, Job, Judging, Measured, ProgramRun
+from npucompat.model.notes import INCIDENTS_VARIABLE, JUDGING_VARIABLE, VERDICTS_VARIABLE, Notes
+from npucompat.model.program import Verdicts, read_verdicts
 from npucompat.model.shapes_only import ChangedFiles, handed_over
 
 # No file in the working folder may take the place of a module.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
+_STANDARD_ERROR = 2
 
 
 def _runner(job: Job, stack: Stack) -> list[object]:
@@ -40,18 +43,28 @@ def measure(job: Job, stack: Stack) -> Measured:
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
 
 
-def run_command(job: Job, stack: Stack, command: Sequence[str], watched: bool) -> ProgramRun:
+def _judging(job: Job, verdicts: Notes, variables: dict[str, str]) -> tuple[dict[str, str], dict[str, int]]:
+    """Returns the variables and the streams of a command whose calls are judged."""
+    judging = msgspec.json.encode(Judging(job.device, job.extras.tolerances)).decode()
+    # Standard output is kept for the answer. The first side would use up what is piped in, and the second would fail.
+    streams = {"stdout": _STANDARD_ERROR} | ({} if os.isatty(0) else {"stdin": subprocess.DEVNULL})
+    return verdicts.begin(VERDICTS_VARIABLE, variables) | {JUDGING_VARIABLE: judging}, streams
+
+
+def run_command(job: Job, stack: Stack, command: Sequence[str], watched: bool, judged: bool = False) -> ProgramRun:
     """Runs the command on the job's device. `python` is the combination's, and `npucompat` is this one."""
     path = [stack.python.parent, pip_folder(), stack.variables.get("PATH", os.defpath), sysconfig.get_path("scripts")]
     variables = stack.variables | _SAFE_PATH | {"PATH": os.pathsep.join(map(str, path))}
     with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
-        notes = Notes(Path(folder, "incidents.jsonl"))
+        notes, judge_notes = Notes(Path(folder, "incidents.jsonl")), Notes(Path(folder, "verdicts.jsonl"))
         tracing = notes.begin(INCIDENTS_VARIABLE, variables)
+        tracing, streams = _judging(job, judge_notes, tracing) if judged else (tracing, {})
         words = [*_runner(replace(job, folder=folder), stack), *command]
-        code, _ = processes.run_in_foreground(words, tracing if watched else variables)
+        code, was_stopped = processes.run_in_foreground(words, tracing if watched else variables, **streams)
         lines, is_complete = notes.read()
+        verdicts, are_complete = read_verdicts(judge_notes) if judged else (Verdicts(), True)
         costs, discarded, recordings = read_costs(notes), ChangedFiles(Path(folder)).paths(), handed_over(notes)
     incidents = msgspec.convert(lines, list[Incident])
-    if not is_complete:
+    if not (is_complete and are_complete):
         incidents.append(Incident(IncidentKind.NOTES_LOST, "", "some notes are lost, as happens on a full disk", ()))
-    return ProgramRun(code, incidents, costs, job.shapes_only, discarded, recordings)
+    return ProgramRun(code, incidents, costs, job.shapes_only, discarded, recordings, was_stopped, verdicts)

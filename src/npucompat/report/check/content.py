@@ -14,7 +14,7 @@ from npucompat.analysis.explain.faults import ColumnWide, column_wide
 from npucompat.analysis.findings import Finding, rank_of
 from npucompat.analysis.grid import Grid
 from npucompat.errors import suggestion
-from npucompat.model.facts import Evidence
+from npucompat.model.facts import Evidence, Failure
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import Run
@@ -105,20 +105,28 @@ def existing_failures(found: Comparison) -> str:
     return f"Existing failures: {len(found.existing_failures)}{share}."
 
 
+def naming(case_id: str) -> dict[str, str]:
+    return {"case": case_id.replace("*", "\\*")}
+
+
+def accept_entry(keys: dict[str, str], failure: Failure) -> str:
+    keys = keys | {"failure": failure, "reason": "Say why this does not affect you."}
+    return "\n".join(
+        ["[[accept]]", *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())]
+    )
+
+
 def _accepted_cases(finding: Finding) -> list[dict[str, str]]:
     """Each of the user's tests and recorded calls gets an entry of its own, which can cover no other."""
     if finding.calls or finding.dtypes == [NO_DTYPE]:
-        return [{"case": case.id.replace("*", "\\*")} for case in finding.cases]
+        return [naming(case.id) for case in finding.cases]
     named = {"variant": finding.variants, "dtype": finding.dtypes}
     return [{"op": glob.escape(finding.op)} | {key: values[0] for key, values in named.items() if len(values) == 1}]
 
 
 def accept_entries(found: Comparison) -> list[str]:
     """Returns entries for matrix.toml. Each covers its finding, and no other failure of the same cases."""
-    entries = []
-    for finding in found.of_kind(*BLOCKING):
-        for keys in _accepted_cases(finding):
-            keys |= {"failure": finding.change.failure, "reason": "Say why this does not affect you."}
-            lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
-            entries.append("\n".join(("[[accept]]", *lines)))
-    return list(dict.fromkeys(entries))
+    findings = found.of_kind(*BLOCKING)
+    return list(
+        dict.fromkeys(accept_entry(keys, one.change.failure) for one in findings for keys in _accepted_cases(one))
+    )

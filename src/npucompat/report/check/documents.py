@@ -21,6 +21,11 @@ def _details(title: str, lines: list[str], is_open: bool = False) -> list[str]:
     return [f"<details{' open' if is_open else ''}><summary>{title}</summary>", "", *lines, "", "</details>", ""]
 
 
+def to_accept(entries: list[str]) -> list[str]:
+    code = [f"    {printable(line)}" for line in "\n\n".join(entries[:_MOST_ROWS]).split("\n")]
+    return _details("To accept these, add to matrix.toml", code) if entries else []
+
+
 def _row(entry: Entry) -> list[str]:
     (finding, _, workaround), case = entry.shares[0], entry.cases[0]
     happened = "" if finding.accepted_by else words.detail(finding)
@@ -50,9 +55,7 @@ def as_markdown(found: Comparison) -> str:
             shown.append(f"- and {len(items) - len(shown)} more")
         if items:
             lines += _details(f"{title} ({len(items)})", shown)
-    if accept := "\n\n".join(content.accept_entries(found)[:_MOST_ROWS]):
-        code = [f"    {printable(line)}" for line in accept.split("\n")]
-        lines += _details("To accept these, add to matrix.toml", code)
+    lines += to_accept(content.accept_entries(found))
     closing = f"{content.existing_failures(found)} `npucompat repro CASE` writes a script for a case."
     return "\n".join([*lines, closing, ""])
 

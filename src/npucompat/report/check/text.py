@@ -24,6 +24,7 @@ _MOST_CONDITIONS, _MOST_LINES, _CLOSING_LINES = 2, 4, 2
 class Need(IntEnum):
     """Tells how much a reader needs some lines, from the most down."""
 
+    QUESTION = auto()
     REGRESSION = auto()
     OTHER_KIND = auto()
     WORKAROUND = auto()
@@ -43,31 +44,35 @@ class Block(NamedTuple):
     subject: str = ""
 
 
-def _wrapped(text: str, width: int | None, indent: int = 0) -> list[str]:
+def wrapped(
+    text: str, width: int | None, indent: int = 0, most_lines: int = _MOST_LINES, hanging: bool = False
+) -> list[str]:
+    """With `hanging`, the first line is not indented."""
     margin = " " * indent
+    first = "" if hanging else margin
     if not width:
-        return [margin + text]
+        return [first + text]
     return textwrap.wrap(
-        text, width, initial_indent=margin, subsequent_indent=margin, max_lines=_MOST_LINES, placeholder=" …"
+        text, width, initial_indent=first, subsequent_indent=margin, max_lines=most_lines, placeholder=" …"
     )
 
 
-def _cut(line: str, width: int | None) -> str:
+def cut(line: str, width: int | None) -> str:
     return line if not width or len(line) <= width else line[: width - 1] + "…"
 
 
 def _in_full(entry: Entry, width: int | None) -> Iterator[Block]:
     (finding, _, workaround), case = entry.shares[0], entry.cases[0]
-    lines = [_cut(f"  {content.title(entry)} ({words.counted(len(entry.cases), 'case')})", width)]
+    lines = [cut(f"  {content.title(entry)} ({words.counted(len(entry.cases), 'case')})", width)]
     for line in content.affected(entry, width and _MOST_CONDITIONS):
-        lines += _wrapped(line, width, indent=4)
+        lines += wrapped(line, width, indent=4)
     yield Block(Need.REGRESSION, lines, "more regressions")
     facts = {
         Need.CALL: call_text(case),
         Need.MESSAGE: "" if finding.accepted_by else words.detail(finding),
         Need.WORKAROUND: words.workaround(workaround) if workaround else "",
     }
-    yield from (Block(need, [_cut(f"      {text}", width)]) for need, text in facts.items() if text)
+    yield from (Block(need, [cut(f"      {text}", width)]) for need, text in facts.items() if text)
     if case.cell.dtype != NO_DTYPE:
         # What is there to be copied is never cut.
         yield Block(Need.COMMAND, [f"      npucompat repro {shlex.quote(case.id)}"])
@@ -88,9 +93,9 @@ def _section(kind: Kind, entries: list[Entry], width: int | None) -> Iterator[Bl
             yield from _in_full(entry, width)
         return
     first = f"{heading} {_in_brief(entries[0], width - len(heading) - 4)}{', …' if entries[1:] else ''}"
-    yield Block(Need.OTHER_KIND, [_cut(first, width)], name.lower())
+    yield Block(Need.OTHER_KIND, [cut(first, width)], name.lower())
     for entry in entries[1:_MOST_LINES]:
-        yield Block(Need.FURTHER_CAUSE, [_cut(f"  {_in_brief(entry, width - 2)}", width)])
+        yield Block(Need.FURTHER_CAUSE, [cut(f"  {_in_brief(entry, width - 2)}", width)])
 
 
 def _existing_failures(found: Comparison) -> Iterator[str]:
@@ -109,7 +114,7 @@ def _blocks(found: Comparison, width: int | None) -> Iterator[Block]:
         yield from _section(kind, entries, width)
     for title, items in content.lists(found).items():
         if items and width:
-            line = _cut(f"{title} ({len(items)}): {', '.join(items)}", width)
+            line = cut(f"{title} ({len(items)}): {', '.join(items)}", width)
             yield Block(Need.OTHER_KIND, [line], title[0].lower() + title[1:])
         elif items:
             yield Block(Need.OTHER_KIND, [f"{title}:", *(f"  {item}" for item in items)])
@@ -121,7 +126,7 @@ def _blocks(found: Comparison, width: int | None) -> Iterator[Block]:
         yield Block(Need.ACCEPT_ENTRY, [heading, *"\n".join(entries_to_paste).split("\n")])
 
 
-def _fitted(blocks: list[Block], width: int, room: int) -> list[Block]:
+def fitted(blocks: list[Block], width: int, room: int) -> list[Block]:
     """Keeps the blocks that are needed most, in their order, and names what is left out."""
     chosen = set()
     for index in sorted(range(len(blocks)), key=lambda index: blocks[index].need):
@@ -132,7 +137,7 @@ def _fitted(blocks: list[Block], width: int, room: int) -> list[Block]:
     closing = "--all lists everything."
     if left_out := [block.subject for index, block in enumerate(blocks) if index not in chosen and block.subject]:
         closing += f" Not shown: {words.listed(list(dict.fromkeys(left_out)), _CLOSING_LINES * (width - 30))}."
-    kept = [*(blocks[index] for index in sorted(chosen)), Block(Need.REGRESSION, _wrapped(closing, width))]
+    kept = [*(blocks[index] for index in sorted(chosen)), Block(Need.REGRESSION, wrapped(closing, width))]
     # The entry comes last, so that all from its heading on can be pasted.
     return sorted(kept, key=lambda block: block.need is Need.ACCEPT_ENTRY)
 
@@ -144,11 +149,11 @@ def as_text(found: Comparison, width: int, height: int | None) -> str:
         # The caveat then says enough of a dry run, and the section "Not judged" of single cases.
         told = found.without_doubt(Reason.DRY)._replace(findings=[])
     screen = width if height else None
-    lines = [_cut(line, screen) for line in (content.headline(found), *content.side_lines(sides))]
+    lines = [cut(line, screen) for line in (content.headline(found), *content.side_lines(sides))]
     for note in (*(f"Cannot tell: {doubt}" for doubt in words.doubts(told)), *words.caveats(sides)):
-        lines += _wrapped(note, screen)
+        lines += wrapped(note, screen)
     blocks = list(_blocks(found, screen))
     if height:
-        blocks = _fitted(blocks, width, height - len(lines) - 1)
+        blocks = fitted(blocks, width, height - len(lines) - 1)
     lines += [line for block in blocks for line in block.lines]
     return "".join(f"{printable(line)}\n" for line in lines)

@@ -1,0 +1,41 @@
+"""Holds what `check`, `advise` and `bisect` share when they are given a command of the user's."""
+
+import argparse
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from npucompat.analysis.program.findings import Side
+from npucompat.cli import options, setup
+from npucompat.errors import InputError
+from npucompat.matrix.model import Combination, Matrix
+from npucompat.pipeline import Options, Pipeline
+
+
+class Program:
+    """Runs the user's command in any combination."""
+
+    def __init__(self, args: argparse.Namespace, matrix: Matrix) -> None:
+        if args.op or args.dtype or args.workload:
+            raise InputError("A command is checked as a whole. Leave out --op, --dtype and --workload, or the command.")
+        self._args = args
+        wanted = Options(out=Path(), device=args.device, shapes_only=args.shapes_only)
+        self._pipeline = Pipeline(setup.with_licence(matrix, args), wanted)
+
+    def side(self, combination: Combination) -> Side:
+        """Runs the command once. The running environment is left untouched, and so gets no packages."""
+        if not combination.current:
+            combination = replace(combination, packages=(*combination.packages, *self._args.packages))
+        return self._pipeline.check_command(combination, self._args.program)
+
+
+def configure(parser: argparse.ArgumentParser, before_options: str) -> None:
+    parser.usage = f"%(prog)s {before_options} [OPTIONS] [-- COMMAND]"
+    parser.epilog = "With -- COMMAND, your own program takes the place of the suite. It runs once for each side."
+    options.add_packages(parser)
+    options.add_shapes_only(parser)
+
+
+def refuse_lone_options(args: argparse.Namespace) -> None:
+    if args.packages or args.shapes_only:
+        raise InputError("--with and --shapes-only need a command: npucompat check OLD NEW -- python train.py")
