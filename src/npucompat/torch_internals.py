@@ -33,6 +33,10 @@ def negative_view(tensor: torch.Tensor) -> torch.Tensor:
     return tensor._neg_view()
 
 
+def share_memory(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(tensor, other))  # type: ignore[attr-defined]
+
+
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """Returns the tensor of which this one is a view."""
     return tensor._base

@@ -109,7 +109,7 @@ class Checker:
         facts: dict[str, Any] = {"output_dtypes": tuple(dtype_name(result.dtype) for result in results)}
         if results and torch._C._has_storage(results[0]):
             facts["npu_format"] = torch_internals.outside_any_operator(npu_format_of, results[0])
-            is_shared = any(torch._C._is_alias_of(results[0], tensor) for tensor in call.tensors)
+            is_shared = any(torch_internals.share_memory(results[0], tensor) for tensor in call.tensors)
             if is_shared and results[0].numel() and not written_by(call.name, call.args, call.kwargs):
                 facts["is_alias"] = True
                 self._shared.setdefault(_storage(results[0]), set()).add(distinct.key)
