@@ -40,6 +40,8 @@ class JudgedCall(_Note, frozen=True, kw_only=True):
     result: CaseResult
     # This tells those calls apart. It is the same on both sides.
     key: str = ""
+    # This is the same for equal calls of different lines.
+    signature: str = ""
     # These are source lines, as in `Incident.places`.
     places: tuple[str, ...] = ()
     # This names the dtype and shape of each tensor argument.

@@ -28,7 +28,11 @@ def distinct_calls(side: Side) -> Calls:
             key not in found or _PRECEDENCE.index(status) > _PRECEDENCE.index(found[key].result.status)
         ):
             found[key] = call
-    return found
+    # A warm-up on another line answers for a call that was captured.
+    right = {(call.signature, variant) for (_, variant), call in found.items() if call.result.status in RIGHT}
+    return {
+        key: call for key, call in found.items() if not (call.gap is Gap.CAPTURED and (call.signature, key[1]) in right)
+    }
 
 
 def _share(call: JudgedCall) -> float:
@@ -90,7 +94,7 @@ def _ops(calls: Iterable[JudgedCall]) -> list[str]:
 def _summary(calls: Calls, findings: list[Finding], always_wrong: list[JudgedCall]) -> Iterator[Statement]:
     if right := [call for call in calls.values() if call.result.status in RIGHT]:
         backward = sum(call.result.cell.variant == Variant.BACKWARD for call in right)
-        yield Statement("right-calls", (len(right), backward))
+        yield Statement("right-calls", (len(right) - backward, backward))
     if always_wrong:
         yield Statement(
             "always-wrong", (list(dict.fromkeys(f"{one.result.op} at {one.result.label}" for one in always_wrong)),)

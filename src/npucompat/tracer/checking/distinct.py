@@ -29,6 +29,10 @@ def _without_floats(key: Any) -> Any:
     return float if key and key[0] is float else tuple(map(_without_floats, key))
 
 
+def _hashed(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
 def _operands(tensors: list[torch.Tensor]) -> str:
     named = [f"{dtype_name(one.dtype)}{list(one.shape)}" for one in tensors[:_MOST_OPERANDS] if not one.is_nested]
     return ", ".join([*named, "…"] if tensors[_MOST_OPERANDS:] else named)
@@ -63,9 +67,13 @@ class DistinctCall:
         places = places_of(lines)
         # Another version of a library has the same line under another number.
         identity = (line_of(places), [place.partition(": ")[2] for place in places], call.key, torch.is_grad_enabled())
-        self.key = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+        self.key = _hashed(identity)
         self._blank = JudgedCall(
-            result=CaseResult("", Status.NOT_RUN), key=self.key, places=places, operands=_operands(call.tensors)
+            result=CaseResult("", Status.NOT_RUN),
+            key=self.key,
+            signature=_hashed(call.key),
+            places=places,
+            operands=_operands(call.tensors),
         )
 
     def result(self, variant: Variant, status: Status, **fields: Any) -> CaseResult:
