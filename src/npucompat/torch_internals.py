@@ -19,6 +19,16 @@ def run_backward(outputs: Sequence[Any], grad_outputs: Sequence[Any], inputs: Se
     return list(engine.run_backward(outputs, grad_outputs, False, False, tuple(inputs), True, accumulate_grad=False))
 
 
+def with_tangent(tensor: torch.Tensor, tangent: torch.Tensor) -> torch.Tensor:
+    """Does what forward_ad.make_dual does. That function first compiles decompositions, which takes seconds."""
+    return torch._make_dual(tensor, tangent, level=0)
+
+
+def negative_view(tensor: torch.Tensor) -> torch.Tensor:
+    """Flips the flag by which torch reads a tensor's memory as its negative."""
+    return tensor._neg_view()
+
+
 def has_no_memory(tensor: torch.Tensor) -> bool:
     """Tells whether it is a gradient that is known to be zero, and so was never allocated."""
     return tensor._is_zerotensor()

@@ -81,7 +81,7 @@ def test_known_faults_get_their_verdict(whole, case_id, status):
         ("zeros_like/functional/float32/4x5/transposed", ((1, 4),)),
         ("contiguous/functional/float32/4x5/transposed", ()),
         ("sin/out/float32/4x5/transposed", ()),
-        ("sin/functional/float32/2x1x2x2x1x2x3", ()),
+        ("sin/functional/float32/3x1x2x1x2x2x1x2x3", ()),
         ("sin/functional/float32/1x2x2x1x2x3/permuted", ((1, 2, 4, 8),)),
     ],
 )

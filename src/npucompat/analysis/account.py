@@ -50,6 +50,9 @@ def _of_operators_case(pair: Pair, is_users: bool) -> Change | None:
     if any(case.invalid for case in pair) and all(case.invalid or has_verdict(case) for case in pair):
         # No program relies on an invalid call, so a refusal that is left to CANN is only counted.
         return None
+    if pair[1].traits.alteration:
+        # Nobody asked about the calls that the suite makes up. One that loses its verdict is told as a change.
+        return None
     if not is_users:
         return _NOT_JUDGED if lacks_verdict(pair) else None
     # The suite derives edge cases blindly, and the CPU says which of them are calls at all.

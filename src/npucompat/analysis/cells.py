@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npucompat.analysis.explain.faults import SLOW_ROUTES, ColumnWide, column_wide
+from npucompat.analysis.explain.faults import SLOW_ROUTES, ColumnWide, column_wide, lapse_of
 from npucompat.analysis.explain.traits import Aspect, Feature, features_of
 from npucompat.analysis.ranking import case_rank
 from npucompat.model.facts import BROKEN, SEVERITY, WORKS, Route, Status
@@ -69,6 +69,8 @@ class Cell(Struct, frozen=True, gc=False, eq=False):
     results: Sequence[CaseResult] = ()
     # These are the causes of the failures that `failures` leaves out.
     column_wide: frozenset[ColumnWide] = frozenset()
+    # These invalid calls were not refused. They have no part in the cell's state.
+    unrefused: tuple[CaseResult, ...] = ()
 
     @property
     def damage(self) -> int:
@@ -131,6 +133,11 @@ def _published(case: CaseResult) -> CaseResult:
     return case if (detail := for_publishing(case.detail)) == case.detail else replace(case, detail=detail)
 
 
+def _is_told(invalid: CaseResult) -> bool:
+    """Nearly every kernel is left to refuse an `out=` of integers, so that says nothing of an operator."""
+    return bool(lapse_of(invalid)) and (invalid.status in BROKEN or invalid.traits.alteration.is_blind)
+
+
 def cell_of(results: Sequence[CaseResult]) -> Cell:
     cases, statuses = results, frozenset([case.status for case in results])
     shared: frozenset[ColumnWide] = frozenset()
@@ -139,7 +146,11 @@ def cell_of(results: Sequence[CaseResult]) -> Cell:
         if any(causes):
             cases = [case for case, cause in zip(results, causes, strict=True) if not cause]
             statuses, shared = frozenset([case.status for case in cases]), frozenset(filter(None, causes))
-    absent = Status.ABSENT
+    absent, unrefused = Status.ABSENT, []
+    if invalid := [case for case in cases if case.invalid]:
+        unrefused = [_published(case) for case in invalid if _is_told(case)]
+        cases = [case for case in cases if not case.invalid] or [CaseResult(invalid[0].id, absent)]
+        statuses = frozenset([case.status for case in cases])
     ordinary = [case for case in cases if not case.edge and case.status is not absent] or cases
     usual, routes, kernels = _of_ordinary(*map(_FACTS, ordinary))
     status, state = _state(usual, statuses)
@@ -161,6 +172,7 @@ def cell_of(results: Sequence[CaseResult]) -> Cell:
         tuple(failures),
         results,
         shared,
+        tuple(unrefused),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from npucompat.analysis.explain.faults import Lapse, lapse_of
 from npucompat.model.facts import BROKEN, FATAL, RAISES, RIGHT, WORKS, Check, Failure, Loss, Route, Status, Text
 from npucompat.model.records import INFINITE, CaseResult, Worst
 
@@ -28,6 +29,8 @@ class Kind(Text):
     ROUTE = "route"
     KERNELS = "kernels"
     FIX = "fix"
+    # An invalid call is no longer refused. No working program makes one.
+    INVALID_CALLS = "invalid-calls"
 
 
 # These keep the exit code from being 0, unless they are accepted.
@@ -48,6 +51,8 @@ class Cause(Enum):
     NOT_REPLAYED = auto()
     NOT_COMPARED = auto()
     NOW_ACCEPTED = auto()
+    NOW_INVALID = auto()
+    NOW_REFUSED = auto()
     OTHER_REFERENCE = auto()
     OTHER_DTYPE = auto()
     OTHER_STRIDES = auto()
@@ -115,8 +120,11 @@ def _now_absent(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     if new.check is Check.NOW_ACCEPTED:
         yield Change(Kind.BEHAVIOUR, Cause.NOW_ACCEPTED)
     elif new.check is Check.NO_REFERENCE:
-        if old.status is not Status.NEEDS_DEVICE:
+        if old.status is not Status.NEEDS_DEVICE and not new.traits.alteration.is_blind:
             yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.check, old.status)
+    elif new.check is Check.RIGHTLY_REFUSED and new.traits.alteration:
+        if old.status in WORKS:
+            yield Change(Kind.BEHAVIOUR, Cause.NOW_REFUSED)
     # A refusal that a dry run had left to CANN is no loss; one of a call that used to work is.
     elif old.status in WORKS or (old.status not in BROKEN and new.check is not Check.RIGHTLY_REFUSED):
         yield Change(Kind.REGRESSION, Cause.GONE, Loss.GONE)
@@ -144,12 +152,34 @@ def _still_works(old: CaseResult, new: CaseResult) -> Iterator[Change]:
         yield Change(Kind.KERNELS, Cause.OTHER_KERNELS)
 
 
+def _of_invalid_call(old: CaseResult, new: CaseResult) -> Iterator[Change]:
+    before, after = ([None, *Lapse].index(lapse_of(case)) for case in (old, new))
+    if after > before:
+        yield Change(Kind.INVALID_CALLS, Cause.BROKE, failure_of(new))
+    elif after < before and new.status not in (Status.NEEDS_DEVICE, Status.FAIL):
+        yield Change(Kind.FIX, Cause.FIXED, was=failure_of(old))
+
+
+def _of_other_validity(old: CaseResult, new: CaseResult) -> Iterator[Change]:
+    """An altered call is valid on only one side, where torch takes it or a fused operator gets it right."""
+    if new.invalid and old.status in WORKS:
+        yield Change(Kind.BEHAVIOUR, Cause.NOW_INVALID)
+    elif old.invalid and new.status in BROKEN:
+        yield Change(Kind.NEW_AND_BROKEN, Cause.BROKE, failure_of(new))
+    elif old.invalid and new.status in WORKS:
+        yield Change(Kind.FIX, Cause.NEW)
+
+
 def changes(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     if new.check is Check.ONE_CARD and old.status in WORKS:
         yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.status, old.status)
     if Status.NOT_RUN in (old.status, new.status) or old.status is new.status is Status.ABSENT:
         return
-    if new.status in BROKEN:
+    if old.invalid and new.invalid:
+        yield from _of_invalid_call(old, new)
+    elif (old.invalid or new.invalid) and new.traits.alteration:
+        yield from _of_other_validity(old, new)
+    elif new.status in BROKEN:
         yield from _now_broken(old, new)
     elif new.status is Status.ABSENT:
         yield from _now_absent(old, new)

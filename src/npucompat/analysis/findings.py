@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from npucompat.analysis.changes import OPEN, Cause, Change, Kind, Pair, changes
-from npucompat.analysis.explain.faults import Fault, fault_of
+from npucompat.analysis.explain.faults import Fault, fault_of, lapse_of
 from npucompat.analysis.ranking import Rank, rank
 from npucompat.matrix.model import Remark
 from npucompat.model.facts import BROKEN, Check, Evidence, Loss, Route, Status
@@ -99,7 +99,7 @@ def _topic_of(change: Change, pair: Pair) -> Topic:
         went, came = set(old.kernels) - set(new.kernels), set(new.kernels) - set(old.kernels)
         return Topic(change, kernels=(tuple(sorted(went)), tuple(sorted(came))))
     case = old if change.cause is Cause.FIXED else new
-    if case.status not in BROKEN or change.cause in OPEN:
+    if not (case.status in BROKEN or lapse_of(case)) or change.cause in OPEN:
         return Topic(change, edge=change.cause is Cause.OTHER_ROUTE and new.edge)
     # A fault is one cause, whatever its cases did before, and whether they are `unsupported` or `error`.
     cause = Cause.BROKE if change.cause is Cause.BROKE_OTHERWISE else change.cause

@@ -13,7 +13,7 @@ from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, STATES, Cell, Sum
 from npucompat.analysis.columns import Column, columns_of
 from npucompat.analysis.compare import incomparable
 from npucompat.analysis.explain.faults import ColumnWide, Refusal
-from npucompat.analysis.explain.problems import Problem, problems_of
+from npucompat.analysis.explain.problems import Aside, Problem, problems_of
 from npucompat.matrix.model import Expansion, Remark
 from npucompat.model.facts import BROKEN, Evidence, Route, Status, Text, Variant
 from npucompat.model.names import DTYPES
@@ -119,6 +119,7 @@ class Row:
             return None
         measured = dict.fromkeys(one for one, cell in zip(self.outcomes, self.cells, strict=True) if cell.cases)
         found = [problem for outcome in reversed(measured) for problem in outcome.problems]
+        found = [problem for problem in found if problem.mark is not Aside.INVALID_CALL]
         found = [problem for problem in found if not problem.parts.keys().isdisjoint(self.keys)]
         having = Counter([problem[:3] for problem in found])
         asked = {*self.wanted.statuses, *self.wanted.routes}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from npucompat.analysis.explain.faults import Fault, Refusal
-from npucompat.model.facts import FATAL, RAISES, Check, Route, Status
+from npucompat.analysis.explain.faults import Fault, Lapse, Refusal
+from npucompat.model.facts import FATAL, RAISES, Route, Status
 from npucompat.model.records import CaseResult
 
 
@@ -15,16 +15,22 @@ class Harm(IntEnum):
     WRONG = auto()
     FATAL = auto()
     RAISES = auto()
-    MISSING_ERROR = auto()
     ON_THE_CPU = auto()
     DOCUMENTED = auto()
     LEGACY = auto()
     UNKNOWN = auto()
+    # No working program makes an invalid call.
+    FATAL_IF_INVALID = auto()
+    MISSING_ERROR = auto()
+    LEFT_TO_CANN = auto()
 
 
 _HARM_OF_FAULT: dict[object, Harm] = {
     Status.ABSENT: Harm.RAISES,
-    Check.MISSING_ERROR: Harm.MISSING_ERROR,
+    Lapse.FATAL: Harm.FATAL_IF_INVALID,
+    Lapse.FAILS_INSIDE: Harm.FATAL_IF_INVALID,
+    Lapse.ACCEPTED: Harm.MISSING_ERROR,
+    Lapse.LEFT_TO_CANN: Harm.LEFT_TO_CANN,
     Route.CPU_FALLBACK: Harm.ON_THE_CPU,
     Refusal.DOCUMENTED: Harm.DOCUMENTED,
     Route.ACLOP: Harm.LEGACY,
@@ -38,7 +44,7 @@ class Rank(NamedTuple):
     calls: int
     # The cause touches only calls that failed before, and so no working code.
     was_broken: bool
-    # The cause breaks no call: it costs time, is only documented, or is unknown.
+    # The cause breaks no valid call: it costs time, is only documented, is unknown, or is about invalid calls.
     is_minor: bool
     is_edge_only: bool
     harm: Harm
@@ -47,7 +53,7 @@ class Rank(NamedTuple):
 
 def rank(fault: Fault, cases: Sequence[CaseResult], was_broken: bool = False) -> Rank:
     harm = _HARM_OF_FAULT.get(fault.kind) or _HARM_OF_STATUS.get(cases[0].status, Harm.UNKNOWN)
-    is_minor = harm > Harm.MISSING_ERROR
+    is_minor = harm > Harm.RAISES
     is_edge_only = not is_minor and all(case.edge for case in cases)
     return Rank(-sum([case.calls for case in cases]), was_broken, is_minor, is_edge_only, harm, -len(cases))
 

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     unaccepted = compare(good, bad, dry_suffices=True).findings
     finding = next((one for one in unaccepted if one.kind not in (Kind.UNJUDGED, Kind.FLAKY)), None)
     # Where nothing worked at first, a fix can still be traced.
-    is_traceable = finding and finding.kind in (Kind.REGRESSION, Kind.NEW_AND_BROKEN, Kind.FIX)
+    is_traceable = finding and finding.kind in (Kind.REGRESSION, Kind.NEW_AND_BROKEN, Kind.FIX, Kind.INVALID_CALLS)
     if is_traceable:
         comparison = comparison.without_doubt(Reason.NOTHING_WORKED)
     open_questions = [printable(f"Cannot tell: {doubt}") for doubt in words.doubts(comparison)]

@@ -59,6 +59,7 @@ _NOT_CAPTURED = {
         "torch refuses it during a capture"
     ),
 }
+_OF_THE_CPU = re.compile(r"not implemented|\bMKL\b|primitive|DefaultCPUAllocator|\(CPU\)|(?:on|for|the) '?CPU")
 _LONGEST = 400
 # The redactor must see a text before the text is cut, or half of a secret would stay. Most texts repeat.
 _redactor = functools.cache(lambda: functools.lru_cache(2**10)(Redactor()))
@@ -84,6 +85,12 @@ def is_internal_assert(error: BaseException) -> bool:
 
 def lacks_dtype(error: BaseException | None) -> bool:
     return "not implemented for" in str(error)
+
+
+def is_a_limit_of_the_cpu(error: BaseException | None) -> bool:
+    """Tells whether the CPU has merely not implemented a call, which says nothing of whether the call is valid."""
+    is_of_a_library = bool(_OF_THE_CPU.search(str(error)))
+    return error is None or isinstance(error, NotImplementedError) or is_of_a_library or is_internal_assert(error)
 
 
 def lacks_a_parameter(error: BaseException) -> bool:

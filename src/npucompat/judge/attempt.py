@@ -10,14 +10,15 @@ import torch
 from npucompat import torch_internals
 from npucompat.devices import messages
 from npucompat.devices.base import Device
-from npucompat.judge.reference import Reference, differentiated, gradients
-from npucompat.judge.tensors import SentTensor, arguments, dtype_name, outputs_of
-from npucompat.model.facts import Check, Status, Variant
+from npucompat.judge.derivatives import differentiated, gradients, tangents
+from npucompat.judge.reference import Reference
+from npucompat.judge.tensors import SentTensor, arguments, dtype_name, outputs_of, to_values, without_flags
+from npucompat.model.facts import DIFFERENTIATING, Check, Status, Variant
 from npucompat.model.formats import why_format_lost
 from npucompat.model.records import Expected
-from npucompat.suite.cases import Case, Mode, leaves
-from npucompat.suite.derive import WIDER
-from npucompat.suite.dtypes import FORMATS, Array, encode
+from npucompat.model.traits import Alteration
+from npucompat.suite.cases import Case, Layout, Mode, leaves
+from npucompat.suite.dtypes import FORMATS, OTHER, WIDER, Array, encode
 from npucompat.suite.functions import as_called
 from npucompat.suite.layouts import Geometry, geometry, input_geometries
 
@@ -53,18 +54,21 @@ def absent(detail: str, check: Check = Check.NO_REFERENCE) -> Verdict:
 class Attempt:
     """The tensors of one call on a device, before and after it is made."""
 
-    def __init__(self, case: Case, reference: Reference, device: Device) -> None:
+    def __init__(self, case: Case, reference: Reference, device: Device, like: Reference | None = None) -> None:
+        """A call that has no result takes the shapes and dtypes of its `out=` from `like`."""
         self.case, self.reference, self.device = case, reference, device
         self.formats: list[int] = []
         # Cases that differ only in their formats may share one reference.
         specs = case.sample.tensors()
         geometries = input_geometries(case, specs)
-        self.inputs = [
-            self._send(stored, dtype, layout, spec.npu_format, spec.host)
-            for stored, dtype, layout, spec in zip(
-                reference.stored, reference.input_dtypes, geometries, specs, strict=True
-            )
-        ]
+        self.inputs: list[SentTensor] = []
+        for stored, dtype, layout, spec in zip(
+            reference.stored, reference.input_dtypes, geometries, specs, strict=True
+        ):
+            if spec.alias_of is None:
+                self.inputs.append(self._send(stored, dtype, layout, spec.npu_format, spec.host, spec.layout))
+            else:
+                self.inputs.append(self.inputs[spec.alias_of].part(spec.shape))
         tensors = [sent.tensor for sent in self.inputs]
         self.args, self.kwargs = arguments(as_called(case), tensors, case.dtype, device.torch_device)
         self.updated = [sent for sent, spec in zip(self.inputs, specs, strict=True) if spec.updated]
@@ -73,31 +77,42 @@ class Attempt:
         if case.variant is Variant.INPLACE:
             self.targets = self.inputs[: len(leaves(self.args[0]))]
         elif case.variant is Variant.OUT:
-            if case.mode is Mode.ALIASED:
-                self.targets = self.inputs[:1]
+            like = like or reference
+            if case.mode in (Mode.ALIASED, Mode.LAST_ALIASED):
+                self.targets = [self.inputs[0 if case.mode is Mode.ALIASED else -1]]
             else:
-                self.targets = [self._out(index) for index in range(len(reference.dtypes) - len(self.updated))]
+                count = len(like.dtypes) - sum(spec.updated for spec in like.specs)
+                self.targets = [self._out(like.outputs[index], like.dtypes[index]) for index in range(count)]
             outs = tuple(sent.tensor for sent in self.targets)
             self.kwargs["out"] = outs[0] if len(outs) == 1 else outs
-        elif case.variant is Variant.BACKWARD:
-            self.wanted = [tensors[index].requires_grad_() for index in differentiated(case)]
-            self.grad_outputs = [
-                self._send(stored, dtype, None).tensor if dtype in FORMATS else None
-                for stored, dtype in zip(reference.grad_outputs, reference.dtypes, strict=True)
+        elif case.variant in DIFFERENTIATING:
+            if case.variant is Variant.BACKWARD:
+                self.wanted = [tensors[index].requires_grad_() for index in differentiated(case)]
+            own = Layout.TRANSPOSED if case.alteration is Alteration.GRAD_OUTPUT else Layout.CONTIGUOUS
+            self.grad_outputs: list[Any] = [
+                self._send(stored, dtype, geometry(shape, own)).tensor if dtype in FORMATS else None
+                for stored, (shape, dtype) in zip(reference.grad_outputs, reference.grad_output_forms, strict=True)
             ]
         self.before = {sent: metadata(sent.tensor) for sent in (*self.inputs, *self.targets)}
         self.outputs: list[Any] = []
 
     def _send(
-        self, stored: Array, dtype: str, layout: Geometry | None, npu_format: int | None = None, host: bool = False
+        self,
+        stored: Array,
+        dtype: str,
+        layout: Geometry | None,
+        npu_format: int | None = None,
+        host: bool = False,
+        view: str = "",
     ) -> SentTensor:
-        sent = SentTensor(stored, dtype, layout, None if host else self.device.torch_device)
+        sent = SentTensor(stored, dtype, layout, None if host else self.device.torch_device, view)
         if dtype_name(sent.tensor.dtype) != dtype:
             raise Verdict(Status.UNSUPPORTED, f"the device stores {dtype} as {dtype_name(sent.tensor.dtype)}")
         if npu_format is not None and self.device.has_formats:
             sent.tensor = sent.buffer = self.device.to_format(sent.tensor, npu_format)
             sent.blocked = self.device.is_blocked(sent.tensor)
             self._note_format(sent.tensor, npu_format)
+            sent.npu_format = self.formats[-1] if sent.blocked else None
         return sent
 
     def _note_format(self, tensor: torch.Tensor, wanted: int) -> None:
@@ -105,10 +120,9 @@ class Attempt:
         if lost := why_format_lost(wanted, self.formats[-1]):
             raise absent(lost)
 
-    def _out(self, index: int) -> SentTensor:
+    def _out(self, expected: Array, dtype: str) -> SentTensor:
         """Makes an `out=` tensor, with old content that the call must overwrite."""
-        case, expected, dtype = self.case, self.reference.outputs[index], self.reference.dtypes[index]
-        shape = expected.shape
+        case, shape = self.case, expected.shape
         if case.out:
             shape = case.out.shape
         elif case.mode is Mode.EMPTY:
@@ -119,15 +133,39 @@ class Attempt:
             dtype = "int64"
         elif case.mode is Mode.WIDER:
             dtype = WIDER.get(dtype, dtype)
+        elif case.mode is Mode.OTHER_DTYPE:
+            dtype = OTHER.get(dtype, dtype)
         # NaN also shows a kernel that multiplies the old content by zero.
         old = np.full(shape, np.nan if dtype in FORMATS and case.mode is Mode.PREFILLED else 77)
         if dtype == "bool" and shape == expected.shape:
             old = np.asarray(expected == 0)
         npu_format = case.out.npu_format if case.out else None
-        return self._send(encode(old, dtype), dtype, geometry(shape, case.mode), npu_format)
+        return self._send(encode(old, dtype), dtype, geometry(shape, case.mode), npu_format, view=case.mode)
+
+    def invoke(self, function: Callable[..., Any]) -> None:
+        """Makes the call, and leaves its result unread."""
+        self.result = function(*self.args, **self.kwargs)
 
     def call(self, function: Callable[..., Any]) -> None:
-        self.result = function(*self.args, **self.kwargs)
+        if self.case.variant is not Variant.JVP:
+            self._forward(function)
+            if self.case.variant is Variant.BACKWARD:
+                is_forgotten = self.case.alteration is Alteration.ONE_GRADIENT and not any(
+                    output.requires_grad for output in self.outputs
+                )
+                self.outputs = [None] if is_forgotten else gradients(self.outputs, self.wanted, self.grad_outputs)
+            return
+
+        def with_duals(duals: list[torch.Tensor]) -> list[Any]:
+            self.args, self.kwargs = arguments(self.case.sample, duals, self.case.dtype, self.device.torch_device)
+            self._forward(function)
+            return self.outputs
+
+        given = dict(zip(differentiated(self.case), self.grad_outputs, strict=True))
+        self.outputs = tangents(with_duals, [sent.tensor for sent in self.inputs], given)
+
+    def _forward(self, function: Callable[..., Any]) -> None:
+        self.invoke(function)
         operator = self.case.operator
         if self.device.has_formats and (wanted := self.case.cast_format) is not None:
             self._note_format(self.result, wanted)
@@ -139,9 +177,8 @@ class Attempt:
                 # The reference leaves out the last outputs where this call does not ask for them.
                 del self.outputs[len(self.reference.dtypes) - len(self.updated) :]
         self.outputs += [sent.tensor for sent in self.updated]
-        if self.case.variant is Variant.BACKWARD:
+        if self.case.variant in DIFFERENTIATING:
             self.check_shapes_and_dtypes(self.reference.outputs, self.reference.dtypes)
-            self.outputs = gradients(self.outputs, self.wanted, self.grad_outputs)
 
     def check_shapes_and_dtypes(self, expected: list[Array], dtypes: list[str], of_gradients: bool = False) -> None:
         if len(self.outputs) != len(expected):
@@ -158,6 +195,20 @@ class Attempt:
                     f"is {dtype_name(output.dtype)} {list(output.shape)}",
                     Expected(index, of_gradients, dtype, want.shape),
                 )
+
+    def values(self) -> list[Array]:
+        """Reads the outputs. A gradient that is None reads as zeros."""
+        case, reference = self.case, self.reference
+        expected = reference.gradients if case.variant in DIFFERENTIATING else reference.outputs
+        outputs = self.outputs
+        if case.alteration is Alteration.LAYOUT:
+            outputs = [
+                one if one is None or not (one.is_neg() or one.is_conj()) else without_flags(one) for one in outputs
+            ]
+        return [
+            np.zeros_like(like) if output is None else to_values(output, self.device.is_blocked(output))
+            for output, like in zip(outputs, expected, strict=True)
+        ]
 
     def chosen_strides(self) -> tuple[tuple[int, ...], ...]:
         """Returns the outputs' strides if the operator chose them. A view that it writes to must keep its own."""

@@ -1,14 +1,15 @@
 """What a call must do beside giving the right values. A check that fails raises a Verdict."""
 
 from npucompat.judge.attempt import Attempt, failure, metadata
-from npucompat.judge.tensors import outputs_of
-from npucompat.model.facts import Check, Variant
+from npucompat.judge.tensors import outputs_of, shared_inputs
+from npucompat.model.facts import DIFFERENTIATING, Check, Variant
 from npucompat.model.records import Expected
+from npucompat.model.traits import Alteration
 
 
 def _outputs_have_their_shapes_and_dtypes(attempt: Attempt) -> None:
     reference = attempt.reference
-    if attempt.case.variant is Variant.BACKWARD:
+    if attempt.case.variant in DIFFERENTIATING:
         attempt.check_shapes_and_dtypes(reference.gradients, reference.gradient_dtypes, of_gradients=True)
         for index, (found, expected) in enumerate(zip(attempt.outputs, reference.gradients, strict=True)):
             if found is None and expected.any():
@@ -44,6 +45,28 @@ def _a_view_shares_memory(attempt: Attempt) -> None:
             raise failure(Check.VIEW, "the result does not share memory with its input")
 
 
+def _memory_is_shared_as_on_the_cpu(attempt: Attempt) -> None:
+    """Whether `reshape` or `contiguous` copies depends on the layout, and the reference has only the plain one."""
+    case, tensors = attempt.case, attempt.case.sample.tensors()
+    is_plain = not (case.layout or any(one.layout or one.strides or one.host for one in tensors) or attempt.formats)
+    if case.variant is not Variant.FUNCTIONAL or not is_plain or case.alteration is Alteration.ALIAS:
+        return
+    found = shared_inputs(attempt.outputs, [sent.tensor for sent in attempt.inputs])
+    for index, (own, on_cpu) in enumerate(zip(found, attempt.reference.shared, strict=False)):
+        if own is not None and on_cpu is None and not tensors[own].updated:
+            raise failure(Check.ALIAS, f"output {index} shares the memory of input {own}", Expected(index))
+        # A reference in plain torch may return an input where the operator has an output of its own.
+        if own is None and on_cpu is not None and not case.operator.reference:
+            raise failure(Check.VIEW, f"output {index} is a copy of input {on_cpu}, not a view", Expected(index))
+
+
+def _formats_stay(attempt: Attempt) -> None:
+    for index, sent in enumerate(attempt.inputs):
+        if sent.npu_format is not None and (now := attempt.device.format_of(sent.tensor)) != sent.npu_format:
+            detail = f"input {index} had the format {sent.npu_format}, and has {now} after the call"
+            raise failure(Check.FORMAT_CHANGED, detail, Expected(index))
+
+
 def _nothing_else_is_written(attempt: Attempt) -> None:
     if not all(sent.gaps_unchanged() for sent in attempt.targets):
         raise failure(Check.WROTE_OUTSIDE, "memory outside the view was written")
@@ -52,6 +75,7 @@ def _nothing_else_is_written(attempt: Attempt) -> None:
             raise failure(Check.INPUT_CHANGED, f"input {index} has other values after the call", Expected(index))
 
 
-# The checks are made in this order. Those of metadata read no device memory.
+# Those of metadata come first. The others count only if the values are right, and only the last read device memory.
 OF_METADATA = (_outputs_have_their_shapes_and_dtypes, _the_target_is_returned, _layouts_stay, _a_view_shares_memory)
+OF_SIDE_EFFECTS = (_memory_is_shared_as_on_the_cpu, _formats_stay)
 OF_MEMORY = (_nothing_else_is_written,)

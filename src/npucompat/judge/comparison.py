@@ -1,14 +1,16 @@
 """Chooses the bound for each output of a case, and compares the output with its reference."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from npucompat.devices.base import Arithmetic
 from npucompat.judge.bounds import RELATIVE_FLOOR, Bound, Deviation, compare
-from npucompat.judge.reference import Reference, differentiated
-from npucompat.model.facts import Variant
+from npucompat.judge.derivatives import differentiated
+from npucompat.judge.reference import Reference
+from npucompat.model.facts import DIFFERENTIATING, Variant
 from npucompat.model.job import Tolerance
 from npucompat.suite.cases import Accuracy, Case
 from npucompat.suite.dtypes import FORMATS, Array
@@ -25,15 +27,20 @@ def _coarsest(*dtypes: str) -> str:
     return max((dtype for dtype in dtypes if dtype in LIMITS), key=lambda dtype: LIMITS[dtype].rtol)
 
 
+def _slack(case: Case, reference: Reference, function: Callable[..., Any]) -> Any:
+    """An operator's own function knows only the declared calls."""
+    return reference.input_peak if case.alteration.is_blind else reference.apply(function)
+
+
 def _scales(case: Case, reference: Reference, expected: Array, index: int) -> Iterator[Array | float]:
     """Yields estimates of the terms that cancel in one output. The cheapest come first."""
-    operator, backward = case.operator, case.variant is Variant.BACKWARD
+    operator, backward = case.operator, case.variant in DIFFERENTIATING
     if callable(operator.slack):
         if not backward:
-            yield reference.apply(operator.slack)
+            yield _slack(case, reference, operator.slack)
     elif operator.slack:
         yield operator.slack
-    if backward and operator.gradient_slack:
+    if case.variant is Variant.BACKWARD and operator.gradient_slack and not case.alteration.is_blind:
         yield dict(enumerate(reference.apply(operator.gradient_slack))).get(differentiated(case)[index], 0.0)
     if operator.elementwise and backward:
         # Derivatives such as 1 - y * y cancel against a constant, and grad_output is of size 1.
@@ -52,11 +59,11 @@ def compare_outputs(
     tolerances: Sequence[Tolerance],
 ) -> Deviation:
     """Returns the first failure, or else the worst error. `dtypes` are those in which the outputs were computed."""
-    operator, backward = case.operator, case.variant is Variant.BACKWARD
+    operator, backward = case.operator, case.variant in DIFFERENTIATING
     if operator.verify:
         return Deviation(reference.apply(operator.verify, actual))
     expected = reference.gradients if backward else reference.expected
-    if operator.canonical and not backward:
+    if reference.operator.canonical and not backward:
         try:
             actual = reference.comparable(actual)
         except (IndexError, ValueError) as error:

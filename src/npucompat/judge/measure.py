@@ -12,17 +12,19 @@ from msgspec.structs import replace
 from npucompat.devices import messages
 from npucompat.devices.base import Device
 from npucompat.devices.messages import first_lines
+from npucompat.devices.plain import Cpu
 from npucompat.judge import checks
 from npucompat.judge.attempt import Attempt, Verdict, absent
 from npucompat.judge.comparison import compare_outputs
-from npucompat.judge.reference import NoReference
+from npucompat.judge.reference import NoReference, Reference
 from npucompat.judge.reference_cache import ReferenceCache
-from npucompat.judge.refusals import must_refuse
-from npucompat.judge.tensors import dtype_name, to_values
+from npucompat.judge.refusals import is_undocumented, why_invalid
+from npucompat.judge.tensors import dtype_name
 from npucompat.model.chips import package_family
-from npucompat.model.facts import BROKEN, RAISES, Check, Evidence, Route, Status, Variant
+from npucompat.model.facts import BROKEN, DIFFERENTIATING, RAISES, RIGHT, Check, Evidence, Route, Status, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.records import CaseResult
+from npucompat.model.traits import Alteration
 from npucompat.plan.traits import new_result
 from npucompat.suite import functions
 from npucompat.suite.cases import Case, Mode, Scalar, leaves
@@ -35,18 +37,37 @@ class Measurement(NamedTuple):
     may_be_flaky: bool
 
 
+class _Prepared(NamedTuple):
+    reference: Reference
+    # This is the declared call's reference, where the CPU refuses the altered one.
+    like: Reference | None
+    # This tells why the call is invalid, if it is.
+    invalid: str
+
+
 def _cpu_must_accept(case: Case, refusal: BaseException) -> bool:
     """Tells whether it is a fault that the CPU refuses the call. Special scalars and replayed calls may be invalid."""
     has_scalars = any(type(leaf) is Scalar for leaf in leaves((case.sample.args, case.sample.kwargs)))
+    if case.alteration:
+        return False
     may_be_invalid = case.calls or (case.sample.edge and has_scalars)
     return messages.is_internal_assert(refusal) or not may_be_invalid
 
 
 class Measurer:
-    """Measures cases on one device. It calls `on_device` once the CPU reference is made, so a crash can be blamed."""
+    """Measures cases on one device. It calls `on_device` once the CPU reference is made, so a crash can be blamed.
 
-    def __init__(self, device: Device, tolerances: Sequence[Tolerance], on_device: Callable[[], None]) -> None:
-        self.device, self.tolerances, self.on_device = device, tolerances, on_device
+    Just before that, it calls `on_invalid` if the call is invalid.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        tolerances: Sequence[Tolerance],
+        on_device: Callable[[], None],
+        on_invalid: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.device, self.tolerances, self.on_device, self.on_invalid = device, tolerances, on_device, on_invalid
         self.references = ReferenceCache()
         # This runs a collective's program with its arguments, where there is a second rank.
         self.on_two_ranks: Callable[..., Any] | None = None
@@ -75,62 +96,91 @@ class Measurer:
     def _verdict_on(self, error: BaseException, context: str = "") -> Verdict:
         return Verdict(self.device.classify(error), context + first_lines(error), error=error)
 
-    def _judge_error(self, attempt: Attempt, function: Callable[..., Any], error: Exception, invalid: bool) -> Verdict:
-        case, device = attempt.case, self.device
+    def _judge_error(self, case: Case, error: Exception) -> Verdict:
         if isinstance(error, Verdict):
             return error
         if case.variant is Variant.OUT and messages.lacks_out(error):
             return absent("this version has no out= for this function", Check.NONE)
         if case.operator.reference and messages.lacks_a_parameter(error):
             return absent("this version lacks a parameter of this call", Check.NONE)
-        verdict = self._verdict_on(error)
-        if not invalid or verdict.status is Status.NOT_RUN or device.damaged or messages.is_internal_assert(error):
+        return self._verdict_on(error)
+
+    def _is_a_refusal(self, verdict: Verdict) -> bool:
+        """Tells whether the call ended in an orderly error, after which the program can go on."""
+        is_orderly = verdict.error and not (self.device.damaged or messages.is_internal_assert(verdict.error))
+        return bool(is_orderly) and verdict.status in RAISES
+
+    def _judge_refusal(self, attempt: Attempt, function: Callable[..., Any], error: Exception) -> Verdict:
+        case, device = attempt.case, self.device
+        verdict = self._judge_error(case, error)
+        if not self._is_a_refusal(verdict):
             return verdict
+        status = device.best_status()
+        if case.alteration.is_blind or case.mode is Mode.WIDER:
+            return Verdict(status, "")
         if case.mode not in (Mode.REFUSED, Mode.OVERLAP):
             # `pass` would read as if sin_ worked on integers.
             return absent("the result does not fit this dtype, and the call is rightly refused", Check.RIGHTLY_REFUSED)
         # A call that raises whatever its target is has refused nothing, so it is made again with a valid one.
-        status = device.best_status()
         device.begin_case()
         valid = replace(case, mode=Mode.PREFILLED if case.variant is Variant.OUT else Mode.NONE)
         raised = device.observe(functools.partial(Attempt(valid, attempt.reference, device).call, function)).raised
         if device.needs_values():
             return Verdict(Status.NEEDS_DEVICE, "with a valid target, torch_npu reads a kernel's output")
-        return Verdict(status, "") if raised is None else self._verdict_on(raised)
+        return Verdict(status, "") if raised is None else absent("the call also raises with a valid target")
+
+    def _judge_acceptance(self, is_unsure: bool, why: str) -> Verdict:
+        if self.device.best_status() is not Status.PASS:
+            return Verdict(Status.NEEDS_DEVICE, f"torch_npu leaves the refusal to CANN: {why}", Check.MISSING_ERROR)
+        if is_unsure:
+            return absent(f"no contract says whether this call is valid: {why}")
+        return Verdict(Status.FAIL, f"no error for an invalid call: {why}", Check.MISSING_ERROR)
+
+    def _prepared(self, case: Case, result: CaseResult, function: Callable[..., Any]) -> _Prepared:
+        """Does all that the CPU must do before the device is asked."""
+        reference, like = self.references.of(case), None
+        if case.alteration.is_blind and case.origin and reference.refusal:
+            like = self.references.of(case.origin)
+            # An error says nothing of the alteration if this torch refuses the declared call too.
+            _ = like.dtypes
+        else:
+            backward = case.variant in DIFFERENTIATING
+            result.reference = reference.backward_fingerprint if backward else reference.forward_fingerprint
+            # Random operators have no fingerprint, and their reference is still to be made.
+            _ = reference.outputs
+        if self.device.arithmetic.saturates and not all(np.isfinite(array).all() for array in reference.inputs):
+            raise absent("this chip saturates, so it has no defined result for infinite or NaN inputs")
+        return _Prepared(reference, like, why_invalid(case, reference, function, like))
 
     def _measure(self, case: Case, result: CaseResult) -> Verdict:
         """Fills in what was observed, and returns the verdict. The steps that it calls may raise one instead."""
-        device, function, reference = self.device, self._function(case), self.references.of(case)
-        backward = case.variant is Variant.BACKWARD
-        result.reference = reference.backward_fingerprint if backward else reference.forward_fingerprint
-        # Random operators have no fingerprint, and their reference is still to be made.
-        _ = reference.outputs
-        if device.arithmetic.saturates and not all(np.isfinite(array).all() for array in reference.inputs):
-            return absent("this chip saturates, so it has no defined result for infinite or NaN inputs")
-        result.invalid = must_refuse(case, reference, function)
-
+        device, function = self.device, self._function(case)
+        reference, like, invalid = self._prepared(case, result, function)
+        if invalid:
+            result.invalid, result.reference = True, None
+        if invalid or is_undocumented(case):
+            self.on_invalid()
         self.on_device()
         if case.operator.verify:
             torch.manual_seed(seed_number(case.seed))
         device.begin_case()
         try:
-            attempt = Attempt(case, reference, device)
+            attempt = Attempt(case, reference, device, like)
         except RuntimeError as error:
             if device.needs_values():
                 return Verdict(Status.NEEDS_DEVICE, f"while placing the inputs: {device.why_no_values()}")
             return self._verdict_on(error, "while placing the inputs: ")
-        raised, result.route, result.kernels = device.observe(lambda: attempt.call(function))
+        make = attempt.invoke if invalid else attempt.call
+        raised, result.route, result.kernels = device.observe(lambda: make(function))
         result.formats = tuple(attempt.formats)
         if device.needs_values():
             return Verdict(Status.NEEDS_DEVICE, f"torch_npu reads a kernel's output, and {device.why_no_values()}")
+        if invalid:
+            if raised is None:
+                return self._judge_acceptance(is_undocumented(case), invalid)
+            return self._judge_refusal(attempt, function, raised)
         if raised is not None:
-            return self._judge_error(attempt, function, raised, result.invalid)
-        if result.invalid:
-            if device.best_status() is not Status.PASS:
-                return Verdict(Status.NEEDS_DEVICE, "torch_npu leaves the refusal to CANN")
-            if case.mode is Mode.OVERLAP:
-                return Verdict(Status.FAIL, "no error for writing to overlapping memory", Check.MISSING_ERROR)
-            return Verdict(Status.FAIL, "no error for a result that its target cannot hold", Check.MISSING_ERROR)
+            return self._judge_error(case, raised)
 
         for check in checks.OF_METADATA:
             check(attempt)
@@ -139,20 +189,14 @@ class Measurer:
             result.autocast_dtype = dtype_name(attempt.result.dtype)
         if not device.why_no_values():
             self._judge_memory(attempt, result)
+        for check in checks.OF_SIDE_EFFECTS:
+            check(attempt)
         return Verdict(device.best_status(), device.why_no_values())
 
     def _judge_memory(self, attempt: Attempt, result: CaseResult) -> None:
-        case, reference, device = attempt.case, attempt.reference, self.device
-        if case.variant is Variant.BACKWARD:
-            expected, dtypes = reference.gradients, reference.gradient_dtypes
-        else:
-            expected, dtypes = reference.outputs, reference.dtypes
-        stray_write = None
+        case, reference, stray_write = attempt.case, attempt.reference, None
         try:
-            actual = [
-                np.zeros_like(like) if output is None else to_values(output, device.is_blocked(output))
-                for output, like in zip(attempt.outputs, expected, strict=True)
-            ]
+            actual = attempt.values()
             for check in checks.OF_MEMORY:
                 check(attempt)
         except Verdict as verdict:
@@ -160,11 +204,14 @@ class Measurer:
         except RuntimeError as error:
             raise self._verdict_on(error, "while reading the result: ") from None
         # Reading back may itself have needed a kernel that is not emulated.
-        if device.why_no_values():
+        if self.device.why_no_values():
             return
-        if case.variant is Variant.INPLACE and not case.calls:
-            dtypes = [case.dtype] * len(attempt.targets) + dtypes[len(attempt.targets) :]
-        problem, result.worst = compare_outputs(case, reference, actual, dtypes, device.arithmetic, self.tolerances)
+        dtypes = list(reference.gradient_dtypes if case.variant in DIFFERENTIATING else reference.dtypes)
+        if (case.variant is Variant.INPLACE and not case.calls) or case.mode is Mode.OTHER_DTYPE:
+            dtypes[: len(attempt.targets)] = [attempt.before[sent][0] for sent in attempt.targets]
+        problem, result.worst = compare_outputs(
+            case, reference, actual, dtypes, self.device.arithmetic, self.tolerances
+        )
         if problem:
             raise Verdict(Status.FAIL, problem, Check.VALUES)
         if stray_write:
@@ -186,9 +233,52 @@ class Measurer:
             # A user's formula may raise anything. That is no verdict on the device.
             return Verdict(Status.NOT_RUN, f"the suite could not judge this case: {first_lines(error)}")
 
+    def _on_undocumented_call(self, verdict: Verdict, result: CaseResult) -> Verdict:
+        """A reference is no contract. So an altered call of a fused operator is valid only if it turns out right."""
+        if verdict.status in (*RIGHT, Status.ABSENT):
+            return verdict
+        if verdict.status is Status.NOT_RUN:
+            return absent(verdict.detail)
+        result.invalid, result.reference = True, None
+        if self._is_a_refusal(verdict):
+            return Verdict(self.device.best_status(), "")
+        return verdict if verdict.status in RAISES else self._judge_acceptance(True, "the vendor does not document it")
+
+    def _second_opinion(self, case: Case, device: Device) -> Verdict:
+        return Measurer(device, self.tolerances, lambda: None)._verdict(case, new_result(case))
+
+    def _on_altered_call(self, case: Case, verdict: Verdict) -> Verdict:
+        """Returns `absent` for what went wrong with a valid call, unless that is the device's fault."""
+        is_blind = case.alteration.is_blind
+        lacks_gradient = verdict.check is Check.MISSING_GRADIENT and not is_blind
+        if case.optional and (lacks_gradient or self._is_a_refusal(verdict)):
+            return absent(f"this call is not promised, and is refused: {verdict.detail}", Check.RIGHTLY_REFUSED)
+        if case.optional and verdict.status in (Status.DISPATCHED, Status.NEEDS_DEVICE, Status.NOT_RUN):
+            return absent(f"this call is not promised, and has no result here: {verdict.detail}")
+        if case.operator.reference or self.device.damaged or verdict.status not in (*BROKEN, Status.NOT_RUN):
+            return verdict
+        on_cpu = self._second_opinion(case, Cpu())
+        # Only the CPU defines what a blindly altered call gives. Of the others, a wrong result is wrong anywhere.
+        if on_cpu.status in (*RAISES, Status.NOT_RUN) or (on_cpu.status is Status.FAIL and is_blind):
+            return absent(f"torch does not get this call right on the CPU either: {on_cpu.detail}")
+        may_be_cpus_fault = is_blind and case.operator.formula and verdict.check is Check.SHAPE
+        if (
+            may_be_cpus_fault
+            and self._second_opinion(replace(case, alteration=Alteration.NONE), self.device).status in RIGHT
+        ):
+            return absent("the result has the shape of the operator's formula, and the CPU's has another")
+        return verdict
+
     def measure(self, case: Case) -> Measurement:
         result = new_result(case)
         verdict = self._verdict(case, result)
+        if case.alteration and not result.invalid:
+            verdict = (
+                self._on_undocumented_call(verdict, result)
+                if is_undocumented(case)
+                else self._on_altered_call(case, verdict)
+            )
+            result.worst = None if result.invalid or verdict.status is Status.ABSENT else result.worst
         if verdict.status in RAISES and (refusal := self.device.documented_refusal(verdict.error)):
             verdict, result.documented = Verdict(Status.UNSUPPORTED, refusal), True
         if verdict.status in (Status.FAIL, Status.ERROR) and (doubt := self.device.why_doubtful()):
@@ -196,6 +286,6 @@ class Measurer:
         result.status, result.detail = verdict.status, verdict.detail
         result.check, result.expected = verdict.check, verdict.expected
         result.unconstrained = self.device.lacks_constraints_for(result.kernels)
-        if result.status in BROKEN or result.route is Route.CPU_FALLBACK:
+        if result.status in BROKEN or result.check is Check.MISSING_ERROR or result.route is Route.CPU_FALLBACK:
             result.function = functions.path_of(case.operator, case.variant) or ""
         return Measurement(result, verdict.may_be_flaky())

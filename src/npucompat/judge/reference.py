@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from npucompat import torch_internals
 from npucompat.devices import messages
-from npucompat.judge.tensors import arguments, dtype_name, from_stored, outputs_of, readable, to_values
+from npucompat.judge.derivatives import differentiated, gradients, tangents
+from npucompat.judge.tensors import arguments, dtype_name, from_stored, outputs_of, readable, shared_inputs, to_values
 from npucompat.model.facts import Variant
 from npucompat.suite import functions, values
 from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Scalar, Tensor, leaves
@@ -28,27 +28,15 @@ class NoReference(Exception):
     """The CPU has no result for this call."""
 
 
-def differentiated(case: Case) -> list[int]:
-    """Returns the indices of the inputs whose gradients are judged."""
-    tensors = case.sample.tensors()
-    return [index for index, tensor in enumerate(tensors) if tensor.grad and (tensor.dtype or case.dtype) in FORMATS]
-
-
-def gradients(outputs: Sequence[Any], inputs: Sequence[torch.Tensor], grad_outputs: Sequence[Any]) -> list[Any]:
-    """Returns the gradient of each input, or None where it has none."""
-    pairs = [(output, grad) for output, grad in zip(outputs, grad_outputs, strict=True) if output.requires_grad]
-    if not pairs:
-        raise RuntimeError("the result does not require grad: autograd does not know this operator")
-    roots, grads = zip(*pairs, strict=True)
-    return torch_internals.run_backward(roots, grads, inputs)
-
-
 class Reference:
     """The inputs and right results of all cases with one seed. Each part is computed when it is first needed."""
 
     def __init__(self, case: Case, stored: list[Array] | None = None) -> None:
         self.case = case
-        self.operator = case.operator
+        # A formula knows only the declared calls.
+        self.operator = replace(case.operator, formula=None) if case.alteration.is_blind else case.operator
+        # This has the input whose memory each output shares on the CPU, once `dtypes` is known.
+        self.shared: list[int | None] = []
         self.specs: list[Tensor] = case.sample.tensors()
         self.input_dtypes = [spec.dtype or case.dtype for spec in self.specs]
         # The outputs that have more than one right answer, by their index.
@@ -94,8 +82,27 @@ class Reference:
             raise NoReference("the result has a dtype that the suite cannot read")
         return outputs + [tensor for tensor, spec in zip(tensors, self.specs, strict=True) if spec.updated]
 
+    def _dtypes_for(self, tensors: list[torch.Tensor], dtype: str) -> list[str]:
+        outputs = self._on_cpu(tensors, dtype)
+        self.shared = shared_inputs(outputs, tensors)
+        return [dtype_name(output.dtype) for output in outputs]
+
     @functools.cached_property
+    def refusal(self) -> NoReference | None:
+        """The CPU raises this for the call in its own dtypes. It is kept, since raising is slow."""
+        try:
+            self._dtypes = self._run_in_own_dtypes()
+        except NoReference as error:
+            return error
+        return None
+
+    @property
     def dtypes(self) -> list[str]:
+        if self.refusal:
+            raise self.refusal.with_traceback(None)
+        return self._dtypes
+
+    def _run_in_own_dtypes(self) -> list[str]:
         """The outputs' dtypes come from a run in the case's own dtypes, on values that cannot crash it."""
         case, stored = self.case, self.stored
         if self.operator.needs_two_ranks:
@@ -107,17 +114,16 @@ class Reference:
             stored = values.inputs(replace(case, sample=replace(case.sample, values="")))
         try:
             tensors = [from_stored(array, dtype) for array, dtype in zip(stored, self.input_dtypes, strict=True)]
-            return [dtype_name(output.dtype) for output in self._on_cpu(tensors, case.dtype)]
+            return self._dtypes_for(tensors, case.dtype)
         except NoReference as error:
-            if case.dtype not in _HALVES or not messages.lacks_dtype(error.__cause__):
+            if case.dtype not in _HALVES or case.alteration.is_blind or not messages.lacks_dtype(error.__cause__):
                 raise
         # Devices have half-precision kernels that the CPU lacks.
         singles = [
             from_stored(encode(array, "float32"), "float32") if dtype in _HALVES else from_stored(own, dtype)
             for array, own, dtype in zip(self.inputs, stored, self.input_dtypes, strict=True)
         ]
-        names = [dtype_name(output.dtype) for output in self._on_cpu(singles, "float32")]
-        return [case.dtype if name == "float32" else name for name in names]
+        return [case.dtype if name == "float32" else name for name in self._dtypes_for(singles, "float32")]
 
     def _promoted(self, inputs: Sequence[Array]) -> list[Array]:
         """Converts the integer operands of an operator that gives floats, and rounds them as torch does."""
@@ -150,14 +156,35 @@ class Reference:
 
     @functools.cached_property
     def outputs(self) -> list[Array]:
+        if self.refusal:
+            raise self.refusal.with_traceback(None)
         return self._forward(self.inputs)
 
     @functools.cached_property
+    def grad_output_forms(self) -> list[tuple[tuple[int, ...], str]]:
+        """In forward mode, the inputs' tangents stand for `grad_outputs`, and the outputs' for `gradients`."""
+        if self.case.variant is Variant.JVP:
+            return [(self.inputs[index].shape, self.input_dtypes[index]) for index in differentiated(self.case)]
+        return [(array.shape, dtype) for array, dtype in zip(self.outputs, self.dtypes, strict=True)]
+
+    @functools.cached_property
     def grad_outputs(self) -> list[Array]:
-        return values.grad_outputs(self.case, [(a.shape, d) for a, d in zip(self.outputs, self.dtypes, strict=True)])
+        return values.grad_outputs(self.case, self.grad_output_forms)
+
+    def _tangents(self, tensors: list[torch.Tensor], given: Sequence[Array]) -> list[Array]:
+        call = functools.partial(self._on_cpu, dtype=self.case.dtype, widen=True, backward=True)
+        own = [torch.from_numpy(np.array(array)) for array in given]
+        found = tangents(call, tensors, dict(zip(differentiated(self.case), own, strict=True)))
+        floating = [output for output, dtype in zip(self.outputs, self.dtypes, strict=True) if dtype in FORMATS]
+        if all(tangent is None for tangent in found):
+            raise NoReference("torch has no tangent for this call on the CPU")
+        pairs = zip(found, floating, strict=True)
+        return [np.zeros_like(output) if tangent is None else to_values(tangent) for tangent, output in pairs]
 
     def _backward(self, arrays: Sequence[Array]) -> list[Array]:
         tensors = self._wide_tensors(arrays[: len(self.inputs)])
+        if self.case.variant is Variant.JVP:
+            return self._tangents(tensors, arrays[len(self.inputs) :])
         wanted = [tensors[index].requires_grad_() for index in differentiated(self.case)]
         outputs = self._on_cpu(tensors, self.case.dtype, widen=True, backward=True)
         try:
@@ -168,14 +195,19 @@ class Reference:
         return [to_values(torch.zeros_like(tensor) if grad is None else grad) for grad, tensor in pairs]
 
     def _backward_inputs(self) -> list[Array]:
-        return [*self.inputs, *map(decode, self.grad_outputs, self.dtypes)]
+        return [*self.inputs, *map(decode, self.grad_outputs, (dtype for _, dtype in self.grad_output_forms))]
 
     @functools.cached_property
     def gradients(self) -> list[Array]:
-        return self._backward(self._backward_inputs())
+        found = self._backward(self._backward_inputs())
+        if self.case.alteration.is_blind and not all(np.isfinite(array).all() for array in found):
+            raise NoReference("the gradient of this call is not defined")
+        return found
 
     @property
     def gradient_dtypes(self) -> list[str]:
+        if self.case.variant is Variant.JVP:
+            return [dtype for dtype in self.dtypes if dtype in FORMATS]
         return [self.input_dtypes[index] for index in differentiated(self.case)]
 
     def comparable(self, outputs: Sequence[Array], inputs: Sequence[Array] | None = None) -> list[Array]:
@@ -185,7 +217,17 @@ class Reference:
 
     @functools.cached_property
     def expected(self) -> list[Array]:
-        return self.comparable(self.outputs)
+        outputs = self.outputs
+        try:
+            return self.comparable(outputs)
+        except Exception as error:
+            if not self.case.alteration.is_blind:
+                raise
+            # The hook knows only the declared calls. Where values are selected, one of the right answers will do.
+            if self.operator.accuracy is not Accuracy.EXACT:
+                raise NoReference(f"the suite cannot tell which results are right: {error}") from None
+            self.operator = replace(self.operator, canonical=None)
+            return outputs
 
     @functools.cached_property
     def input_peak(self) -> float:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from npucompat.judge.reference import Reference
-from npucompat.model.facts import Variant
+from npucompat.model.facts import DIFFERENTIATING
 from npucompat.suite.cases import Case
 
 PREPARED_AT_ONCE = 64
@@ -47,7 +47,7 @@ class ReferenceCache:
                 with contextlib.suppress(Exception):
                     find(case)
                     small[case.seed] = case
-        backward = [case for case in cases if case.variant is Variant.BACKWARD and case.seed in small]
+        backward = [case for case in cases if case.variant in DIFFERENTIATING and case.seed in small]
         for step in ("stored", "dtypes", "outputs", "forward_fingerprint", "backward_fingerprint"):
             for case in backward if step == "backward_fingerprint" else small.values():
                 begin(case.id)

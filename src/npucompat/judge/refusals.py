@@ -9,24 +9,68 @@ from npucompat.devices import messages
 from npucompat.devices.plain import Cpu
 from npucompat.judge.attempt import Attempt, absent
 from npucompat.judge.reference import Reference
-from npucompat.model.facts import Check, Variant
+from npucompat.model.facts import DIFFERENTIATING, Check, Variant
+from npucompat.model.traits import Alteration
 from npucompat.suite.cases import Accuracy, Case, Mode
 from npucompat.suite.dtypes import FORMATS
 
+Function = Callable[..., Any]
 
-def _cpu_error(case: Case, reference: Reference, function: Callable[..., Any]) -> Exception | None:
+
+def is_undocumented(case: Case) -> bool:
+    """Tells whether it is a blindly altered call of an operator that the CPU does not have."""
+    return bool(case.operator.reference) and case.alteration.is_blind and case.alteration is not Alteration.ALIAS
+
+
+def _cpu_error(case: Case, reference: Reference, function: Function, like: Reference | None = None) -> Exception | None:
     """Returns what the CPU raises for the same variant of the call."""
     if case.operator.reference:
         raise absent("the CPU has no such operator to compare with")
+    attempt = Attempt(case, reference, Cpu(), like)
     try:
-        Attempt(case, reference, Cpu()).call(function)
+        attempt.invoke(function)
     except Exception as error:
         return error
     return None
 
 
-def must_refuse(case: Case, reference: Reference, function: Callable[..., Any]) -> bool:
-    """Tells whether the call is invalid. A case whose way of calling does not suit its operator ends as absent."""
+def _words(error: BaseException | None) -> str:
+    if error is None or messages.is_a_limit_of_the_cpu(error):
+        raise absent(f"the CPU cannot make this call: {messages.first_lines(error) if error else 'no result'}")
+    return messages.first_lines(error, named=False)
+
+
+def _of_altered_call(case: Case, reference: Reference, function: Function, like: Reference | None) -> str:
+    writes = case.variant in (Variant.OUT, Variant.INPLACE)
+    if reference.refusal:
+        if case.variant in DIFFERENTIATING:
+            raise absent("the call is invalid, so it has no gradient")
+        if case.operator.reference or not writes or _cpu_error(case, reference, function, like):
+            return _words(reference.refusal.__cause__)
+        raise absent("torch takes this call only if it is given a target")
+    if not writes or (case.operator.reference and case.operator.inplace_only):
+        return ""
+    if error := _cpu_error(case, reference, function):
+        return _words(error)
+    if case.alteration is Alteration.ALIAS and not _is_alias_harmless(case, reference):
+        raise absent("torch accepts this call on the CPU, and promises no result", Check.NOW_ACCEPTED)
+    keeps_shape = case.variant is Variant.INPLACE and not case.operator.view and reference.outputs
+    if keeps_shape and reference.outputs[0].shape != reference.inputs[0].shape:
+        raise absent("torch resizes the target on the CPU, and does not promise to", Check.NOW_ACCEPTED)
+    return ""
+
+
+def _is_alias_harmless(case: Case, reference: Reference) -> bool:
+    """An elementwise operator reads each element before it writes that same element."""
+    tensors = case.sample.tensors()
+    is_whole = all(one.alias_of is None or one.shape == tensors[one.alias_of].shape for one in tensors)
+    return is_whole and (case.operator.elementwise or case.operator.family == "foreach")
+
+
+def why_invalid(case: Case, reference: Reference, function: Function, like: Reference | None = None) -> str:
+    """Returns a reason if the call is invalid. A way of calling that does not suit the operator ends as absent."""
+    if case.alteration.is_blind:
+        return _of_altered_call(case, reference, function, like)
     dtype = reference.dtypes[0] if reference.dtypes else ""
     in_place = case.variant is Variant.INPLACE
     if case.mode is Mode.ALIASED and dtype != case.dtype:
@@ -38,13 +82,13 @@ def must_refuse(case: Case, reference: Reference, function: Callable[..., Any]) 
         is_arithmetic = case.operator.elementwise and case.operator.accuracy is not Accuracy.EXACT
         if not is_arithmetic and not _cpu_error(case, reference, function):
             raise absent("torch accepts this call on the CPU", Check.NOW_ACCEPTED)
-        return True
+        return "it writes to overlapping memory"
     # torch promises never to cast a result to a lower kind of dtype.
     narrows = in_place and not torch.can_cast(getattr(torch, dtype), getattr(torch, case.dtype))
     if case.mode is Mode.REFUSED or (narrows and not case.calls):
-        return True
+        return "its target cannot hold the result"
     if case.mode is Mode.WIDER or (in_place and case.dtype == "complex64" and dtype != "complex64"):
         error = _cpu_error(case, reference, function)
         if error and not messages.is_internal_assert(error):
-            raise absent("torch does not write this result to a wider dtype")
-    return False
+            return _words(error)
+    return ""

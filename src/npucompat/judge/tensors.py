@@ -1,6 +1,8 @@
 """Moves arrays to a device and back by whole buffers, so that no operator under test takes part."""
 
+import copy
 import functools
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,8 +12,8 @@ import torch
 from npucompat import torch_internals
 from npucompat.emulator.formats import ND
 from npucompat.model.chips import package_family
-from npucompat.suite.cases import Constant, Dtype, Placeholder, Sample, Scalar, Tensor, leaves
-from npucompat.suite.dtypes import Array, decode
+from npucompat.suite.cases import Constant, Dtype, Layout, Placeholder, Sample, Scalar, Tensor, leaves
+from npucompat.suite.dtypes import FORMATS, Array, decode, encode
 from npucompat.suite.layouts import Geometry
 from npucompat.suite.minifloats import FLOAT8
 
@@ -73,11 +75,25 @@ def to_values(tensor: torch.Tensor, blocked: bool = False) -> Array:
     return values.copy() if values is stored else values
 
 
+def without_flags(tensor: torch.Tensor) -> torch.Tensor:
+    """Brings a negative or conjugate view to the host as it lies in memory, so that no device resolves the flag."""
+    if tensor.is_neg():
+        return -without_flags(torch_internals.negative_view(tensor))
+    if tensor.is_conj():
+        return without_flags(tensor.conj()).conj()
+    return from_stored(to_stored(tensor), dtype_name(tensor.dtype))
+
+
 class SentTensor:
     """A tensor on a device, with the buffer under it and the bytes that were sent."""
 
-    def __init__(self, stored: Array, dtype: str, geometry: Geometry | None, device: torch.device | None) -> None:
+    def __init__(
+        self, stored: Array, dtype: str, geometry: Geometry | None, device: torch.device | None, view: str = ""
+    ) -> None:
         self.geometry = geometry
+        is_negative = view is Layout.NEGATIVE and dtype in FORMATS
+        if is_negative or view is Layout.CONJUGATE:
+            stored = encode(-decode(stored, dtype), dtype) if is_negative else np.asarray(stored.conj())
         self.sent = stored
         if geometry:
             gaps = np.full(geometry.buffer_size * stored.itemsize, dtype == "bool" or _GAP_BYTE, np.uint8)
@@ -85,7 +101,19 @@ class SentTensor:
             geometry.view(self.sent)[...] = stored
         self.buffer = from_stored(self.sent, dtype, device)
         self.tensor = self.buffer.as_strided(*geometry[:3]) if geometry else self.buffer
+        if is_negative or view is Layout.CONJUGATE:
+            self.tensor = torch_internals.negative_view(self.tensor) if is_negative else self.tensor.conj()
         self.blocked = False
+        # The call must leave this NPU format as it is.
+        self.npu_format: int | None = None
+
+    def part(self, shape: tuple[int, ...]) -> "SentTensor":
+        """Returns the start of this tensor's memory in a shape. In its own shape, that is the tensor itself."""
+        if shape == self.tensor.shape:
+            return self
+        part = copy.copy(self)
+        part.tensor = self.tensor.view(-1)[: math.prod(shape)].view(shape)
+        return part
 
     def unchanged(self) -> bool:
         return to_stored(self.buffer, self.blocked).tobytes() == self.sent.tobytes()
@@ -120,6 +148,13 @@ def arguments(
         return device if leaf is Placeholder.DEVICE else leaf
 
     return sample.map(change)
+
+
+def shared_inputs(outputs: Iterable[torch.Tensor], inputs: Iterable[torch.Tensor]) -> list[int | None]:
+    """Returns for each output the first input in whose memory it lies. An empty output lies nowhere."""
+    storages = [torch_internals.storage_identity(tensor) for tensor in inputs]
+    own = (output.numel() and torch_internals.storage_identity(output) for output in outputs)
+    return [storages.index(storage) if storage in storages else None for storage in own]
 
 
 def outputs_of(result: Any, kept: tuple[int, ...] | None = None) -> list[torch.Tensor]:

@@ -47,12 +47,14 @@ class Check(Text):
     WROTE_OUTSIDE = "wrote-outside"
     INPUT_CHANGED = "input-changed"
     VIEW = "view"
+    ALIAS = "alias"
+    FORMAT_CHANGED = "format-changed"
     MISSING_ERROR = "missing-error"
     MISSING_GRADIENT = "missing-gradient"
     ASSERTION = "assertion"
     # It asks for an error which this torch does not give on the CPU either.
     NOW_ACCEPTED = "accepted"
-    # Its in-place result would not fit its dtype, and it raised as it should.
+    # It raised. It must if an in-place result does not fit its dtype, and it may where torch promises nothing.
     RIGHTLY_REFUSED = "refused"
     # There is nothing to compare with, so the device was not asked.
     NO_REFERENCE = "no-reference"
@@ -85,6 +87,12 @@ class Variant(Text):
     INPLACE = "inplace"
     MODULE = "module"
     BACKWARD = "backward"
+    # Forward-mode differentiation.
+    JVP = "jvp"
+
+
+# These variants are judged by their derivatives.
+DIFFERENTIATING = (Variant.BACKWARD, Variant.JVP)
 
 
 class Route(Text):

@@ -2,8 +2,50 @@
 
 from msgspec import Struct
 
+from npucompat.model.facts import Text
+
 # This stands for the case's dtype in Python source, so that one text serves every dtype.
 DTYPE_GAP = "<dtype>"
+
+
+class Alteration(Text):
+    """Names the one respect in which a derived call differs from a declared one."""
+
+    NONE = ""
+    # These calls have the result of the declared one.
+    LAYOUT = "layout"
+    FORMAT = "format"
+    ONE_GRADIENT = "one-gradient"
+    NEW_GRADIENT = "new-gradient"
+    GRAD_OUTPUT = "grad-output"
+    # For the rest, only the CPU can say whether the call is valid, and what it gives.
+    EMPTY = "empty"
+    SIZE_ONE = "size-one"
+    FEWER_DIMS = "fewer-dims"
+    MORE_DIMS = "more-dims"
+    OTHER_SIZE = "other-size"
+    OTHER_RANK = "other-rank"
+    NEGATIVE_DIM = "negative-dim"
+    NUMBER = "number"
+    LENGTH = "length"
+    OPTION = "option"
+    SCALAR_TYPE = "scalar-type"
+    MIXED_DTYPES = "mixed-dtypes"
+    OTHER_DTYPE = "other-dtype"
+    ON_THE_CPU = "on-the-cpu"
+    ALIAS = "alias"
+    LEFT_OUT = "left-out"
+
+    @property
+    def is_blind(self) -> bool:
+        """Tells whether the call may have become another one, or an invalid one."""
+        return self not in _SAME_CALL
+
+
+_SAME_CALL = frozenset({
+    Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.ONE_GRADIENT, Alteration.NEW_GRADIENT,
+    Alteration.GRAD_OUTPUT,
+})  # fmt: skip
 
 
 class Operand(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -13,6 +55,14 @@ class Operand(Struct, frozen=True, omit_defaults=True, gc=False):
     # It is empty for the dtype of the case.
     dtype: str = ""
     npu_format: int | None = None
+    # It stays on the CPU.
+    host: bool = False
+    # This tensor alone has this layout, or is such a view.
+    layout: str = ""
+    # It lies in the memory of the call's tensor with this index.
+    alias_of: int | None = None
+    # A backward case asks for its gradient, if it is floating.
+    grad: bool = True
 
 
 class Argument(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -35,6 +85,7 @@ class Traits(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True)
     out: str = ""
     # They were read from the id in an old file, which does not tell a vector's length from a number.
     guessed: bool = False
+    alteration: Alteration = Alteration.NONE
 
     @property
     def tensors(self) -> list[Operand]:

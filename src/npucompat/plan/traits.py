@@ -16,6 +16,10 @@ class _Source(str):
         return str(self)
 
 
+def _operand(one: Tensor) -> Operand:
+    return Operand(one.shape, one.dtype, one.npu_format, one.host, one.layout.value, one.alias_of, one.grad)
+
+
 def arguments_of(sample: Sample, names: Sequence[str] = (), device: str = "device") -> tuple[Argument, ...]:
     """`names` stand for the tensors, and `device` for the device."""
     next_name = iter(names or tensor_names(len(sample.tensors()))).__next__
@@ -34,7 +38,7 @@ def arguments_of(sample: Sample, names: Sequence[str] = (), device: str = "devic
     arguments = []
     given = (*sample.args, *sample.kwargs.values())
     for keyword, value, written in zip(keywords, given, (*args, *kwargs.values()), strict=True):
-        tensors = [Operand(one.shape, one.dtype, one.npu_format) for one in leaves(value) if isinstance(one, Tensor)]
+        tensors = [_operand(one) for one in leaves(value) if isinstance(one, Tensor)]
         arguments.append(Argument(repr(written), keyword, tuple(tensors)))
     return tuple(arguments)
 
@@ -48,7 +52,7 @@ def traits_of(case: Case, sample: Sample | None = None) -> Traits:
     layout, out = (case.layout, case.mode) if case.variant is Variant.OUT else (case.layout or case.mode, Mode.NONE)
     if case.out and not case.calls:
         out = Mode.PREFILLED if case.out.shape == sample.tensors()[0].shape else Mode.RESHAPED
-    return Traits(sample.__dict__["_arguments"], sample.values, layout.value, out.value)
+    return Traits(sample.__dict__["_arguments"], sample.values, layout.value, out.value, alteration=case.alteration)
 
 
 def new_result(case: Case, status: Status = Status.NOT_RUN) -> CaseResult:

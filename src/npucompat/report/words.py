@@ -105,7 +105,7 @@ def detail(finding: Finding) -> str:
             return f"was {old.route}"
         case Cause.OTHER_ROUTE:
             return " ".join(new.kernels)
-        case Cause.OTHER_KERNELS | Cause.NOW_ACCEPTED | Cause.OTHER_REFERENCE | Cause.NOT_COMPARED:
+        case Cause.OTHER_KERNELS | Cause.NOW_ACCEPTED | Cause.NOW_INVALID | Cause.OTHER_REFERENCE | Cause.NOT_COMPARED:
             return ""
     return for_publishing(old.detail if finding.change.kind is Kind.FIX else new.detail)
 

@@ -25,10 +25,19 @@ _KEPT_OUTPUT = 2000
 class CurrentCase(ctypes.Structure):
     """The case under way. It lies in memory that both processes share, so it can still be read after a crash."""
 
-    _fields_ = (("since", ctypes.c_double), ("on_device", ctypes.c_bool), ("id", ctypes.c_char * 4000))
+    _fields_ = (
+        ("since", ctypes.c_double),
+        ("on_device", ctypes.c_bool),
+        ("invalid", ctypes.c_bool),
+        ("id", ctypes.c_char * 4000),
+    )
 
     def begin(self, case_id: str, on_device: bool = False) -> None:
         self.since, self.on_device, self.id = time.monotonic(), on_device, case_id.encode()[:3999]
+        self.invalid = False
+
+    def note_invalid(self) -> None:
+        self.invalid = True
 
     def reach_device(self) -> None:
         self.on_device = True
@@ -44,6 +53,8 @@ class ProcessDied(Exception):
     killed_from_outside: bool
     cause: str
     last_output: str
+    # The case's call is invalid on purpose.
+    invalid: bool = False
 
 
 class Sandbox:
@@ -110,7 +121,8 @@ class Sandbox:
         killed = not hung and self.child.exitcode == -signal.SIGKILL
         self.discard()
         output = last_lines(tail.decode(errors="replace"), _KEPT_OUTPUT)
-        raise ProcessDied(self.current.id.decode(errors="replace"), self.current.on_device, hung, killed, cause, output)
+        case = self.current
+        raise ProcessDied(case.id.decode(errors="replace"), case.on_device, hung, killed, cause, output, case.invalid)
 
     def discard(self) -> None:
         """Ends the process, so that the next call gets a new one."""

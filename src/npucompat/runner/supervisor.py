@@ -9,7 +9,7 @@ import time
 import msgspec
 
 from npucompat.errors import SetupError
-from npucompat.model.facts import WORKS, DeviceName, Status
+from npucompat.model.facts import WORKS, Check, DeviceName, Status
 from npucompat.model.job import SMOKE_TEST, Job, Timing
 from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
@@ -55,10 +55,15 @@ class Supervisor:
             result.status = Status.NOT_RUN
             result.detail = "the process was killed from outside, as happens when the host runs out of memory"
         elif not death.on_device and self.job.device is not DeviceName.CPU:
-            result.status, result.detail, retry = Status.NOT_RUN, f"torch's CPU reference died: {death.cause}", False
+            result.status, result.detail = Status.NOT_RUN, f"torch's CPU reference died: {death.cause}"
         for case in self.batches[batch].cases():
             if case.id == death.case_id:
                 result.traits, result.edge, result.calls = traits_of(case), case.edge, case.calls
+                result.invalid = death.invalid
+                if case.alteration.is_blind and not (death.on_device or death.killed_from_outside):
+                    # The CPU alone could have said whether this call is valid.
+                    result.status, result.check, retry = Status.ABSENT, Check.NO_REFERENCE, False
+                    result.detail = f"torch dies of this call on the CPU: {death.cause}"
                 result.function = functions.path_of(case.operator, case.variant) or ""
         return result, retry
 

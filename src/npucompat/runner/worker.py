@@ -39,7 +39,9 @@ class Worker:
                 probe.exercise(self.device)
         except Exception as error:
             raise SetupError(cause_of(error)) from None
-        self.measurer = Measurer(self.device, self.job.extras.tolerances, self.current.reach_device)
+        self.measurer = Measurer(
+            self.device, self.job.extras.tolerances, self.current.reach_device, self.current.note_invalid
+        )
         self.is_open = True
         # Edge values overflow on purpose.
         np.seterr(all="ignore")

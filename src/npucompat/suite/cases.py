@@ -9,6 +9,7 @@ from msgspec import Struct
 from npucompat.model.facts import Text, Variant
 from npucompat.model.formats import is_private
 from npucompat.model.names import DISTRIBUTED, USER_OPERATORS
+from npucompat.model.traits import Alteration
 from npucompat.suite.dtypes import FLOATS
 
 # An operator's numpy functions get all keywords but these.
@@ -22,6 +23,22 @@ class Domain(Struct, frozen=True):
     low: float = -2.0
     high: float = 2.0
     items: tuple[Any, ...] = ()
+
+
+class Layout(Text):
+    CONTIGUOUS = ""
+    STRIDED = "strided"
+    OFFSET = "offset"
+    TRANSPOSED = "transposed"
+    CHANNELS_LAST = "channels_last"
+    # Every tensor but the first is transposed.
+    REST_TRANSPOSED = "rest-transposed"
+    EXPANDED = "expanded"
+    # All dimensions lie in reverse order, those of the batch too.
+    PERMUTED = "permuted"
+    # These views are contiguous. A flag tells torch to negate or conjugate what their memory holds.
+    NEGATIVE = "negative"
+    CONJUGATE = "conjugate"
 
 
 class Tensor(Struct, frozen=True):
@@ -39,6 +56,9 @@ class Tensor(Struct, frozen=True):
     updated: bool = False
     strides: tuple[int, ...] | None = None
     npu_format: int | None = None
+    # Only altered calls have these. The second is the index of the tensor at the start of whose memory this one lies.
+    layout: Layout = Layout.CONTIGUOUS
+    alias_of: int | None = None
 
     @property
     def varies(self) -> bool:
@@ -172,19 +192,6 @@ class Operator(Struct, frozen=True):
         return self.family == DISTRIBUTED
 
 
-class Layout(Text):
-    CONTIGUOUS = ""
-    STRIDED = "strided"
-    OFFSET = "offset"
-    TRANSPOSED = "transposed"
-    CHANNELS_LAST = "channels_last"
-    # Every tensor but the first is transposed.
-    REST_TRANSPOSED = "rest-transposed"
-    EXPANDED = "expanded"
-    # All dimensions lie in reverse order, those of the batch too.
-    PERMUTED = "permuted"
-
-
 class Mode(Text):
     """How `out=` or `self` is prepared, unless it is in a layout."""
 
@@ -195,7 +202,11 @@ class Mode(Text):
     WIDER = "wider"
     # An integer tensor for a floating result.
     REFUSED = "refused"
+    # A narrower dtype, or integers for a bool result.
+    OTHER_DTYPE = "other-dtype"
+    # It is the first tensor of the call, or the last.
     ALIASED = "aliased"
+    LAST_ALIASED = "last-aliased"
     OVERLAP = "overlap"
 
 
@@ -213,6 +224,11 @@ class Case(Struct, frozen=True):
     out: Tensor | None = None
     edge: bool = False
     calls: int = 0
+    alteration: Alteration = Alteration.NONE
+    # This is the declared call that was altered. If the altered one is invalid, its `out=` suits the declared one.
+    origin: "Case | None" = None
+    # torch does not promise that a device takes this call. If the device does, the result must be right.
+    optional: bool = False
 
     @property
     def cast_format(self) -> int | None:

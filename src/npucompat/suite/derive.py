@@ -6,24 +6,32 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from npucompat.model.facts import Variant
+from npucompat.model.traits import Alteration
 from npucompat.suite import samples
+from npucompat.suite.alterations import altered_calls
 from npucompat.suite.cases import Accuracy, Case, Layout, Mode, Operator, Sample, Tensor, Variants, label
 from npucompat.suite.dtypes import FLOATS, FORMATS
-from npucompat.suite.layouts import geometry
+from npucompat.suite.layouts import PRIVATE_FORMATS, geometry
 from npucompat.suite.values import expanded_position
 
-# The dtypes that models compute in get every shape and layout. The others get every sample, value class and variant.
+# A call's first dtype gets every shape and layout. tools/case_yield.py has shown what the other dtypes can do without.
+# These are the dtypes that models compute in.
 FULL_DEPTH = ("float32", "float16", "bfloat16")
-WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64", "int32": "int64"}
-# Each rank is tried in one of CANN's blocked formats: NC1HWC0 (3), FRACTAL_NZ (29) or NDC1HWC0 (32).
-_NPU_FORMATS = {2: 29, 3: 29, 4: 3, 5: 32}
 _OUT_LAYOUTS = (Layout.STRIDED, Layout.TRANSPOSED, Layout.OFFSET)
 _OUT_MODES: tuple[Mode | Layout, ...] = (Mode.EMPTY, Mode.RESHAPED, *_OUT_LAYOUTS, Mode.WIDER, Mode.REFUSED)
-_FEW_OUT_MODES: tuple[Mode | Layout, ...] = (Mode.EMPTY, Layout.STRIDED, Mode.WIDER)
+_OF_EACH_KIND = ("float16", "bfloat16", "float64", "int64", "int32", "bool", "complex64")
+# Outside its first dtype, a call gets only these of the sizes in samples.py: a short tail, and a long tensor.
+_FEW_SIZES = {
+    "float16": (16_411, 259, 63, 17),
+    "bfloat16": (16_411, 259, 65),
+    "float64": (16_411,),
+    "int32": (16_411, 65),
+}
+_FEW_SIZES |= dict.fromkeys(("int64", "int8", "bool"), (65,))
 _OF_FIRST_TENSOR = (Layout.STRIDED, Layout.OFFSET, Layout.TRANSPOSED, Layout.CHANNELS_LAST)
 _GRADIENT_EDGES = ("boundaries", "wide", "large-mean")
 # CANN's kernels end at rank 8. A permuted tensor cannot be taken for one of a lower rank.
-_HIGH_RANKS = {6: Layout.PERMUTED, 7: Layout.CONTIGUOUS, 8: Layout.PERMUTED, 9: Layout.CONTIGUOUS, 10: Layout.PERMUTED}
+_HIGH_RANKS = {6: Layout.PERMUTED, 8: Layout.PERMUTED, 9: Layout.CONTIGUOUS, 10: Layout.PERMUTED}
 
 _FLAGS = {Variant.OUT: Variants.OUT, Variant.INPLACE: Variants.INPLACE, Variant.BACKWARD: Variants.BACKWARD}
 
@@ -57,7 +65,7 @@ def _in_npu_format(operator: Operator, sample: Sample) -> Iterator[_Form]:
     first = sample.args[0] if sample.args else None
     if type(first) is not Tensor or first.dtype or first.strides or operator.view:
         return
-    if npu_format := _NPU_FORMATS.get(len(first.shape)):
+    if npu_format := PRIVATE_FORMATS.get(len(first.shape)):
         args = (replace(first, npu_format=npu_format), *sample.args[1:])
         yield _Form(Variant.FUNCTIONAL, replace(sample, args=args, edge=True))
 
@@ -71,76 +79,73 @@ def _each_variant(operator: Operator, sample: Sample) -> Iterator[_Form]:
         yield _Form(Variant.MODULE, sample)
 
 
-def _contracts(operator: Operator, base: Sample, dtype: str) -> Iterator[_Form]:
+def _contracts(operator: Operator, base: Sample) -> Iterator[_Form]:
     """Yields the ways of handing over `out=` and `self`."""
-    for mode in _OUT_MODES if dtype in FULL_DEPTH else _FEW_OUT_MODES:
-        if (mode is not Mode.WIDER or dtype in WIDER) and not (mode is Mode.REFUSED and operator.takes_any_out):
+    for mode in _OUT_MODES:
+        if not (mode is Mode.REFUSED and operator.takes_any_out):
             yield _Form(Variant.OUT, base, mode=mode)
-    if dtype not in FULL_DEPTH:
-        return
     layouts = _layouts(base)
-    if Layout.CHANNELS_LAST in layouts:
-        yield _Form(Variant.OUT, base, mode=Layout.CHANNELS_LAST)
     if operator.elementwise and layouts and base.tensors()[0].varies:
         yield _Form(Variant.OUT, base, mode=Mode.ALIASED)
     yield from _in_layouts(Variant.INPLACE, base, *_OF_FIRST_TENSOR)
     if layouts and geometry(base.tensors()[0].shape, Layout.EXPANDED) and not operator.view:
         yield _Form(Variant.INPLACE, base, mode=Mode.OVERLAP)
-    yield from _in_layouts(Variant.BACKWARD, base, Layout.TRANSPOSED, Layout.CHANNELS_LAST)
 
 
-def _each_layout(operator: Operator, base: Sample, dtype: str) -> Iterator[_Form]:
-    yield from _contracts(operator, base, dtype)
-    forms = _in_layouts(Variant.FUNCTIONAL, base, *Layout)
-    if dtype in FULL_DEPTH:
-        yield from (*forms, *_in_npu_format(operator, base))
+def _each_layout(operator: Operator, base: Sample, dtype: str, leads: bool) -> Iterator[_Form]:
+    """Layouts are the host's work, which seldom depends on the dtype. A dtype may take another route, though."""
+    if leads:
+        yield from _contracts(operator, base)
+        yield from _in_layouts(Variant.FUNCTIONAL, base, *Layout)
     else:
-        yield from forms[:1]
+        yield _Form(Variant.OUT, base, mode=Layout.STRIDED)
+        if dtype in _OF_EACH_KIND:
+            yield _Form(Variant.OUT, base, mode=Mode.EMPTY)
+            yield from _in_layouts(Variant.FUNCTIONAL, base, Layout.STRIDED)
+    if dtype in FULL_DEPTH:
+        yield from _in_layouts(Variant.BACKWARD, base, Layout.TRANSPOSED)
+        yield from _in_npu_format(operator, base)
 
 
-def _channels_last(base: Sample) -> Iterator[_Form]:
+def _channels_last(base: Sample, every_variant: bool = True) -> Iterator[_Form]:
     if Layout.CHANNELS_LAST in _layouts(base):
-        yield _Form(Variant.OUT, base, mode=Layout.CHANNELS_LAST)
-        for variant in (Variant.FUNCTIONAL, Variant.INPLACE, Variant.BACKWARD):
-            yield _Form(variant, base, Layout.CHANNELS_LAST)
+        yield _Form(Variant.FUNCTIONAL, base, Layout.CHANNELS_LAST)
+        if every_variant:
+            yield _Form(Variant.OUT, base, mode=Layout.CHANNELS_LAST)
+            yield from (_Form(variant, base, Layout.CHANNELS_LAST) for variant in (Variant.INPLACE, Variant.BACKWARD))
 
 
 def _higher_ranks(operator: Operator, declared: Sample, dtype: str, leads: bool) -> Iterator[_Form]:
-    """Yields ranks 4 and above. Outside the first dtype, rank 4 gets only the layouts that lower ranks lack."""
+    """Yields ranks 4 and above, in the layouts that lower ranks lack."""
     base = samples.at_rank(declared, 4)
-    if dtype in FULL_DEPTH:
+    if leads or dtype == "float16":
         yield from _channels_last(base)
         yield from _in_npu_format(operator, base)
-        yield from (_Form(variant, base, Layout.PERMUTED) for variant in (Variant.FUNCTIONAL, Variant.INPLACE))
-    if leads:
-        yield from _each_layout(operator, base, dtype)
-        for rank, layout in _HIGH_RANKS.items():
-            yield _Form(Variant.FUNCTIONAL, replace(samples.at_rank(declared, rank), edge=True), layout)
+    if not leads:
+        return
+    yield from (_Form(variant, base, Layout.PERMUTED) for variant in (Variant.FUNCTIONAL, Variant.INPLACE))
+    if operator.batched:
+        yield from (_Form(Variant.OUT, base, mode=mode) for mode in (Layout.STRIDED, Layout.TRANSPOSED))
+    for rank, layout in _HIGH_RANKS.items():
+        yield _Form(Variant.FUNCTIONAL, replace(samples.at_rank(declared, rank), edge=True), layout)
 
 
-def _of_every_call(operator: Operator, base: Sample, dtype: str, leads: bool) -> Iterator[_Form]:
+def _of_every_call(operator: Operator, base: Sample, dtype: str) -> Iterator[_Form]:
     """Tries `out=`, layouts and NaN on every call, since other arguments often lead to another kernel."""
     # A view has no kernel, and not every view can be taken of every layout.
-    if operator.view or not (leads or dtype in FULL_DEPTH):
+    if operator.view:
         return
     yield from _in_layouts(Variant.FUNCTIONAL, base, Layout.TRANSPOSED)
     yield from _channels_last(base)
-    if not leads:
-        return
     yield from (_Form(Variant.OUT, base, mode=mode) for mode in (Mode.EMPTY, Layout.STRIDED))
     for name in samples.edge_classes(operator, base, dtype):
         if name in ("nan", "special") and not operator.elementwise:
-            sample = samples.with_edge(base, name)
-            yield _Form(Variant.FUNCTIONAL, sample)
-            yield from _in_layouts(Variant.FUNCTIONAL, sample, Layout.CHANNELS_LAST)
+            yield _Form(Variant.FUNCTIONAL, samples.with_edge(base, name))
 
 
-def _shapes_and_layouts(operator: Operator, declared: Sample, dtype: str) -> Iterator[_Form]:
-    yield from _each_layout(operator, samples.sized(declared), dtype)
-    if ... in samples.symbols(declared) and dtype == "float32":
-        yield from _each_layout(operator, samples.at_rank(declared, 4), dtype)
-    shapes = list(samples.other_shapes(operator, declared))
-    for sample in shapes if dtype in FULL_DEPTH else shapes[-3:]:
+def _sizes(operator: Operator, declared: Sample, dtype: str, leads: bool) -> Iterator[_Form]:
+    """Kernels cut a tensor into blocks by its bytes, so the dtypes that models compute in all get a long one."""
+    for sample in samples.other_shapes(operator, declared, None if leads else _FEW_SIZES.get(dtype, ())):
         yield _Form(Variant.FUNCTIONAL, sample)
         if dtype == "float32" and sample.edge:
             yield from _each_variant(operator, sample)
@@ -164,11 +169,12 @@ def _edge_values(operator: Operator, declared: Sample, dtype: str, deep: bool) -
             continue
         sample = samples.with_edge(declared, name)
         yield _Form(Variant.FUNCTIONAL, sample)
+        if dtype not in ("float32", "int64"):
+            continue
         if operator.elementwise and landmarks and deep:
             # A strided tensor sends every value down the scalar path, as the tail does.
             yield _Form(Variant.FUNCTIONAL, sample, Layout.STRIDED)
-            if dtype in ("float32", "int64"):
-                yield from (_Form(Variant.OUT, sample, mode=Mode.PREFILLED), _Form(Variant.INPLACE, sample))
+            yield from (_Form(Variant.OUT, sample, mode=Mode.PREFILLED), _Form(Variant.INPLACE, sample))
         elif name == "large-mean":
             yield from _in_layouts(Variant.FUNCTIONAL, sample, Layout.TRANSPOSED)
         smooth = operator.elementwise or operator.accuracy is Accuracy.CONDITIONED
@@ -176,28 +182,38 @@ def _edge_values(operator: Operator, declared: Sample, dtype: str, deep: bool) -
             yield _Form(Variant.BACKWARD, sample)
 
 
-def _leads(operator: Operator, sample: Sample, dtype: str) -> bool:
-    """Tells whether this is the first dtype in which the call is made. It is float32 wherever the call has that."""
-    return dtype == next(name for name in operator.dtypes if name in (sample.dtypes or operator.dtypes))
+def _usable(operator: Operator, dtype: str) -> list[Sample]:
+    return [sample for sample in operator.samples if sample.dtypes is None or dtype in sample.dtypes]
 
 
 def _forms(operator: Operator, dtype: str) -> Iterator[_Form]:
-    usable = [sample for sample in operator.samples if sample.dtypes is None or dtype in sample.dtypes]
+    usable = _usable(operator, dtype)
     for position, written in enumerate(usable):
-        deep = position == 0 or bool(samples.symbols(written))
-        for declared in samples.each_dim(samples.for_dtype(written, dtype)):
+        leads = samples.leads(operator, written, dtype)
+        deep = position == 0 or (bool(samples.symbols(written)) and (leads or dtype in FULL_DEPTH))
+        along_each = samples.each_dim(samples.for_dtype(written, dtype))
+        # The second dimension lies between others, if any does.
+        typical = along_each[min(1, len(along_each) - 1)]
+        for declared in along_each if leads else along_each[:2] if dtype == "float16" else [typical]:
             base = samples.sized(declared)
-            if deep or dtype in FULL_DEPTH:
+            if leads or deep or samples.symbols(written) or dtype == "float16":
                 yield from _each_variant(operator, base)
             else:
                 yield _Form(Variant.FUNCTIONAL, base)
+                if dtype in FULL_DEPTH:
+                    yield _Form(Variant.BACKWARD, base)
             if deep:
-                yield from _shapes_and_layouts(operator, declared, dtype)
+                yield from _each_layout(operator, base, dtype, leads)
+                yield from _sizes(operator, declared, dtype, leads)
             yield from _edge_values(operator, declared, dtype, deep)
             yield from (_Form(Variant.FUNCTIONAL, sample) for sample in samples.special_scalars(base, dtype))
-            yield from _of_every_call(operator, base, dtype, _leads(operator, written, dtype))
+            if leads and declared is typical:
+                yield from _of_every_call(operator, base, dtype)
+            elif deep and dtype in FULL_DEPTH and not operator.view:
+                yield from _channels_last(base, every_variant=dtype == "float16")
     if general := samples.of_any_rank(operator, usable):
-        yield from _higher_ranks(operator, samples.for_dtype(general, dtype), dtype, _leads(operator, general, dtype))
+        leads = samples.leads(operator, general, dtype)
+        yield from _higher_ranks(operator, samples.for_dtype(general, dtype), dtype, leads)
 
 
 def _applies(operator: Operator, form: _Form, dtype: str) -> bool:
@@ -220,6 +236,36 @@ def _distinct_label(sample: Sample, namesakes: dict[str, list[str]]) -> str:
     return f"{text}+{number}" if (number := known.index(description)) else text
 
 
+def _altered_cases(operator: Operator, dtype: str, namesakes: dict[str, list[str]]) -> Iterator[Case]:
+    """An altered call is named by its arguments, and by a tag if those do not show the change."""
+    origin = None
+    for declared, altered in altered_calls(operator, _usable(operator, dtype), dtype):
+        if origin is None or origin.sample is not declared:
+            text_of_origin = _distinct_label(declared, namesakes)
+            origin = Case(
+                "", operator, Variant.FUNCTIONAL, dtype, declared, f"{operator.name}/{dtype}/{text_of_origin}"
+            )
+        alteration, sample = altered.alteration, altered.sample
+        if altered.tag:
+            text = label(sample) if alteration.is_blind else text_of_origin
+        else:
+            text = _distinct_label(sample, namesakes)
+        # Cases with one seed share a reference, and only these have the reference of the declared call.
+        if alteration in (Alteration.LAYOUT, Alteration.FORMAT, Alteration.GRAD_OUTPUT):
+            seed = origin.seed
+        else:
+            seed = f"{operator.name}/{dtype}/{text}/{altered.tag or alteration}"
+        for variant in altered.variants:
+            if alteration is Alteration.NEW_GRADIENT or _applies(operator, _Form(variant, sample), dtype):
+                variant = Variant.INPLACE if operator.inplace_only else variant
+                mode = altered.out if variant is Variant.OUT else Mode.NONE
+                case_id = "/".join(filter(None, (operator.name, variant, dtype, text or "-", mode, altered.tag)))
+                yield Case(
+                    case_id, operator, variant, dtype, sample, seed, mode=mode, edge=True, alteration=alteration,
+                    origin=origin, optional=altered.optional,
+                )  # fmt: skip
+
+
 def derive(operator: Operator, dtype: str) -> list[Case]:
     cases: dict[str, Case] = {}
     namesakes: dict[str, list[str]] = {}
@@ -235,4 +281,6 @@ def derive(operator: Operator, dtype: str) -> list[Case]:
         case_id = "/".join(filter(None, (operator.name, variant, dtype, text or "-", layout, mode)))
         edge = sample.edge or bool(layout) or mode not in (Mode.NONE, Mode.PREFILLED, Mode.EMPTY)
         cases.setdefault(case_id, Case(case_id, operator, variant, dtype, sample, seed, layout, mode, edge=edge))
+    for case in _altered_cases(operator, dtype, namesakes):
+        cases.setdefault(case.id, case)
     return list(cases.values())

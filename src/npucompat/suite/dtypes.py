@@ -19,6 +19,10 @@ NUMBERS = FLOATS + INTEGERS
 REAL = NUMBERS + BOOL
 ALL = REAL + COMPLEX
 
+# `out=` gets these dtypes in place of its result's.
+WIDER = {"float16": "float32", "bfloat16": "float32", "float32": "float64", "int32": "int64"}
+OTHER = {"float32": "float16", "float16": "bfloat16", "int64": "int32", "int32": "int16", "bool": "int32"}
+
 
 class FloatFormat(NamedTuple):
     mantissa_bits: int

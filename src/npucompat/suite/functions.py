@@ -37,7 +37,8 @@ def as_called(case: Case) -> Sample:
     sample = case.sample
     if case.variant is not Variant.OUT or case.operator.family != "losses" or case.calls:
         return sample
-    reduction = ("none", "mean", "sum").index(sample.kwargs.get("reduction", "mean"))
+    named = sample.kwargs.get("reduction", "mean")
+    reduction = {"none": 0, "mean": 1, "sum": 2}.get(named, named)
     return replace(sample, kwargs={**sample.kwargs, "reduction": reduction})
 
 

@@ -13,6 +13,8 @@ from npucompat.suite.values import expanded_position
 
 # The margin is odd, so that the first element is off every alignment boundary.
 _MARGIN = 3
+# Each rank is tried in one of CANN's blocked formats: NC1HWC0 (3), FRACTAL_NZ (29) or NDC1HWC0 (32).
+PRIVATE_FORMATS = {2: 29, 3: 29, 4: 3, 5: 32}
 
 
 class Geometry(NamedTuple):
@@ -64,7 +66,7 @@ def geometry(shape: tuple[int, ...], layout: Layout | Mode) -> Geometry | None:
 
 def input_geometries(case: Case, tensors: Sequence[Tensor]) -> list[Geometry | None]:
     """Lays out the inputs. `strided` and `offset` apply to all, and the others to some, so that layouts meet."""
-    layouts = [Layout.CONTIGUOUS] * len(tensors)
+    layouts = [tensor.layout for tensor in tensors]
     if case.layout in (Layout.STRIDED, Layout.OFFSET):
         layouts = [case.layout] * len(tensors)
     elif case.layout is Layout.REST_TRANSPOSED:

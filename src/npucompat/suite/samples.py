@@ -64,6 +64,21 @@ def sized(sample: Sample, chosen: dict[Any, Any] | None = None, **fields: Any) -
     return rewritten(sample, change, **fields)
 
 
+def with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A tensor that has strides of its own keeps the order in which its last dimensions lie."""
+    if not tensor.strides or shape == tensor.shape:
+        return replace(tensor, shape=shape)
+    old = (*[math.inf] * len(shape), *tensor.strides)[len(tensor.strides) :]
+    order = sorted(range(len(shape)), key=lambda dim: -old[dim])
+    strides = (math.prod(shape[inner] for inner in order[order.index(dim) + 1 :]) for dim in range(len(shape)))
+    return replace(tensor, shape=shape, strides=tuple(strides) or None)
+
+
+def leads(operator: Operator, sample: Sample, dtype: str) -> bool:
+    """Tells whether this is the first dtype in which the call is made. It is float32 wherever the call has that."""
+    return dtype == next(name for name in operator.dtypes if name in (sample.dtypes or operator.dtypes))
+
+
 def longest(sample: Sample) -> Iterator[Sample]:
     """Yields the call with each long size at its largest, and the other sizes small to keep the cost down."""
     small = {name: size for name, size in (("N", 1), ("B", 1), ("M", 2)) if name in symbols(sample)}
@@ -72,12 +87,14 @@ def longest(sample: Sample) -> Iterator[Sample]:
             yield sized(sample, {**small, name: SIZES[name][-1]}, edge=True)
 
 
-def other_shapes(operator: Operator, sample: Sample) -> Iterator[Sample]:
+def other_shapes(operator: Operator, sample: Sample, only: tuple[int, ...] | None = None) -> Iterator[Sample]:
+    """Varies one size at a time. `only` has the sizes that are wanted, if not all are."""
     for name in symbols(sample):
         options = ANY_SHAPE[1:] if name is ... else SIZES[name][1 : -1 if name in LONG else None]
         for size in options:
             dims = size if isinstance(size, tuple) else (size,)
-            if not (operator.needs_elements and 0 in dims):
+            is_wanted = only is None or (len(dims) == 1 and dims[0] in only)
+            if is_wanted and not (operator.needs_elements and 0 in dims):
                 yield sized(sample, {name: size}, edge=sample.edge or not dims or 0 in dims)
 
 

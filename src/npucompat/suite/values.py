@@ -83,8 +83,23 @@ _ORDINARY: dict[str, Callable[[Random, Shape, Domain], Array]] = {
 _NEVER_ZERO = ("nonzero", "quarters")
 
 
+def _domain_of(tensor: Tensor) -> Domain:
+    """An altered call may give a tensor a shape that the structure of its values cannot have."""
+    domain, shape = tensor.domain, tensor.shape
+    match domain.kind:
+        case "permutation" if not shape or shape[-1] > domain.high:
+            return Domain("whole", 0, domain.high)
+        case "sorted" if not shape:
+            return Domain()
+        case "dominant" | "lower" | "future" | "positive-definite" if len(shape) < 2:
+            return Domain()
+        case "positive-definite" if shape[-1] != shape[-2]:
+            return Domain("dominant")
+    return domain
+
+
 def ordinary(random: Random, tensor: Tensor, dtype: str) -> Array:
-    domain = tensor.domain
+    domain = _domain_of(tensor)
     values = np.asarray(_ORDINARY[domain.kind](random, tensor.shape, domain))
     if dtype.startswith("complex") and domain.kind in ("uniform", "nonzero", "distinct"):
         return np.asarray(values + 1j * _ORDINARY[domain.kind](random, tensor.shape, domain))
@@ -211,7 +226,7 @@ def inputs(case: Case) -> list[Array]:
     if not case.operator.elementwise:
         varied = varied[:1]
     expanded = expanded_position(tensors) if case.layout is Layout.EXPANDED else None
-    stored = []
+    stored: list[Array] = []
     for index, tensor in enumerate(tensors):
         dtype = tensor.dtype or case.dtype
         if index in varied:
@@ -226,10 +241,12 @@ def inputs(case: Case) -> list[Array]:
             kept = tuple(slice(None if stride else 1) for stride in tensor.strides)
             values = np.broadcast_to(values[kept], values.shape)
         stored.append(encode(values, dtype))
+        if tensor.alias_of is not None:
+            stored[-1] = stored[tensor.alias_of].reshape(-1)[: values.size].reshape(values.shape).copy()
     return stored
 
 
 def grad_outputs(case: Case, outputs: Sequence[tuple[Shape, str]]) -> list[Array]:
-    """Returns the stored form of each output's grad_output."""
+    """Returns the stored form of each output's grad_output, or of each input's tangent."""
     random = generator(case.seed + GRAD_OUTPUT_SEED)
     return [encode(ordinary(random, Tensor(shape), dtype), dtype) for shape, dtype in outputs]

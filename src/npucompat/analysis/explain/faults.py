@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from npucompat.model.facts import RAISES, Check, Route, Status, Text
+from npucompat.model.facts import BROKEN, FATAL, RAISES, Check, Route, Status, Text
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult
 
@@ -23,6 +23,25 @@ class Refusal(Text):
     ASSERT = "internal-assert"
 
 
+class Lapse(Text):
+    """Names what became of an invalid call in place of an orderly error, from the least harm to the most."""
+
+    LEFT_TO_CANN = "left-to-cann"
+    ACCEPTED = "missing-error"
+    FAILS_INSIDE = "invalid-fails-inside"
+    FATAL = "invalid-fatal"
+
+
+def lapse_of(case: CaseResult) -> Lapse | None:
+    if not case.invalid:
+        return None
+    if case.check is Check.MISSING_ERROR:
+        return Lapse.ACCEPTED if case.status is Status.FAIL else Lapse.LEFT_TO_CANN
+    if case.status in FATAL:
+        return Lapse.FATAL
+    return Lapse.FAILS_INSIDE if case.status in BROKEN else None
+
+
 # These are the words of torch, torch_npu and CANN. The first that matches counts.
 _SIGNS = {
     Refusal.CHANNELS_LAST: r"MemoryFormat::Contiguous is supported|Only contiguous_format|contiguous memory format",
@@ -39,7 +58,7 @@ SLOW_ROUTES = (Route.CPU_FALLBACK, Route.ACLOP)
 
 
 class Fault(NamedTuple):
-    kind: Refusal | Check | Status | Route
+    kind: Refusal | Lapse | Check | Status | Route
     # An exception that is no known refusal has its message here, without the numbers and names that vary.
     sign: str = ""
 
@@ -56,6 +75,8 @@ _DOCUMENTED = Fault(Refusal.DOCUMENTED)
 
 
 def fault_of(case: CaseResult) -> Fault:
+    if lapse := lapse_of(case):
+        return Fault(lapse)
     if case.documented:
         return _DOCUMENTED
     if case.status in RAISES:

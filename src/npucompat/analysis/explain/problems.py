@@ -5,12 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from npucompat.analysis.cells import Cell
-from npucompat.analysis.explain.conditions import Condition, sets_of
+from npucompat.analysis.explain.conditions import Clause, Condition, Extent, sets_of
 from npucompat.analysis.explain.faults import SLOW_ROUTES, Fault, fault_of
+from npucompat.analysis.explain.traits import Aspect
 from npucompat.analysis.explain.workarounds import Workaround, Workarounds
 from npucompat.analysis.ranking import Rank, case_rank, rank
-from npucompat.model.facts import BROKEN, WORKS, Route, Status, Variant
+from npucompat.model.facts import BROKEN, WORKS, Route, Status, Text, Variant
 from npucompat.model.records import CaseResult, CellKey
+
+
+class Aside(Text):
+    """This marks the problems that have no part in an operator's state."""
+
+    INVALID_CALL = "invalid-call"
+
+
+Mark = Status | Route | Aside
 
 
 class Part(NamedTuple):
@@ -26,7 +36,7 @@ class Part(NamedTuple):
 class Problem(NamedTuple):
     fault: Fault
     # A filter finds it by this: its cases' status, or their slow route.
-    mark: Status | Route
+    mark: Mark
     condition: Condition
     parts: dict[CellKey, Part]
     rank: Rank
@@ -52,13 +62,18 @@ class Explainer:
         self._cases, self._sets = cases, sets_of(cases)
         self.workarounds = Workarounds(cases)
         absent, host = Status.ABSENT, Route.HOST
-        self._unbroken = [case for case in cases if case.status not in BROKEN and case.status is not absent]
+        valid = [case for case in cases if not case.invalid]
+        self._unbroken = [case for case in valid if case.status not in BROKEN and case.status is not absent]
         self._not_failing = self._sets.of(self._unbroken)
         # An empty tensor gets through where no kernel would take its dtype.
         self._trivial = self._sets.of([case for case in self._unbroken if case.edge and case.route is host])
 
     def of_failure(self, chosen: Sequence[CaseResult]) -> Condition:
         """Cases that fail for another cause might have failed for this one too, so they count only if none works."""
+        if all(case.invalid and case.traits.alteration for case in chosen):
+            # What makes a call invalid is in none of its features. The alteration comes nearest.
+            kinds = tuple(dict.fromkeys(case.traits.alteration.value for case in chosen))
+            return (Clause(((Aspect.ALTERATION, kinds),), Extent.SOME),)
         own = self._sets.of(chosen)
         others = self._not_failing & ~own & ~(0 if all(case.edge for case in chosen) else self._trivial)
         if not others:
@@ -84,7 +99,7 @@ class Explainer:
         own, with_edges = self._sets.of(chosen), any(case.edge for case in chosen)
         idle = None, Route.HOST, chosen[0].route
         others = [case for case in self._cases if case.status in WORKS and case.route not in idle]
-        others = [case for case in others if with_edges or not case.edge]
+        others = [case for case in others if not case.invalid and (with_edges or not case.edge)]
         # A backward case's route is that of its gradient alone, and says nothing of the call before it.
         if not any(map(_is_backward, chosen)):
             others = [case for case in others if not _is_backward(case)] or others
@@ -95,11 +110,14 @@ class Explainer:
         return self._sets.condition(own, self._not_failing & ~own & ~self._trivial)
 
 
-def _troubles(cell: Cell) -> Iterator[tuple[Fault, Status | Route, CaseResult]]:
+def _troubles(cell: Cell) -> Iterator[tuple[Fault, Mark, CaseResult]]:
     for case in cell.failures:
         yield fault_of(case), case.status, case
+    for case in cell.unrefused:
+        yield fault_of(case), Aside.INVALID_CALL, case
     if cell.state is Status.NEEDS_DEVICE:
-        yield from ((fault_of(one), one.status, one) for one in cell.results if one.status is Status.NEEDS_DEVICE)
+        open_cases = (case for case in cell.results if case.status is Status.NEEDS_DEVICE and not case.invalid)
+        yield from ((fault_of(case), case.status, case) for case in open_cases)
     for route in SLOW_ROUTES:
         if route in cell.routes:
             fault, slow = Fault(route), [case for case in cell.results if case.route is route]
@@ -108,9 +126,9 @@ def _troubles(cell: Cell) -> Iterator[tuple[Fault, Status | Route, CaseResult]]:
 
 def problems_of(cells: Mapping[CellKey, Cell]) -> list[Problem]:
     """Returns the problems of one operator's cells, the worst first."""
-    groups: dict[tuple[Fault, Status | Route], dict[CellKey, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[Fault, Mark], dict[CellKey, list[CaseResult]]] = defaultdict(lambda: defaultdict(list))
     for key, cell in cells.items():
-        if cell.failures or cell.summary.marks or cell.state is Status.NEEDS_DEVICE:
+        if cell.failures or cell.unrefused or cell.summary.marks or cell.state is Status.NEEDS_DEVICE:
             for fault, mark, case in _troubles(cell):
                 groups[fault, mark][key].append(case)
     if not groups:

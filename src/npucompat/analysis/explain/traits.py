@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from enum import IntEnum, auto
 
 from npucompat.model.formats import is_private
-from npucompat.model.traits import Argument, Traits
+from npucompat.model.traits import Alteration, Argument, Traits
 
 _HIGHEST_USUAL_RANK = 5
 _WHOLE_NUMBERS = re.compile(r"[\d\s,()\[\]]+")
+_SHOWN_BY_TENSORS = (Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.NEW_GRADIENT)
 
 
 class Aspect(IntEnum):
@@ -20,6 +21,7 @@ class Aspect(IntEnum):
     OUT = auto()
     TENSOR = auto()
     RANK = auto()
+    ALTERATION = auto()
     VALUES = auto()
     DTYPE = auto()
     ARGUMENT = auto()
@@ -34,7 +36,7 @@ def as_written(argument: Argument) -> str:
     return f"{argument.name}={argument.source}" if argument.name else argument.source
 
 
-def _of_argument(argument: Argument, is_first: bool) -> Iterator[Feature]:
+def _of_argument(argument: Argument, is_first: bool, is_altered: bool) -> Iterator[Feature]:
     if not argument.tensors:
         # Sizes and dims tell a reader nothing without their name. Every call on a device has a `device`.
         if argument.source != "device" and (argument.name or not _WHOLE_NUMBERS.fullmatch(argument.source)):
@@ -51,7 +53,10 @@ def _of_argument(argument: Argument, is_first: bool) -> Iterator[Feature]:
         yield Aspect.TENSOR, "0d"
     if len(tensor.shape) > _HIGHEST_USUAL_RANK:
         yield Aspect.RANK, str(len(tensor.shape))
-    if tensor.dtype and not is_first:
+    if tensor.host:
+        yield Aspect.TENSOR, "cpu"
+    yield from ((Aspect.LAYOUT, one.layout) for one in argument.tensors if one.layout)
+    if tensor.dtype and (not is_first or is_altered):
         yield Aspect.TENSOR, tensor.dtype
 
 
@@ -60,6 +65,8 @@ def features_of(traits: Traits) -> tuple[Feature, ...]:
     """Returns all features but the variant and the dtype, which a case has through its cell."""
     named = (Aspect.LAYOUT, traits.layout), (Aspect.OUT, traits.out), (Aspect.VALUES, traits.values)
     features = [feature for feature in named if feature[1]]
+    if traits.alteration not in _SHOWN_BY_TENSORS:
+        features.append((Aspect.ALTERATION, traits.alteration.value))
     for index, argument in enumerate(traits.arguments):
-        features += _of_argument(argument, index == 0)
+        features += _of_argument(argument, index == 0, bool(traits.alteration))
     return tuple(features)

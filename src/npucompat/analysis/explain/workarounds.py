@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from npucompat.analysis.explain.traits import Aspect, as_written
 from npucompat.model.facts import WORKS, Route, Text, Variant
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult
-from npucompat.model.traits import Traits
+from npucompat.model.traits import Alteration, Traits
 
 # A call is known by its variant, dtype and traits.
 _Call = tuple[str, str, Traits]
@@ -20,6 +20,7 @@ _Call = tuple[str, str, Traits]
 class Remedy(Text):
     PREPARE_OUT = "prepare-out"
     CONTIGUOUS = "contiguous"
+    RESOLVE = "resolve"
     PLAIN_FORMAT = "plain-format"
     LEAVE_OUT = "leave-out"
     FUNCTIONAL = "functional"
@@ -33,12 +34,12 @@ class Workaround(NamedTuple):
     case: CaseResult
 
 
-def _in_plain_format(traits: Traits) -> Traits:
+def _with_all_tensors(traits: Traits, **fields: Any) -> Traits:
     arguments = (
-        replace(argument, tensors=tuple(replace(tensor, npu_format=None) for tensor in argument.tensors))
+        replace(argument, tensors=tuple(replace(tensor, **fields) for tensor in argument.tensors))
         for argument in traits.arguments
     )
-    return replace(traits, arguments=tuple(arguments))
+    return replace(traits, arguments=tuple(arguments), alteration=Alteration.NONE)
 
 
 def _other_dtypes(dtype: str) -> tuple[str, ...]:
@@ -50,14 +51,17 @@ def _other_dtypes(dtype: str) -> tuple[str, ...]:
 def _candidates(case: CaseResult, condition: Condition) -> Iterator[tuple[Remedy, str, _Call]]:
     (_, variant, dtype), traits = case.cell, case.traits
     # An invalid call passes by raising an error, so it needs no way around.
-    if dtype == NO_DTYPE or traits.out == "refused" or traits.layout == "overlap":
+    if dtype == NO_DTYPE or case.invalid or traits.out == "refused" or traits.layout == "overlap":
         return
     if traits.out:
         yield Remedy.PREPARE_OUT, "", (variant, dtype, replace(traits, layout="", out="prefilled"))
     elif traits.layout:
         yield Remedy.CONTIGUOUS, "", (variant, dtype, replace(traits, layout=""))
     if any(tensor.npu_format is not None for tensor in traits.tensors):
-        yield Remedy.PLAIN_FORMAT, "", (variant, dtype, _in_plain_format(traits))
+        yield Remedy.PLAIN_FORMAT, "", (variant, dtype, _with_all_tensors(traits, npu_format=None))
+    if layout := next((tensor.layout for tensor in traits.tensors if tensor.layout), ""):
+        remedy = Remedy.RESOLVE if layout in ("negative", "conjugate") else Remedy.CONTIGUOUS
+        yield remedy, "", (variant, dtype, _with_all_tensors(traits, layout=""))
     named = [values for clause in condition for aspect, values in clause.terms if aspect is Aspect.ARGUMENT]
     for argument in traits.arguments:
         if argument.name and any(as_written(argument) in values for values in named):
@@ -75,7 +79,8 @@ class Workarounds:
     def __init__(self, cases: Sequence[CaseResult]) -> None:
         self._cases: dict[Traits, list[CaseResult]] = defaultdict(list)
         for case in cases:
-            self._cases[case.traits].append(case)
+            if not case.invalid:
+                self._cases[case.traits].append(case)
 
     def of(self, case: CaseResult, condition: Condition, avoiding: Route | None = None) -> Workaround | None:
         slow = (avoiding, Route.CPU_FALLBACK) if avoiding else ()

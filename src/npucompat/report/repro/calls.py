@@ -8,13 +8,21 @@ from npucompat.model.facts import Variant
 from npucompat.model.formats import is_private
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult
-from npucompat.model.traits import DTYPE_GAP, Argument, Traits, tensor_names
+from npucompat.model.traits import DTYPE_GAP, Alteration, Argument, Operand, Traits, tensor_names
 from npucompat.plan.traits import traits_of
 from npucompat.suite import catalogue
 from npucompat.suite.cases import Case
 from npucompat.suite.functions import as_called
 
-_OUT = {"prefilled": "", "reshaped": "of another shape", "wider": "of a wider dtype", "refused": "int64"}
+_OUT = {
+    "prefilled": "",
+    "reshaped": "of another shape",
+    "wider": "of a wider dtype",
+    "refused": "int64",
+    "other-dtype": "of another dtype",
+    "aliased": "the first input",
+    "last-aliased": "the last input",
+}
 
 
 def call_source(function: str, arguments: Sequence[Argument], variant: str = "", out: str = "") -> str:
@@ -50,15 +58,27 @@ def function_of(result: CaseResult) -> str:
     return result.function.replace("torch.nn.functional.", "F.") if is_known else ""
 
 
+def _tensor_note(name: str, tensor: Operand, names: list[str], traits: Traits) -> str:
+    facts = (
+        f"{name}: {tensor.dtype or DTYPE_GAP}{list(tensor.shape)}",
+        is_private(tensor.npu_format) and f"in format {tensor.npu_format}",
+        tensor.host and "on the CPU",
+        tensor.layout and f"as a {tensor.layout} view",
+        tensor.alias_of in range(len(names)) and f"in the memory of {names[tensor.alias_of or 0]}",
+        tensor.grad and traits.alteration is Alteration.ONE_GRADIENT and "with requires_grad",
+    )
+    return " ".join(filter(None, facts))
+
+
 @functools.cache
 def _line(function: str, variant: str, traits: Traits) -> str:
     source = call_source(function, traits.arguments, variant, "out" if variant == Variant.OUT else "")
     if variant == Variant.BACKWARD:
         source += ".backward(grad)"
-    notes = []
-    for name, tensor in zip(tensor_names(len(traits.tensors)), traits.tensors, strict=True):
-        in_format = f" in format {tensor.npu_format}" if is_private(tensor.npu_format) else ""
-        notes.append(f"{name}: {tensor.dtype or DTYPE_GAP}{list(tensor.shape)}{in_format}")
+    names = tensor_names(len(traits.tensors))
+    notes = [_tensor_note(name, tensor, names, traits) for name, tensor in zip(names, traits.tensors, strict=True)]
+    notes += ["in forward mode"] if variant == Variant.JVP else []
+    notes += ["grad: transposed"] if traits.alteration is Alteration.GRAD_OUTPUT else []
     out = _OUT.get(traits.out, traits.out)
     notes += filter(None, [traits.layout, traits.values and f"{traits.values} values", out and f"out: {out}"])
     return f"{source}  # {', '.join(notes)}" if notes else source

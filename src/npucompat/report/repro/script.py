@@ -12,7 +12,7 @@ import jinja2
 from msgspec.structs import replace
 
 from npucompat.model.chips import package_family
-from npucompat.model.facts import BROKEN, Check, DeviceName, Evidence, Route, Status, Variant
+from npucompat.model.facts import BROKEN, DIFFERENTIATING, Check, DeviceName, Evidence, Route, Status, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import INFINITE, CaseResult, Loaded, Worst
@@ -25,8 +25,7 @@ from npucompat.report.repro.inputs import values_source
 from npucompat.report.terminal import printable
 from npucompat.suite import values
 from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Mode, Sample
-from npucompat.suite.derive import WIDER
-from npucompat.suite.dtypes import FORMATS
+from npucompat.suite.dtypes import FORMATS, OTHER, WIDER
 from npucompat.suite.functions import as_called, candidates
 from npucompat.suite.layouts import input_geometries
 from npucompat.suite.limits import LIMITS
@@ -80,6 +79,22 @@ def _cpu_call(case: Case, result: CaseResult) -> str:
     return _call(case, variant, result.function, _arguments(case, case.sample, "cpu"))
 
 
+def _results_like(case: Case, result: CaseResult) -> str:
+    """Returns a call on the CPU whose results have the shapes and dtypes for `out=`. An invalid call has none."""
+    if not (result.invalid and case.origin):
+        return _cpu_call(case, result)
+    declared = case.origin
+    tensors = zip(declared.sample.tensors(), values.inputs(declared), strict=True)
+    names = [
+        f"torch.tensor(np.array({values_source(declared, index, stored, one.dtype or case.dtype)}))"
+        f".to(torch.{one.dtype or case.dtype}).reshape({one.shape})"
+        for index, (one, stored) in enumerate(tensors)
+    ]
+    arguments = arguments_of(declared.sample, names, '"cpu"')
+    typed = [replace(one, source=one.source.replace(DTYPE_GAP, case.dtype)) for one in arguments]
+    return _call(case, Variant.FUNCTIONAL, result.function, typed)
+
+
 def _inputs(case: Case) -> Iterator[dict[str, Any]]:
     tensors = case.sample.tensors()
     described = zip(tensors, values.inputs(case), input_geometries(case, tensors), strict=True)
@@ -91,7 +106,7 @@ def _inputs(case: Case) -> Iterator[dict[str, Any]]:
             "dtype": dtype,
             "source": values_source(case, index, stored, dtype),
             "layout": layout,
-            "grad": case.variant is Variant.BACKWARD and tensor.grad and dtype in FORMATS,
+            "grad": case.variant in DIFFERENTIATING and tensor.grad and dtype in FORMATS,
         }
 
 
@@ -118,7 +133,7 @@ def _element(worst: Worst) -> dict[str, Any]:
 
 
 def _check_of_values(case: Case, result: CaseResult) -> dict[str, Any]:
-    operator, backward, definitions = case.operator, case.variant is Variant.BACKWARD, Definitions()
+    operator, backward, definitions = case.operator, case.variant in DIFFERENTIATING, Definitions()
     if operator.verify:
         hook = _hook(case, operator.verify, definitions)
         return {"kind": "distribution", "hook": hook, "definitions": definitions.statements}
@@ -135,10 +150,11 @@ def _check_of_values(case: Case, result: CaseResult) -> dict[str, Any]:
 def _check(case: Case, result: CaseResult) -> dict[str, Any]:
     """Returns which of the template's checks shows this result, and what that check needs."""
     broken = result.status in BROKEN
-    must_raise = case.mode in (Mode.REFUSED, Mode.OVERLAP) or result.check is Check.RIGHTLY_REFUSED
+    must_raise = result.invalid or case.mode in (Mode.REFUSED, Mode.OVERLAP) or result.check is Check.RIGHTLY_REFUSED
     if result.route is Route.CPU_FALLBACK and not broken:
         return {"kind": "fallback", "may_raise": must_raise}
-    if result.check is Check.MISSING_ERROR or (must_raise and not broken and result.check is not Check.NOW_ACCEPTED):
+    is_refused = must_raise and not broken and result.check is not Check.NOW_ACCEPTED
+    if result.check is Check.MISSING_ERROR or result.invalid or is_refused:
         return {"kind": Check.MISSING_ERROR}
     if (about := result.expected) and about.dtype:
         dtype = re.sub(r"\W", "", about.dtype)
@@ -163,7 +179,7 @@ def has_these_inputs(case: Case, result: CaseResult, tolerances: Sequence[Tolera
 def _needs_gradients(variant: str, result: CaseResult) -> bool:
     """A backward case may already fail in its forward call."""
     of_form = result.check in (Check.DTYPE, Check.SHAPE, Check.OUTPUTS)
-    return variant == Variant.BACKWARD and not (of_form and result.expected and not result.expected.of_gradient)
+    return variant in DIFFERENTIATING and not (of_form and result.expected and not result.expected.of_gradient)
 
 
 def _header(case: Case, result: CaseResult, loaded: Loaded | None) -> list[str]:
@@ -233,7 +249,8 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         device_call=_device_call(case, result),
         cpu_call=_cpu_call(case, result),
         target=next((argument.source for argument in _arguments(case, case.sample)), ""),
-        wider=WIDER,
+        results_like=_results_like(case, result) if case.variant is Variant.OUT else "",
+        other_dtypes=OTHER if case.mode is Mode.OTHER_DTYPE else WIDER,
         gradients=_needs_gradients(case.variant, result),
         seed=values.seed_number(case.seed),
         grad_output_seed=values.seed_number(case.seed + values.GRAD_OUTPUT_SEED),

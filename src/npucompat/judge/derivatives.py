@@ -1,0 +1,36 @@
+"""Differentiates a call, on the CPU or on a device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from npucompat import torch_internals
+from npucompat.suite.cases import Case
+from npucompat.suite.dtypes import FORMATS
+
+
+def differentiated(case: Case) -> list[int]:
+    """Returns the indices of the inputs whose gradients are judged."""
+    tensors = case.sample.tensors()
+    return [index for index, tensor in enumerate(tensors) if tensor.grad and (tensor.dtype or case.dtype) in FORMATS]
+
+
+def gradients(outputs: Sequence[Any], inputs: Sequence[torch.Tensor], grad_outputs: Sequence[Any]) -> list[Any]:
+    """Returns the gradient of each input, or None where it has none."""
+    pairs = [(output, grad) for output, grad in zip(outputs, grad_outputs, strict=True) if output.requires_grad]
+    if not pairs:
+        raise RuntimeError("the result does not require grad: autograd does not know this operator")
+    roots, grads = zip(*pairs, strict=True)
+    return torch_internals.run_backward(roots, grads, inputs)
+
+
+def tangents(
+    call: Callable[[list[torch.Tensor]], Sequence[Any]], inputs: Sequence[torch.Tensor], given: dict[int, torch.Tensor]
+) -> list[Any]:
+    """Returns the tangent of each floating output, or None where it has none. `given` has those of the inputs."""
+    with forward_ad.dual_level():
+        duals = [torch_internals.with_tangent(x, given[at]) if at in given else x for at, x in enumerate(inputs)]
+        floating = [output for output in call(duals) if output.is_floating_point() or output.is_complex()]
+        return [forward_ad.unpack_dual(output).tangent for output in floating]

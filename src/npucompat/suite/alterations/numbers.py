@@ -1,0 +1,97 @@
+"""Alters the arguments that are no tensors: numbers, lists and options."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from npucompat.model.facts import Variant
+from npucompat.model.names import USER_OPERATORS
+from npucompat.model.traits import Alteration
+from npucompat.suite.alterations.calls import FORWARD, FUNCTIONAL, Altered, Call, arguments
+from npucompat.suite.cases import Scalar, Tensor
+
+# A larger padding or count would make the result costly.
+_LARGEST = 36
+_WITH_WINDOWS = ("pooling", "convolution", "interpolation", USER_OPERATORS)
+_ALSO_OUT = (Variant.FUNCTIONAL, Variant.OUT)
+
+
+def _is_list_of(value: Any, *kinds: type) -> bool:
+    return isinstance(value, (tuple, list)) and bool(value) and all(type(item) in kinds for item in value)
+
+
+def _new_arguments(call: Call) -> Iterator[tuple[int | str, Any]]:
+    if call.leads and call.is_checked:
+        yield from ((key, arguments(call.sample)[key]) for key in call.new_arguments)
+
+
+def _first_shape(call: Call) -> tuple[int, ...]:
+    return next((tensor.shape for tensor in call.sample.tensors()), ())
+
+
+def _negative_dims(call: Call) -> Iterator[Altered]:
+    """Counts from the end whatever may be a dimension. A keyword that is given must say that it is one."""
+    if not (call.leads and call.is_new_path and (rank := len(_first_shape(call)))):
+        return
+    for key, value in arguments(call.sample).items():
+        if isinstance(key, str) and not ("dim" in key or "ax" in key):
+            continue
+        if type(value) is int and 0 <= value < rank:
+            yield Altered(Alteration.NEGATIVE_DIM, call.with_argument(key, value - rank), (*FORWARD, Variant.BACKWARD))
+        elif _is_list_of(value, int) and len(set(value)) == len(value) and all(0 <= dim < rank for dim in value):
+            dims = type(value)(dim - rank for dim in value)
+            yield Altered(Alteration.NEGATIVE_DIM, call.with_argument(key, dims), (*FORWARD, Variant.BACKWARD))
+
+
+def _ends_of_ranges(call: Call) -> Iterator[Altered]:
+    """Tries 0, a negative number, and one that is larger than every size and rank."""
+    shape = _first_shape(call)
+    beyond = min(max((len(shape), *shape, 1)) + 1, _LARGEST)
+    for key, value in _new_arguments(call):
+        others: list[Any] = []
+        if type(value) is int:
+            others = [0, 1, -1, beyond, -beyond]
+        elif type(value) is float:
+            others = [0.0, 1.0, -0.5, 1.5]
+        elif _is_list_of(value, int, float):
+            others = [type(value)((*value[:-1], last)) for last in (0, -1, beyond, value[0])]
+        for other in others:
+            if other != value:
+                is_far = other == beyond
+                yield Altered(Alteration.NUMBER, call.with_argument(key, other), _ALSO_OUT if is_far else FUNCTIONAL)
+
+
+def _other_lengths(call: Call) -> Iterator[Altered]:
+    for key, value in _new_arguments(call):
+        others: list[Any] = []
+        if _is_list_of(value, int, float, Tensor):
+            others = [value[:0], value[:1], value[:-1], value + value[-1:]]
+        elif type(value) is int and key == "dim":
+            others = [(), (value, value)]
+        elif type(value) is int and isinstance(key, str) and call.operator.family in _WITH_WINDOWS:
+            # A window's sizes are a number or a list, in which one element stands for all.
+            others = [(), (value,), (value,) * 2, (value,) * 4]
+        for other in others:
+            if other != value:
+                has_one = len(other) == 1 and type(other[0]) is int
+                variants = (Variant.FUNCTIONAL, Variant.BACKWARD if has_one else Variant.INPLACE)
+                yield Altered(Alteration.LENGTH, call.with_argument(key, other), variants)
+
+
+def _unknown_options(call: Call) -> Iterator[Altered]:
+    for key, value in _new_arguments(call):
+        if type(value) is str:
+            yield Altered(Alteration.OPTION, call.with_argument(key, "unknown"))
+
+
+def _scalars_of_other_types(call: Call) -> Iterator[Altered]:
+    """A number's type takes part in the choice of the result's dtype."""
+    others = {"float32": (True, 2, 1j), "int32": (True, 2.5), "uint8": (-2, 300), "bool": (2, 2.5)}.get(call.dtype, ())
+    for key in call.new_arguments:
+        if type(value := arguments(call.sample)[key]) is Scalar and not value.counts:
+            for other in others:
+                yield Altered(Alteration.SCALAR_TYPE, call.with_argument(key, replace(value, value=other)), FORWARD)
+
+
+RULES = (_negative_dims, _ends_of_ranges, _other_lengths, _unknown_options, _scalars_of_other_types)
