@@ -175,7 +175,7 @@ def test_no_lost_garbled_or_unjudged_result_of_the_users_gives_0(folder, complet
     own = [
         index
         for index, one in enumerate(stored["cases"])
-        if one["status"] == "pass" and (replay or one["id"].partition("/")[0] in GOOD)
+        if one["status"] == "pass" and not one.get("invalid") and (replay or one["id"].partition("/")[0] in GOOD)
     ]
     harm(stored["cases"], own[index % len(own)])
     (scratch / "harmed").write_text(json.dumps(stored))

@@ -17,6 +17,7 @@ _NEVER_RAN = Change(Kind.UNJUDGED, Cause.NEVER_RAN, Loss.NOT_JUDGED)
 _NOT_REPLAYED = Change(Kind.UNJUDGED, Cause.NOT_REPLAYED, Loss.NOT_REPLAYED)
 # The code ran until it was checked or refused. Any other failure may be that of the user's own set-up.
 _RAN = RIGHT | {Status.FAIL, Status.UNSUPPORTED}
+_NO_CALL = (Check.NO_REFERENCE, Check.NOW_ACCEPTED)
 
 
 def has_verdict(case: CaseResult) -> bool:
@@ -50,13 +51,13 @@ def _of_operators_case(pair: Pair, is_users: bool) -> Change | None:
     if any(case.invalid for case in pair) and all(case.invalid or has_verdict(case) for case in pair):
         # No program relies on an invalid call, so a refusal that is left to CANN is only counted.
         return None
-    if pair[1].traits.alteration:
-        # Nobody asked about the calls that the suite makes up. One that loses its verdict is told as a change.
+    if pair[1].traits.alteration and any(case.invalid or case.check in _NO_CALL for case in pair):
+        # The suite has made this call up, and on one side at least it is no call that a program could make.
         return None
     if not is_users:
         return _NOT_JUDGED if lacks_verdict(pair) else None
     # The suite derives edge cases blindly, and the CPU says which of them are calls at all.
-    is_no_call = all(case.edge and case.check in (Check.NO_REFERENCE, Check.NOW_ACCEPTED) for case in pair)
+    is_no_call = all(case.edge and case.check in _NO_CALL for case in pair)
     return None if is_no_call or all(map(has_verdict, pair)) else _NOT_JUDGED
 
 
