@@ -39,10 +39,6 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def negative_view(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor._neg_view()
-
-
 def share_memory(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return bool(torch._C._is_alias_of(tensor, other))  # type: ignore[attr-defined]
 
