@@ -13,9 +13,9 @@ from npucompat.model.facts import Check, DeviceName, Evidence, Route, Status
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.traits import NO_TRAITS, Traits
 
-FORMAT = 2
+FORMAT = 3
 # Raise the first when any case may be judged otherwise than before, and the second when only a dry run's may.
-JUDGING_VERSION, EMULATOR_VERSION = 3, 3
+JUDGING_VERSION, EMULATOR_VERSION = 4, 4
 # JSON has no infinity, so this stands for an infinite error.
 INFINITE = 1e300
 # This joins the CPU capabilities, or the suites, of a column whose parts differ in them.
