@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from unvaried_reasons import EXCEPTIONS
+
 from npucompat.model.facts import Variant
 from npucompat.model.names import DTYPES
 from npucompat.suite import catalogue
@@ -76,6 +78,16 @@ def _reach() -> Iterator[str]:
     yield from (f"| `{'`, `'.join(names.split())}` | {why} |" for why, names in UNREACHED.items())
 
 
+def _arguments() -> Iterator[str]:
+    yield from ("", "## Arguments", "")
+    yield (
+        "Each overload that Python can call is reached, and each argument takes a value other than its default. "
+        "`tools/unvaried_arguments.py` checks this. These are the exceptions, as `function:argument`:"
+    )
+    yield from ("", "| Arguments | Why no case varies them |", "|---|---|")
+    yield from (f"| `{'`, `'.join(patterns)}` | {why} |" for why, patterns in EXCEPTIONS.items())
+
+
 def _lines() -> Iterator[str]:
     operators = sorted(catalogue.operators().values(), key=lambda operator: (operator.family, operator.name))
     rows = {operator.name: _row(operator) for operator in operators}
@@ -87,6 +99,7 @@ def _lines() -> Iterator[str]:
         "calls under `torch.autocast`, which casts to the case's dtype."
     )
     yield from _reach()
+    yield from _arguments()
     yield from ("", "## Not covered", "", *(f"- **{what}:** {which}." for what, which in NOT_COVERED.items()))
     for family, members in itertools.groupby(operators, lambda operator: operator.family):
         yield from (

@@ -22,7 +22,7 @@ DECIDES_NO_VERDICT = (
     "analysis/*", "cli/*", "doctor/*", "environment/*", "matrix/*", "report/*", "results/*", "templates/*",
     "__*__.py", "files.py", "hashing.py", "pipeline.py", "py.typed", "sessions.py", "plan/*", "*.pyc",
     # Each case's own digest covers the declarations, and says which cases there are.
-    "suite/operators/*", "suite/catalogue.py",
+    "suite/operators/*", "suite/arguments/*", "suite/catalogue.py",
     # These write a workload, which has its own digest.
     "tracer/*", "model/notes.py", "workload/collect.py",
 )  # fmt: skip

@@ -3,9 +3,10 @@
 import re
 
 import pytest
-from support.commands import ROOT, npucompat, results
+from support.commands import ROOT, cases, npucompat, results
 
-from npucompat.model.facts import RIGHT, Status
+from npucompat.model.facts import RIGHT, Check, Status
+from npucompat.model.traits import Alteration
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +21,18 @@ def test_the_share_of_judged_cases_is_the_readmes(whole):
     claimed = float(re.search(r"\[([\d.]+)%\]\(docs/dry-run.md", (ROOT / "README.md").read_text())[1])
     judged = sum(case.status in RIGHT or case.status is Status.FAIL or case.documented for case in whole.cases)
     assert whole.complete and round(100 * judged / len(whole.cases), 1) >= claimed
+
+
+@pytest.mark.parametrize(
+    ("case_id", "check"),
+    [
+        ("searchsorted/functional/float32/4,4x5,side=right", Check.VALUES),
+        ("to/functional/float32/2x3x4x5,dtype=float32,copy=True", Check.ALIAS),
+    ],
+)
+def test_an_option_that_this_release_ignores_is_found(whole, case_id, check):
+    found = cases(whole, case_id)[case_id]
+    assert (found.status, found.check, found.traits.alteration) == (Status.FAIL, check, Alteration.ARGUMENT)
 
 
 def test_nothing_passes_on_an_emulated_kernel(whole):

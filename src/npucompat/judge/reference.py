@@ -34,7 +34,8 @@ class Reference:
     def __init__(self, case: Case, stored: list[Array] | None = None) -> None:
         self.case = case
         # A formula knows only the declared calls.
-        self.operator = replace(case.operator, formula=None) if case.alteration.is_blind else case.operator
+        is_beyond = case.alteration.is_blind or case.sample.beyond_formula
+        self.operator = replace(case.operator, formula=None) if is_beyond else case.operator
         # This has the input whose memory each output shares on the CPU, once `dtypes` is known.
         self.shared: list[int | None] = []
         self.specs: list[Tensor] = case.sample.tensors()

@@ -30,6 +30,7 @@ class Alteration(Text):
     LENGTH = "length"
     OPTION = "option"
     SCALAR_TYPE = "scalar-type"
+    ARGUMENT = "argument"
     MIXED_DTYPES = "mixed-dtypes"
     OTHER_DTYPE = "other-dtype"
     ON_THE_CPU = "on-the-cpu"

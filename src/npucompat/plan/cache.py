@@ -12,7 +12,8 @@ from npucompat.model.records import Selection
 
 
 def suite_hash(extras: Extras) -> str:
-    own = (path for part in ("plan", "suite", "workload") for path in (Path(__file__).parents[1] / part).rglob("*.py"))
+    folders = [Path(__file__).parents[1] / part for part in ("plan", "suite", "workload")]
+    own = (path for folder in folders for pattern in ("*.py", "*.txt") for path in folder.rglob(pattern))
     files = (*sorted(own), *map(Path, extras.operators), *map(Path, extras.tests))
     # A checkout with CRLF line ends has the same suite.
     return digest_of((extras.tolerances, [path.read_bytes().replace(b"\r\n", b"\n") for path in files]))

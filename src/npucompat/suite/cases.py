@@ -113,6 +113,8 @@ class Sample(Struct, frozen=True, dict=True):
     values: str = ""
     # The one family of chips, as model/chips.py names it, for which the vendor documents this call.
     chips: str = ""
+    # The operator's formula does not take these arguments, so torch's float64 result on the CPU is the reference.
+    beyond_formula: bool = False
 
     def tensors(self) -> list[Tensor]:
         if "_tensors" not in self.__dict__:

@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from npucompat.errors import InputError
+from npucompat.suite.arguments.cases import with_other_arguments
 from npucompat.suite.cases import Case, Operator
 from npucompat.suite.derive import derive
 from npucompat.suite.dtypes import ALL
 from npucompat.suite.operators.distributed import rank_cases
+from npucompat.suite.operators.further import with_further_calls
 from npucompat.suite.vendor_cases import vendor_cases
 
 # These are modules of operators/. The costliest come first, so that workers end together.
@@ -52,7 +54,7 @@ def _from_file(path: str) -> list[Operator]:
 @functools.cache
 def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
     found = {
-        operator.name: replace(operator, family=module.partition("_")[0])
+        operator.name: with_further_calls(replace(operator, family=module.partition("_")[0]))
         for module in (*FAMILIES, *_FURTHER_MODULES)
         for operator in importlib.import_module(f"npucompat.suite.operators.{module}").OPERATORS
     }
@@ -66,7 +68,8 @@ def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
 
 def cases_of(operator: Operator, dtypes: Iterable[str] = ()) -> list[Case]:
     wanted = set(dtypes or operator.dtypes)
+    chosen = [dtype for dtype in operator.dtypes if dtype in wanted]
     if operator.needs_two_ranks:
-        return [case for dtype in operator.dtypes if dtype in wanted for case in rank_cases(operator, dtype)]
-    derived = [case for dtype in operator.dtypes if dtype in wanted for case in derive(operator, dtype)]
+        return [case for dtype in chosen for case in rank_cases(operator, dtype)]
+    derived = [case for dtype in chosen for case in with_other_arguments(operator, dtype, derive(operator, dtype))]
     return derived + [case for case in vendor_cases(operator) if case.dtype in wanted]

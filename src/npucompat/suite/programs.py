@@ -39,6 +39,21 @@ def clipped(torch: Any, gradients: Any, limit: float, **options: Any) -> Any:
     return norm, [parameter.grad for parameter in parameters]
 
 
+def seeded(torch: Any, function: str, *args: Any, **kwargs: Any) -> Any:
+    """Tells which of these repeat a generator's first draws: the same seed, another seed, and its next call."""
+    generator = torch.Generator(kwargs.get("device") or next(one.device for one in args if torch.is_tensor(one)))
+    called = getattr(torch.Tensor if function.endswith("_") else torch, function)
+
+    def draw(seed: int | None) -> Any:
+        if seed:
+            generator.manual_seed(seed)
+        copies = [one.clone() if torch.is_tensor(one) else one for one in args]
+        return called(*copies, **kwargs, generator=generator).cpu()
+
+    first, following, again, other = draw(1), draw(None), draw(1), draw(2)
+    return torch.equal(first, again), torch.equal(first, other), torch.equal(first, following)
+
+
 def under_autocast(torch: Any, *args: Any, function: str, to: Any, device: Any, **kwargs: Any) -> Any:
     """Calls a function under autocast. The reference passes float64 for `to`, and gets a plain call."""
     called = getattr(torch.nn.functional, function, None) or getattr(torch, function)

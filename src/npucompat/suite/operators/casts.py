@@ -66,7 +66,10 @@ OPERATORS = [
     ),
     exact(
         "quantize_per_tensor",
-        [call(t(...), 0.125, 3, Dtype("qint8"))],
+        [
+            call(t(...), 0.125, 3, Dtype("qint8")),
+            call(t(4, 5), literal(0.125, dtype="float32", shape=()), literal(3, shape=()), Dtype("qint8")),
+        ],
         _as_int8,
         dtypes=("float32",),
         variants=NONE,

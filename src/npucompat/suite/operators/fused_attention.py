@@ -180,6 +180,7 @@ PADDING = literal(0, 0, 1, 0, 1, dtype="bool", shape=(2, 1, 16, 32))
 _SBH, BSND, TND, TND_KEY = t(16, 2, 256), t(2, 16, 4, 64), t(21, 4, 128), t(37, 2, 128)
 _ENDS: dict[str, Any] = {"actual_seq_qlen": (5, 21), "actual_seq_kvlen": (16, 37)}
 CAUSAL: dict[str, Any] = {"atten_mask": COMPRESSED, "sparse_mode": 3}
+_OTHER_WAYS: dict[str, Any] = {"inner_precise": 2, "gen_mask_parallel": False, "sync": True}
 _TRAINING = [
     call(HEADS, HEADS, HEADS, 4, "BNSD", scale=0.125),
     call(HEADS, HEADS, HEADS, 4, "BNSD", atten_mask=FUTURE, scale=0.125),
@@ -194,6 +195,7 @@ _TRAINING = [
             call(TND, TND_KEY, TND_KEY, 4, "TND", scale=0.125, **CAUSAL, **_ENDS),
             call(_SBH, t(32, 2, 128), t(32, 2, 128), 4, "SBH", atten_mask=COMPRESSED, scale=0.125, sparse_mode=2),
             call(BSND, BSND, BSND, 4, "BSND", None, None, COMPRESSED, 0.125, 1.0, 5, 0, sparse_mode=4),
+            call(BSND, BSND, BSND, 4, "BSND", atten_mask=FUTURE, scale=0.125, **_OTHER_WAYS),
         )
     ),
 ]
@@ -215,6 +217,7 @@ OPERATORS = [
         [
             _gradient_call(_SBH, t(32, 2, 128), "SBH", (2, 4, 16), pse=None, keep_prob=1.0),
             _gradient_call(_SBH, _SBH, "SBH", (2, 4, 16), atten_mask=FUTURE, pre_tockens=16, next_tockens=0),
+            _gradient_call(HEADS, HEADS, "BNSD", (2, 4, 16), pse=t(2, 4, 16, 16), **_OTHER_WAYS),
             _gradient_call(TND, TND_KEY, "TND", (21, 4), **_ENDS),
             _gradient_call(TND, TND_KEY, "TND", (21, 4), **_ENDS, **CAUSAL),
         ],

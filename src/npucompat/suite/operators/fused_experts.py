@@ -131,12 +131,19 @@ _QUANTISED = {"quant_mode": 1}
 _GROUPS: dict[str, Any] = {"k_group": 4, "group_count": 8, "group_select_mode": 1, "renorm": 0, "norm_type": 1}
 
 OPERATORS = [
-    fused("npu_moe_gating_top_k_softmax", [call(t("N", 16), None, 2)], _gating_softmax, dtypes=DTYPES, outputs=(0,)),
+    fused(
+        "npu_moe_gating_top_k_softmax",
+        [call(t("N", 16), None, 2), call(t(3, 16), literal(0, 1, 0, dtype="bool"), 2)],
+        _gating_softmax,
+        dtypes=DTYPES,
+        outputs=(0,),
+    ),
     fused(
         "npu_moe_gating_top_k",
         [
             call(t(5, 256, of=DISTINCT), k=8, bias=t(256), **_GROUPS, routed_scaling_factor=2.5, eps=1e-20),
             call(t(5, 64, of=DISTINCT), 4, norm_type=0),
+            call(t(5, 64, of=DISTINCT), 4, norm_type=1, out_flag=True, eps=0.25),
         ],
         _gating,
         dtypes=DTYPES,
@@ -209,6 +216,7 @@ OPERATORS = [
             call(_ROUTED, _TOKENS, _TOKENS, t(8, 64), _WEIGHTS, _INDICES, _CHOICES),
             only(call(_ROUTED, None, None, None, _WEIGHTS, _INDICES, _CHOICES), HALVES),
             only(call(_ROUTED, None, None, None, _WEIGHTS, _INDICES, _CHOICES, drop_pad_mode=2), HALVES),
+            only(call(_TOKENS, None, None, None, None, slots(6, below=6), None, drop_pad_mode=2), HALVES),
         ],
         _finalize,
         dtypes=DTYPES,

@@ -121,6 +121,7 @@ _GROUPED = [
             _experts(_X, replace(_WEIGHTS, npu_format=FRACTAL_NZ), **_COUNTS),
             _experts(int8(24, 64), int8(3, 64, 32), scale=scale, bias=_BIAS, **SAME_DTYPE),
             _experts(int8(24, 64), int8(3, 64, 32), scale=scale, per_token_scale=scales(24), **SAME_DTYPE),
+            _experts(int8(24, 64), int8(3, 64, 32), scale=scale, tuning_config=[8], **SAME_DTYPE),
             _experts(
                 int8(24, 64),
                 int8(3, 64, 32, npu_format=FRACTAL_NZ),

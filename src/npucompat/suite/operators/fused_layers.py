@@ -7,6 +7,7 @@ from npucompat.suite.declare import (
     BACKWARD,
     DISTINCT,
     EXACT,
+    NONE,
     POSITIVE,
     Operator,
     Sample,
@@ -23,6 +24,7 @@ from npucompat.suite.operators.fused_shared import (
     deinterleaved,
     fused,
     joined,
+    on_950,
     rms_norm,
     rotated,
     single,
@@ -30,7 +32,9 @@ from npucompat.suite.operators.fused_shared import (
 )
 
 _ROWS, _GAMMA = t("B", 3, 64), t(64)
-_ANGLES = t(1, 8, 1, 128)
+_ANGLES, _ALONG = t(1, 8, 1, 128), t(1, 1, 8, 128)
+# This matrix turns each pair of neighbours: it has 1 above the diagonal in even rows, and -1 below it in odd ones.
+_SWAPS = literal(0, 1, *[0] * 126, -1, *[0] * 129, dtype="", shape=(128, 128), grad=False)
 
 
 def _layer_norm(x: Any, gamma: Any, beta: Any, epsilon: float) -> Any:
@@ -158,12 +162,12 @@ OPERATORS = [
     ),
     _trained(
         "npu_add_layer_norm",
-        [call(_ROWS, _ROWS, _GAMMA, _GAMMA)],
+        [call(_ROWS, _ROWS, _GAMMA, _GAMMA), call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, 0.25, additional_output=True)],
         lambda x1, x2, gamma, beta, epsilon=1e-5, additional_output=False: _layer_norm(x1 + x2, gamma, beta, epsilon),
     ),
     _trained(
         "npu_deep_norm",
-        [call(_ROWS, _ROWS, _GAMMA, _GAMMA, alpha=0.25)],
+        [call(_ROWS, _ROWS, _GAMMA, _GAMMA, alpha=0.25), call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, epsilon=0.25)],
         lambda x, gx, beta, gamma, alpha=0.3, epsilon=1e-6: _layer_norm(alpha * x + gx, gamma, beta, epsilon),
         outputs=(2,),
     ),
@@ -173,6 +177,8 @@ OPERATORS = [
             call(t("B", 8, 4, 128), _ANGLES, _ANGLES),
             call(t(2, 4, 8, 64), t(2, 1, 8, 64), t(2, 1, 8, 64), "half"),
             call(t(8, 2, 4, 64), t(8, 1, 1, 64), t(8, 1, 1, 64), rotary_mode="interleave"),
+            # The vendor documents the matrix only for inference.
+            only(call(t(1, 2, 8, 128), _ALONG, _ALONG, "interleave", _SWAPS), ("bfloat16",), NONE),
         ],
         _rotary_mul,
     ),
@@ -190,6 +196,7 @@ OPERATORS = [
         [
             call(_QUERY, _KEY, t(2, 8, 1, 128), t(2, 8, 1, 128)),
             call(t(5, 4, 128, updated=True), t(5, 1, 128, updated=True), t(5, 1, 128), t(5, 1, 128), layout="TND"),
+            *on_950(call(_QUERY, _KEY, t(2, 8, 1, 128), t(2, 8, 1, 128), rotary_mode="interleave")),
         ],
         _rotary_pair,
         any_layout=False,
@@ -218,7 +225,10 @@ OPERATORS = [
         any_layout=False,
     ),
     _trained(
-        "npu_geglu", [call(t("N", 64)), call(t(3, 64), dim=-1, approximate=1, activate_left=True)], _geglu, slack=1.0
+        "npu_geglu",
+        [call(t("N", 64)), call(t(3, 64), dim=-1, approximate=1, activate_left=True), call(t(4, 6, 32), 1, 0)],
+        _geglu,
+        slack=1.0,
     ),
     _trained("npu_gelu", [call(t("N", 64)), call(t(4, 5), approximate="tanh")], _gelu, slack=1.0),
     _trained("npu_fast_gelu", [call(t("N", 64))], lambda input: input * (1.702 * input).sigmoid(), slack=1.0),

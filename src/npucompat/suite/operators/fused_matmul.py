@@ -197,6 +197,8 @@ OPERATORS = [
             call(x=t(5, 64), weight=transposed(_RIGHT), antiquant_scale=scales(32, dtype=""), bias=None),
             call(t(5, 64), replace(_RIGHT, npu_format=FRACTAL_NZ), scales(32, dtype=""), t(32)),
             call(t(5, 64), int4(64, 4), t(2, 32), t(2, 32), antiquant_group_size=32),
+            only(call(t(5, 64), _RIGHT, scales(32, dtype=""), bias=t(32)), ("float16",)),
+            only(call(t(5, 64), _RIGHT, scales(32, dtype=""), bias=t(1, 32, dtype="float32")), ("bfloat16",)),
         ],
         _weight_quant_matmul,
         any_layout=False,
@@ -221,7 +223,7 @@ OPERATORS = [
     ),
     fused(
         "npu_linear",
-        [call(t("N", "J"), t("M", "J"), t("M"))],
+        [call(t("N", "J"), t("M", "J"), t("M")), call(t(3, 19), t(5, 19))],
         lambda input, weight, bias=None: input @ weight.t() + (0 if bias is None else bias),
         dtypes=DTYPES,
         variants=BACKWARD,

@@ -200,7 +200,13 @@ OPERATORS = [
     ),
     fused(
         "npu_dynamic_mx_quant_with_dual_axis",
-        on_950(call(_BLOCKS, dst_type=_E4M3), call(t(2, 64, 96), dst_type=_E5M2), call(_BLOCKS, dst_type=FLOAT4)),
+        on_950(
+            call(_BLOCKS, dst_type=_E4M3),
+            call(t(2, 64, 96), dst_type=_E5M2),
+            call(_BLOCKS, dst_type=FLOAT4),
+            call(_BLOCKS, dst_type=FLOAT4, round_mode="round"),
+            call(_BLOCKS, dst_type=_E4M3, scale_alg=1),
+        ),
         lambda input, **options: [_mx_quant(input, axis, **options) for axis in (-1, -2)],
         edges=_MX_EDGES,
     ),
@@ -209,6 +215,7 @@ OPERATORS = [
         on_950(
             call(t(200, 32), literal(70, 70, 100, 200, dtype="int32"), round_mode="rint", dst_type=_E4M3, blocksize=32),
             call(t(128, 32), literal(64, 128, dtype="int32"), dst_type=_E5M2),
+            call(t(128, 32), literal(64, 128, dtype="int32"), dst_type=_E4M3, scale_alg=1),
         ),
         _grouped_mx_quant,
         edges=_MX_EDGES,
@@ -243,6 +250,8 @@ OPERATORS = [
                 HALVES[:1],
             ),
             only(call(_ROWS, _ROWS, _GAMMA, t(64, of=_STEPS), t(64), epsilon=0.25), HALVES[1:]),
+            only(call(_ROWS, _ROWS, _GAMMA, t(64, of=_STEPS), None, t(64)), HALVES[1:]),
+            only(call(_ROWS, _ROWS, _GAMMA, t(64, of=_FACTORS), t(64), div_mode=False), HALVES[1:]),
         ],
         _add_norm_quant,
         outputs=(0, 2),
@@ -252,6 +261,7 @@ OPERATORS = [
         [
             call(_ROWS, _ROWS, _GAMMA, epsilon=0.25, output_mask=[True, False]),
             call(_ROWS, _ROWS, _GAMMA, smooth_scale1=t(64, of=POSITIVE), output_mask=[True, False]),
+            call(_ROWS, _ROWS, _GAMMA, beta=t(64), output_mask=[True, False]),
         ],
         _add_norm_dynamic_quant,
         outputs=(0, 2, 3),

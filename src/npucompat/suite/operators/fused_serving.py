@@ -121,8 +121,12 @@ def _merged(lse: Any, local_out: Any, update_type: int) -> Any:
 
 
 _BNSD: dict[str, Any] = {"num_heads": 4, "input_layout": "BNSD", "scale_value": 0.125}
-_PAGES: dict[str, Any] = {"block_table": literal(2, 0, 1, 0, dtype="int32", shape=(2, 2)), "block_size": 128}
-_PAGES |= {"actual_seq_lengths_kv": [131, 40]}
+_GROUPED: dict[str, Any] = _BNSD | {"num_key_value_heads": 2}
+_LENGTHS: dict[str, Any] = {"actual_seq_lengths": [16, 11], "actual_seq_lengths_kv": [9, 32]}
+_NEXT, _SHARED, _BLOCKS = t(2, 4, 1, 64), t(2, 2, 32, 64), t(3, 2, 128, 64)
+_HIDDEN = replace(PADDING, shape=(2, 1, 1, 32))
+_TABLE: dict[str, Any] = {"block_table": literal(2, 0, 1, 0, dtype="int32", shape=(2, 2)), "block_size": 128}
+_PAGES: dict[str, Any] = _TABLE | {"actual_seq_lengths_kv": [131, 40]}
 _CACHE, _LATENT = t(3, 128, 256), t(3, 1, 128, 512)
 
 
@@ -158,6 +162,7 @@ _INFERENCE = [
     _serving(
         "TND", TND, t(37, 4, 128), **_PACKED, query_rope=t(21, 4, 64), key_rope=t(37, 4, 64), num_key_value_heads=4
     ),
+    _serving("BSND", t(2, 16, 4, 128), t(2, 32, 2, 128), atten_mask=PADDING, inner_precise=2),
 ]
 _SINKS = only(_serving("TND", TND, _CACHE, **_PAGES, **_WINDOW, actual_seq_lengths=[5, 21], sink=t(4)), ("bfloat16",))
 
@@ -182,13 +187,19 @@ OPERATORS = [
         [
             call(HEADS, HEADS, HEADS, next_tokens=65535, **_BNSD),
             call(BSND, BSND, BSND, atten_mask=FUTURE, **(_BNSD | {"input_layout": "BSND"})),
+            call(HEADS, _SHARED, _SHARED, next_tokens=65535, pse_shift=t(1, 4, 16, 32), **_GROUPED, **_LENGTHS),
+            call(HEADS, HEADS, HEADS, atten_mask=COMPRESSED, sparse_mode=4, pre_tokens=7, **_BNSD),
         ],
         _renaming({"scale": "scale_value"}, next_tokens=0),
         cube="matmul",
     ),
     fused(
         "npu_incre_flash_attention",
-        [call(t(2, 4, 1, 64), HEADS, HEADS, **_BNSD)],
+        [
+            call(_NEXT, HEADS, HEADS, **_BNSD),
+            call(_NEXT, _SHARED, _SHARED, atten_mask=_HIDDEN, pse_shift=t(2, 4, 1, 32), inner_precise=0, **_GROUPED),
+            call(_NEXT, _BLOCKS, _BLOCKS, **_TABLE, actual_seq_lengths=[131, 40], **_GROUPED),
+        ],
         _renaming({"scale": "scale_value", "actual_seq_lengths_kv": "actual_seq_lengths"}),
         cube="matmul",
     ),

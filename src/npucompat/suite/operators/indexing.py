@@ -93,6 +93,11 @@ OPERATORS = [
         dtypes=FLOATS,
     ),
     Operator(
+        "embedding.max_norm",
+        [call(index(4, below=7), t(7, 5, updated=True, fixed=True), max_norm=1.5, norm_type=1.0)],
+        path="torch.nn.functional.embedding",
+    ),
+    Operator(
         "embedding_renorm",
         [call(t(7, "M"), index(4, below=7), 1.5, 2.0)],
         variants=INPLACE,

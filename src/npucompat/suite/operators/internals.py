@@ -62,13 +62,14 @@ def _chunk_cat(tensors: Any, dim: int, chunks: int) -> Any:
     return np.concatenate([x.reshape(chunks, -1) for x in padded], 1)
 
 
-def _sums_of_gradient(grad_output: Any, x: Any, mean: Any, inverse: Any, *rest: Any) -> Any:
+def _sums_of_gradient(grad_output: Any, x: Any, mean: Any, inverse: Any, weight: Any, *wanted: bool) -> Any:
     total, weighted = (one.sum((0, 2, 3)) for one in (grad_output, grad_output * (x - mean[_PER_CHANNEL])))
-    return total, weighted, weighted * inverse, total
+    groups = ((total, weighted), (weighted * inverse,), (total,))
+    return [group for group, is_wanted in zip(groups, wanted, strict=True) if is_wanted]
 
 
 def _gradient_from_sums(grad_output: Any, x: Any, *statistics: Any) -> Any:
-    mean, inverse, weight, total, weighted = (one[_PER_CHANNEL] for one in statistics[:-1])
+    mean, inverse, weight, total, weighted = (1 if one is None else one[_PER_CHANNEL] for one in statistics[:-1])
     count = statistics[-1].sum()
     return ((grad_output - (total + (x - mean) * inverse**2 * weighted) / count) * inverse * weight).to(x.dtype)
 
@@ -187,13 +188,20 @@ OPERATORS = [
     ),
     _internal(
         "batch_norm_backward_reduce",
-        [call(_IMAGES, _IMAGES, _CHANNELS, _SCALES, _CHANNELS, True, True, True)],
+        [
+            call(_IMAGES, _IMAGES, _CHANNELS, _SCALES, _CHANNELS, True, True, True),
+            call(_IMAGES, _IMAGES, _CHANNELS, _SCALES, _CHANNELS, False, True, True),
+            call(_IMAGES, _IMAGES, _CHANNELS, _SCALES, None, True, False, False),
+        ],
         reference=_sums_of_gradient,
         dtypes=("float32",),
     ),
     _internal(
         "batch_norm_backward_elemt",
-        [call(_IMAGES, _IMAGES, _CHANNELS, _SCALES, _CHANNELS, _CHANNELS, _CHANNELS, literal(72, 36, dtype="int32"))],
+        [
+            call(_IMAGES, _IMAGES, _CHANNELS, _SCALES, weight, _CHANNELS, _CHANNELS, literal(72, 36, dtype="int32"))
+            for weight in (_CHANNELS, None)
+        ],
         reference=_gradient_from_sums,
     ),
     # The back ends among which torch's own convolution chooses. The weight is followed by its size.

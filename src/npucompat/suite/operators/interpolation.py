@@ -111,6 +111,13 @@ OPERATORS = [
     _resampling("bilinear", 2, antialias=True),
     _resampling("bicubic", 2, antialias=True),
     Operator(
+        "interpolate.area",
+        [call(x, size=(5, 11, 3)[:rank], mode="area") for rank, x in _UNEVEN.items()],
+        variants=BACKWARD,
+        edges=_EDGES,
+        path="torch.nn.functional.interpolate",
+    ),
+    Operator(
         "grid_sample",
         [
             call(t("B", 3, "H", "H"), t("B", 4, 5, 2, of=_GRID), align_corners=False),

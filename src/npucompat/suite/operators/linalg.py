@@ -45,13 +45,15 @@ def _svd_facts(outputs: list[Array], x: Array, **settings: Any) -> Any:
     return s, u[..., :k] * s[..., None, :] @ vh[..., :k, :], _adjoint(u) @ u, vh @ _adjoint(vh)
 
 
-def _eigh_facts(outputs: list[Array], x: Array) -> Any:
+def _eigh_facts(outputs: list[Array], x: Array, **settings: Any) -> Any:
     values, vectors = outputs
     return values, vectors * values[..., None, :] @ _adjoint(vectors), _adjoint(vectors) @ vectors
 
 
 def _qr_facts(outputs: list[Array], x: Array, **settings: Any) -> Any:
     q, r = outputs
+    if settings.get("mode") == "r":
+        return q, _adjoint(r) @ r, np.tril(r, -1)
     return q @ r, _adjoint(q) @ q, np.tril(r, -1)
 
 

@@ -99,9 +99,9 @@ def _triplet_margin(anchor: Array, *others: Array) -> Any:
     return _reduced(np.maximum(near - far + 1, 0), "mean")
 
 
-def _mean_length(anchor: Array, *others: Array) -> Any:
+def _mean_length(anchor: Array, *others: Array, p: float = 2, **settings: Any) -> Any:
     """Returns the size of the two distances that the triplet loss subtracts."""
-    return np.linalg.norm(anchor, axis=1).mean()
+    return np.linalg.norm(anchor, p, -1).mean()
 
 
 _CLASSIFIED = [

@@ -12,6 +12,7 @@ from npucompat.suite.declare import (
     NONE,
     OUT,
     Array,
+    Dtype,
     Operator,
     Sample,
     Tensor,
@@ -60,6 +61,18 @@ def _accumulating(name: str, product: Any, added: Tensor, left: Tensor, right: T
     return _product(name, samples, formula, EVERY_VARIANT)
 
 
+def _in_single(name: str, *operands: Tensor, **factors: float) -> Operator:
+    """Declares the overload that gives float32 for half-precision operands, which the CPU lacks."""
+
+    def reference(*tensors: Any, out_dtype: Any, beta: float = 1, alpha: float = 1) -> Any:
+        *old, x, y = (tensor.to(out_dtype) for tensor in tensors)
+        return alpha * (x @ y) + beta * sum(old)
+
+    sample = call(*operands, out_dtype=Dtype("float32"), **factors)
+    options: dict[str, Any] = {"path": f"torch.{name}", "reference": reference, "edges": ()}
+    return _product(f"{name}.out_dtype", [sample], None, NONE, dtypes=("float16", "bfloat16"), **options)
+
+
 OPERATORS = [
     _product(
         "matmul",
@@ -92,6 +105,10 @@ OPERATORS = [
     _accumulating("addr", np.outer, t("N", "M"), t("N"), t("M")),
     _accumulating("baddbmm", np.matmul, t("B", "N", "M"), t("B", "N", "J"), t("B", "J", "M")),
     _accumulating("addbmm", lambda x, y: (x @ y).sum(0), t("N", "M"), t("B", "N", "J"), t("B", "J", "M")),
+    _in_single("mm", t(3, 19), t(19, 5)),
+    _in_single("bmm", t(2, 3, 19), t(2, 19, 5)),
+    _in_single("addmm", t(3, 5), t(3, 19), t(19, 5), beta=0.5, alpha=-1.5),
+    _in_single("baddbmm", t(2, 3, 5), t(2, 3, 19), t(2, 19, 5), beta=0.5, alpha=-1.5),
     _product(
         "linear",
         [

@@ -92,15 +92,19 @@ def _stats(x: Any, eps: float) -> Any:
 
 
 def _gathered(
-    x: Any, means: Any, scales: Any, mean: None, variance: None, momentum: float, eps: float, counts: Any
+    x: Any, means: Any, scales: Any, mean: Any, variance: Any, momentum: float, eps: float, counts: Any
 ) -> Any:
     shares = (counts / counts.sum())[:, None]
     centre = (shares * means).sum(0)
-    return centre, ((shares * (scales**-2 - eps + (means - centre) ** 2)).sum(0) + eps).rsqrt()
+    spread = (shares * (scales**-2 - eps + (means - centre) ** 2)).sum(0)
+    if mean is not None:
+        mean.lerp_(centre, momentum)
+        variance.lerp_(spread * counts.sum() / (counts.sum() - 1), momentum)
+    return centre, (spread + eps).rsqrt()
 
 
 def _normalised(x: Any, weight: Any, bias: Any, mean: Any, scale: Any, eps: float) -> Any:
-    return ((x.movedim(1, -1) - mean) * scale * weight + bias).movedim(-1, 1)
+    return _affine((x - _per_channel(x, mean)) * _per_channel(x, scale), weight, bias)
 
 
 _SYNCED: dict[str, Any] = {"dtypes": ("float32",), "needs_elements": True}
@@ -110,13 +114,19 @@ OPERATORS = [
     Operator("batch_norm_stats", [call(_IMAGE, 1e-5)], reference=_stats, **_SYNCED),
     Operator(
         "batch_norm_gather_stats_with_counts",
-        [call(t(2, 4, 3, 3, fixed=True), t(3, 4), _SCALES, None, None, 0.1, 1e-5, literal(18, 9, 27, dtype=""))],
+        [
+            call(t(2, 4, 3, 3, fixed=True), t(3, 4), _SCALES, *running, 0.1, 1e-5, literal(18, 9, 27, dtype=""))
+            for running in ((None, None), _RUNNING)
+        ],
         reference=_gathered,
         **_SYNCED,
     ),
     Operator(
         "batch_norm_elemt",
-        [call(_IMAGE, _CHANNEL, _CHANNEL, _MEAN, _VARIANCE, 1e-5)],
+        [
+            call(_IMAGE, _CHANNEL, _CHANNEL, _MEAN, _VARIANCE, 1e-5),
+            call(t(3, 4, 7), None, None, _MEAN, _VARIANCE, 1e-5),
+        ],
         reference=_normalised,
         variants=OUT,
         **_SYNCED,

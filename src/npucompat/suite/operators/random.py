@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from npucompat.suite import programs
 from npucompat.suite.declare import (
     DEVICE,
+    EVERY_VARIANT,
     FLOATS,
     INPLACE,
     NONE,
@@ -19,6 +21,7 @@ from npucompat.suite.declare import (
     Operator,
     Sample,
     call,
+    exact,
     literal,
     only,
     t,
@@ -47,14 +50,15 @@ def _follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, 
     if gap > limit:
         return f"the distribution function is off by {gap:.3f}; chance explains {limit:.3f}"
     half = len(draws) // 2
-    return "the second half repeats the first" if half > 1000 and np.array_equal(draws[:half], draws[half:]) else ""
+    repeats = half > 1000 and len(values) > 1 and np.array_equal(draws[:half], draws[half:])
+    return "the second half repeats the first" if repeats else ""
 
 
 def _uniform(outputs: list[Array], like: Any, low: float = 0, high: float = 1) -> str:
     return _follows(outputs[0], lambda x: (x - low) / (high - low), low, high)
 
 
-def _normal(outputs: list[Array], mean: Any = 0, std: Any = 1) -> str:
+def _normal(outputs: list[Array], mean: Any = 0, std: Any = 1, size: Any = None) -> str:
     return _follows((outputs[0] - mean) / std, lambda x: erfc(-x / math.sqrt(2)) / 2)
 
 
@@ -62,13 +66,20 @@ def _whole(outputs: list[Array], low: int, high: int, *shape: Any) -> str:
     return _follows(outputs[0], lambda x: (np.floor(x) - low + 1) / (high - low), low, high - 1)
 
 
+def _whole_fill(outputs: list[Array], like: Array, *span: int | None) -> str:
+    """Without an upper end, `random_` takes that of the dtype. Only uint8 makes such a call."""
+    low, high = span if len(span) == 2 else (0, *span, None)[:2]
+    return _whole(outputs, low or 0, high or 256)
+
+
 def _coin(draws: Array, p: float) -> str:
     return _follows(draws, lambda x: np.where(x < 0, 0, np.where(x < 1, 1 - p, 1)), 0, 1)
 
 
-def _dropout(outputs: list[Array], x: Array, p: float, train: bool) -> str:
+def _dropout(outputs: list[Array], x: Array, p: float, train: bool | None) -> str:
     kept = outputs[0] != 0
-    scale = 1 / (1 - p) if train else 1
+    train = train is None or train
+    scale = 1 / (1 - p) if train and p < 1 else 1
     if not np.allclose(outputs[0][kept], x[kept] * scale, rtol=2.0**-7, atol=0):
         return "the kept values are not the input times 1 / (1 - p)"
     if train:
@@ -78,6 +89,9 @@ def _dropout(outputs: list[Array], x: Array, p: float, train: bool) -> str:
 
 def _multinomial(outputs: list[Array], weights: Array, count: int, replacement: bool = False) -> str:
     draws = outputs[0]
+    if weights.ndim > 1:
+        rows = (_multinomial([own], row, count, replacement) for own, row in zip(draws, weights, strict=True))
+        return next(filter(None, rows), "")
     if draws.min() < 0 or draws.max() >= len(weights) or (weights[draws] == 0).any():
         return "a class with no weight was drawn"
     if not replacement:
@@ -101,19 +115,58 @@ def _filling(name: str, samples: list[Sample], verify: Callable[..., str], **opt
     return _random(name, samples, verify, INPLACE, inplace_only=True, **options)
 
 
+def _once(*samples: Sample, dtype: str = "float32", variants: Any = EVERY_VARIANT) -> list[Sample]:
+    return [only(sample, (dtype,), variants) for sample in samples]
+
+
+_SPREADS, _KEPT = t(*_SHAPE, of=POSITIVE, fixed=True), t(*_SHAPE, of=NONZERO, fixed=True)
+_CHANCES = literal(0.25, dtype="", shape=_SHAPE)
 _HERE = {"dtype": Dtype(), "device": DEVICE}
 _WEIGHTS = literal(1, 0, 3, 0.5, 2, dtype="")
 
+# Each is a function, and then its arguments. The name of a method ends in an underscore.
+_SEEDED = [
+    *(call(name, (64,), **_HERE) for name in ("rand", "randn")),
+    *(call("randint", *span, (64,), **_HERE) for span in ((99,), (2, 99))),
+    call("randperm", 64, **_HERE),
+    *(call("normal", mean, std) for mean, std in ((_MANY, 1.5), (_MANY, _SPREADS), (1.5, _SPREADS))),
+    call("normal", 1.5, 2.5, (64,), **_HERE),
+    *(call(name, *operands) for name in ("bernoulli", "bernoulli_") for operands in ((_CHANCES,), (_MANY, 0.25))),
+    call("bernoulli_", _MANY, _CHANCES),
+    call("multinomial", _WEIGHTS, 64, True),
+    *(call(name, _MANY) for name in ("normal_", "uniform_", "exponential_")),
+    *(call("random_", _MANY, *span) for span in ((), (99,), (2, 99))),
+]
+
 OPERATORS = [
+    exact(
+        "generator",
+        [only(sample, variants=NONE) for sample in _SEEDED],
+        program=programs.seeded,
+        dtypes=("float32",),
+        edges=(),
+    ),
     _random("rand", [call(_SHAPE, **_HERE)], _uniform, OUT),
     _random("randn", [call(_SHAPE, **_HERE)], lambda outputs, shape: _normal(outputs), OUT),
-    _random("randint", [call(2, 9, _SHAPE, **_HERE)], _whole, OUT, dtypes=("int64", "int32", "uint8", "float32")),
+    _random(
+        "randint",
+        [call(2, 9, _SHAPE, **_HERE), *_once(call(9, _SHAPE, **_HERE), call(-9, -2, _SHAPE, **_HERE), dtype="int32")],
+        lambda outputs, *span: _whole(outputs, *(0, *span)[-3:]),
+        OUT,
+        dtypes=("int64", "int32", "uint8", "float32"),
+    ),
     _random("randperm", [call(1031, **_HERE)], _randperm, OUT, dtypes=("int64", "int32", "float32")),
     _random("rand_like", [call(_MANY)], _uniform, NONE),
     _random("randn_like", [call(_MANY)], lambda outputs, like: _normal(outputs), NONE),
     _random(
         "normal",
-        [only(call(_MANY, 1.5), variants=OUT), only(call(_MANY, t(*_SHAPE, of=POSITIVE, fixed=True)), variants=OUT)],
+        [
+            only(call(_MANY, 1.5), variants=OUT),
+            only(call(_MANY, _SPREADS), variants=OUT),
+            *_once(
+                call(-1.0, _SPREADS), call(-1.0, 2.5, _SHAPE, **_HERE), call(_MANY, t(101, of=POSITIVE, fixed=True))
+            ),
+        ],
         _normal,
         OUT,
     ),
@@ -125,21 +178,42 @@ OPERATORS = [
     ),
     _random(
         "bernoulli",
-        [call(literal(0.25, dtype="", shape=_SHAPE))],
-        lambda outputs, p: _coin(outputs[0], 0.25),
+        [call(_CHANCES), *_once(call(_MANY, 0.75), variants=NONE)],
+        lambda outputs, like, p=0.25: _coin(outputs[0], p),
         OUT,
         takes_any_out=True,
     ),
     _filling(
-        "bernoulli_", [call(_MANY, 0.75)], lambda outputs, like, p: _coin(outputs[0], p), path="torch.Tensor.bernoulli_"
+        "bernoulli_",
+        [call(_MANY, 0.75), *_once(call(_MANY, _CHANCES), call(_MANY, 0.0), call(_MANY, 1.0))],
+        lambda outputs, like, p: _coin(outputs[0], np.max(p)),
+        path="torch.Tensor.bernoulli_",
     ),
-    _random("multinomial", [call(_WEIGHTS, 4000, replacement=True), call(_WEIGHTS, 4)], _multinomial, OUT),
     _random(
-        "dropout", [call(t(*_SHAPE, of=NONZERO, fixed=True), 0.25, train) for train in (True, False)], _dropout, INPLACE
+        "multinomial",
+        [
+            call(_WEIGHTS, 4000, replacement=True),
+            call(_WEIGHTS, 4),
+            *_once(call(literal(1, 0, 3, 0, 2, 1, dtype="", shape=(2, 3)), 2)),
+        ],
+        _multinomial,
+        OUT,
+    ),
+    _random(
+        "dropout",
+        [
+            *(call(_KEPT, 0.25, train) for train in (True, False)),
+            *_once(call(_KEPT, 0.0, True), call(_KEPT, 1.0, True)),
+        ],
+        _dropout,
+        INPLACE,
     ),
     _random(
         "native_dropout",
-        [call(t(*_SHAPE, of=NONZERO, fixed=True), 0.25, True)],
+        [
+            call(_KEPT, 0.25, True),
+            *_once(*(call(_KEPT, *how) for how in ((0.25, False), (0.25, None), (0.0, True), (1.0, True)))),
+        ],
         _dropout,
         NONE,
         outputs=(0,),
@@ -147,9 +221,13 @@ OPERATORS = [
     _filling("uniform", [call(_MANY, -1.0, 3.0)], _uniform),
     _filling(
         "random",
-        [call(_MANY, 2, 9)],
-        lambda outputs, like, *span: _whole(outputs, *span),
-        dtypes=(*FLOATS, "int64", "int32"),
+        [
+            call(_MANY, 2, 9),
+            *_once(call(_MANY, 9), call(_MANY, -9, -2)),
+            *_once(call(_MANY), call(_MANY, 200, None), dtype="uint8"),
+        ],
+        _whole_fill,
+        dtypes=(*FLOATS, "int64", "int32", "uint8"),
     ),
     _filling(
         "exponential",

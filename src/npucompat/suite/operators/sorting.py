@@ -60,6 +60,8 @@ def _median(x: Array, dim: int | None = None, keepdim: bool = False, skip_nan: b
 
 def _picked(outputs: list[Array], x: Array, *_: Any, dim: int | None = -1, stable: bool = False, **rest: Any) -> Any:
     """Returns the values, the elements that the indices point at, and whether each index is used once."""
+    if rest.get("sorted") is False:
+        outputs = [np.take_along_axis(part, np.argsort(outputs[0], dim), dim) for part in outputs]
     indices = outputs[-1]
     if stable or indices.dtype != np.int64 or (len(outputs) == 1 and indices.shape != x.shape):
         return outputs

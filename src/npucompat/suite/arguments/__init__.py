@@ -1,0 +1,1 @@
+"""The calls that vary each argument of each overload of an operator."""
