@@ -19,7 +19,7 @@ from npucompat.emulator.library.interface import kernel_signatures
 
 Given = dict[str, Any]
 
-_ALIASES = {"keyIn": "key", "realShift": "pseShift", "headNum": "numHeads"}
+_ALIASES = {"keyIn": "key", "realShift": "pseShift", "headNum": "numHeads", "blocktable": "blockTable"}
 _KNOWN = {"query", "key", "value", "attenMask", "pseShift"}
 _KNOWN_IN_SERVING = _KNOWN | {"blockTable", "queryRope", "keyRope", "learnableSink"}
 _KNOWN_IN_SERVING |= {"keyAntiquantScale", "valueAntiquantScale"}
@@ -306,7 +306,7 @@ KERNELS = [
     *_versions("FlashAttentionScoreGrad", "V2 V4", _training_backward, _KNOWN_IN_TRAINING),
     *_versions("FlashAttentionUnpaddingScoreGrad", "V2 V4", _training_backward, _KNOWN_IN_TRAINING),
     *_versions("PromptFlashAttention", "V2 V3", lambda given: _inference(given)[0], _KNOWN),
-    *_versions("IncreFlashAttention", "V2 V3 V4", lambda given: _inference(given)[0], _KNOWN),
+    *_versions("IncreFlashAttention", "V2 V3 V4", lambda given: _inference(given)[0], _KNOWN | {"blockTable"}),
     *_versions("FusedInferAttentionScore", "V2 V3 V4 V5", _inference, _KNOWN_IN_SERVING),
     Kernel("AttentionUpdate", _merged, outs=2),
 ]

@@ -54,7 +54,7 @@ def _exponential(x: Tensor, count: int, rate: float, seed: int, offset: int) -> 
 def _rrelu(x: Any, noise: Any, low: float, high: float, training: bool, seed: int, offset: int) -> tuple[Any, ...]:
     if not training:
         return torch.where(x > 0, x, x * (low + high) / 2), None
-    slopes = torch.where(x < 0, low + (high - low) * _uniform(x.shape, seed, offset), 1)
+    slopes = torch.where(x <= 0, low + (high - low) * _uniform(x.shape, seed, offset), 1)
     return x * slopes, slopes
 
 

@@ -90,6 +90,7 @@ KERNELS = [
     Kernel("RepeatInterleaveWithDim", lambda x, repeats, dim, size: _repeated(x, repeats, dim), exact=True),
     Kernel("RepeatInterleaveInt", lambda x, repeats, size: x.repeat_interleave(repeats), exact=True),
     Kernel("RepeatInterleaveIntWithDim", lambda x, repeats, dim, size: x.repeat_interleave(repeats, dim), exact=True),
+    Kernel("RepeatInterleaveTensor", lambda repeats, size: _repeated(torch.arange(len(repeats)), repeats), exact=True),
     Kernel("RepeatInterleaveGrad", _sum_of_repeats),
     Kernel("UnfoldGrad", aten.unfold_backward),
     *(path("Tril", _triangle(torch.tril), exact=True) for path in (Kernel, Legacy)),
