@@ -80,7 +80,7 @@ def words_of_python(function):
             return None
         if parameter.kind is parameter.KEYWORD_ONLY and "*" not in words:
             words.append("*")
-        if name != "out" and not name.startswith("_"):
+        if name not in ("out", "_stacklevel"):
             words.append(written(name, "bool" if type(parameter.default) is bool else "any", parameter.default))
     return [*words, *["out"] * ("out" in parameters)]
 

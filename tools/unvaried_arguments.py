@@ -29,7 +29,7 @@ from npucompat.suite.cases import Scalar, Tensor, Variants
 # These change where or how a result is made, and not its values.
 WITHOUT_EFFECT = (
     "assume_unique", "check_errors", "compute_mode", "copy", "device", "dropout_p", "hermitian", "implicit",
-    "memory_format", "non_blocking", "output_size", "sorted", "stable", "training",
+    "memory_format", "non_blocking", "onesided", "output_size", "sorted", "stable", "training", "unsafe",
 )  # fmt: skip
 
 
@@ -128,13 +128,16 @@ def gaps_of(function, signatures, cases):
 
 
 def calls_of(operator, variant):
-    """Returns a case for each call. The CPU may crash on extreme integers, and on calls that are altered blindly."""
+    """Returns a case for each call. The CPU may crash on extreme integers, and on the calls of other rules."""
     cases = (case for case in catalogue.cases_of(operator) if case.variant is variant)
-    safe = (case for case in cases if case.alteration in ("", Alteration.ARGUMENT) and case.sample.values != "extremes")
+    usual = (case for case in cases if not case.layout and case.sample.values in ("", "special"))
+    safe = (case for case in usual if case.alteration in (Alteration.NONE, Alteration.ARGUMENT))
     found = {}
     for case in safe:
-        # The first dtype in which a call is made stands for the others.
-        found.setdefault(case.seed.split("/")[2], case)
+        # One size stands for the others, and so does one dtype unless the call names it.
+        outline = case.sample.map(lambda leaf: (len(leaf.shape), leaf.domain) if type(leaf) is Tensor else leaf)
+        sizes = case.seed if case.sample.beyond_formula or case.alteration else ""
+        found.setdefault((repr(outline), sizes, case.sample.values, "same" in case.id and case.dtype), case)
     return found.values()
 
 

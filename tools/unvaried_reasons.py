@@ -11,7 +11,12 @@ EXCEPTIONS = {
     "The row `generator` tries them": ["*:generator", "*:overload(*Generator*)"],
     "The CPU refuses them, or computes something else than a GPU": [
         "*:driver", "*:pivot", "_addmm_activation:use_gelu", "_native_batch_norm_legit:training",
+        "_grouped_mm:bias", "_segment_reduce:indices", "linalg.lstsq:rcond",
     ],
+    "torch ignores them, or they take an object that is no data": [
+        "gumbel_softmax:eps", "histogramdd:range(*Tensor-list-bins*)", "*:distance_function", "*:options",
+    ],
+    "They steer a random search in Python, and reach no other kernel": ["*_lowrank:*"],
     "The vendor documents only one value, or does not document them": [
         "npu_*:padding_mask", "npu_*_quant:axis", "npu_*_quant:round_mode", "npu_*_quant:*block*size",
         "npu_*:padded_mode", "npu_*:restore_shape", "npu_*:fixed_triu_mask", "npu_*:renorm", "npu_*:softmax_in",

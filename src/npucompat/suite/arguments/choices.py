@@ -30,12 +30,14 @@ STRINGS: dict[str, tuple[str, ...]] = {
     "index_reduce:reduce": ("prod", "mean", "amax", "amin"),
     "interpolate:mode": ("nearest", "nearest-exact", "linear", "bilinear", "bicubic", "trilinear", "area"),
     "kl_div:reduction": ("mean", "none", "sum", "batchmean"),
+    "linalg.cond:p": ("fro", "nuc"),
     "linalg.matrix_norm:ord": ("fro", "nuc"),
     "linalg.norm:ord": ("fro", "nuc"),
     "linalg.qr:mode": ("reduced", "complete", "r"),
     "pad:mode": ("constant", "reflect", "replicate", "circular"),
     "scatter:reduce": ("add", "multiply"),
     "scatter_reduce:reduce": ("sum", "prod", "mean", "amax", "amin"),
+    "_segment_reduce:reduce": ("sum", "prod", "mean", "max", "min"),
 }
 # Each of these values takes a branch of its own, in torch or in a kernel.
 _SETTINGS: dict[str, tuple[Any, ...]] = {
@@ -76,7 +78,8 @@ DECLARED_ONLY = frozenset({
     "assume_unique", "batch_first", "bidirectional", "groups", "has_biases", "hermitian", "include_last_offset",
     "is_causal", "use_separate_proj_weight", "_weight_norm:dim", "max_unpool1d", "max_unpool2d", "max_unpool3d",
     # They make the result random or unordered, or let rounding decide it.
-    "dropout", "dropout_p", "pivot", "sorted", "train", "training", "use_gelu", "histc",
+    "dropout", "dropout_p", "pivot", "sorted", "train", "training", "use_gelu", "histc", "_random_samples",
+    "histogram", "histogramdd",
     # They write to an input, or choose another kind of memory.
     "inplace", "max_norm", "use_input_stats", "pin_memory", "requires_grad", "sparse", "sparse_grad", "to:device",
     # They choose another row of the grid, or another way to judge.

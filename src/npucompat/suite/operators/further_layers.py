@@ -154,6 +154,7 @@ CALLS: dict[str, list[Sample]] = {
     ],
     "lstm": _recurrent(4, 2),
     "gru": _recurrent(3, 1),
+    **{name: _recurrent(1, 1)[-2:] for name in ("rnn_tanh", "rnn_relu")},
     **{name: [only(call(_X, _X, weight=_SHARES), edge=True)] for name in ("mse_loss", "l1_loss", "huber_loss")},
     "binary_cross_entropy": [only(call(_SHARES, t(4, 5, of=PROBABILITY, **_KEPT), weight=_WEIGHTS), variants=BACKWARD)],
     "binary_cross_entropy_with_logits": [
@@ -169,6 +170,7 @@ CALLS: dict[str, list[Sample]] = {
         call(_X, _SHARES, weight=_WEIGHTS, label_smoothing=0.125, reduction="none"),
         call(_LOGITS, literal(-100, 1, 4, shape=(9,))),
     ],
+    "linear_cross_entropy": [only(call(t(9, 7), t(5, 7), _CLASSES, linear_bias=t(5), weight=_WEIGHTS), edge=True)],
     "gaussian_nll_loss": [call(_X, _X, t(4, 1, of=POSITIVE), eps=1.5)],
     "multi_margin_loss": [call(_LOGITS, _CLASSES, weight=_WEIGHTS)],
     "ctc_loss": [

@@ -108,6 +108,8 @@ CALLS: dict[str, list[Sample]] = {
     ],
     "tensordot": [call(_BLOCK, t(5, 3, 2), dims=((2, 0), (0, 1))), call(_ROW, _X, dims=0)],
     "linalg.pinv": _of_pinv(0.65),
+    "pinverse": [only(call(_SQUARE, rcond=0.65), variants=NONE)],
+    "linalg.matrix_rank": [call(_SQUARE, atol=2.25), call(_SQUARE, rtol=0.65)],
     "linalg.solve": [call(_SQUARES, t(2, 3, 4), left=False), call(_SQUARES, t(2, 4)), call(_SQUARE, t(2, 4, 3))],
     "linalg.solve_triangular": [call(_SQUARES, t(3, 4), upper=True, left=False), call(_SQUARE, t(2, 4, 3), upper=True)],
     "triangular_solve": [call(t(4, 3), _SQUARES), call(t(2, 4, 3), _SQUARE, transpose=True)],

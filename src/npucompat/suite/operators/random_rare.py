@@ -5,7 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from npucompat.suite.declare import DISTINCT, INPLACE, NONE, NONZERO, PROBABILITY, Array, Operator, call, literal, t
+from npucompat.suite.declare import (
+    DISTINCT,
+    INPLACE,
+    NONE,
+    NONZERO,
+    PROBABILITY,
+    Array,
+    Operator,
+    call,
+    literal,
+    only,
+    t,
+)
 from npucompat.suite.operators.random import _coin, _follows, _normal, _whole
 from npucompat.suite.operators.rare import SINGLE_AND_LONG, rare
 
@@ -102,6 +114,7 @@ OPERATORS = [
         "randint_like",
         call(_MANY, 2, 9),
         call(_MANY, 9),
+        only(call(_MANY, literal(9, shape=(), host=True)), edge=True),
         verify=lambda outputs, like, *ends: _whole(outputs, *(0, *ends)[-2:]),
         dtypes=SINGLE_AND_LONG,
         variants=NONE,
