@@ -15,6 +15,7 @@ from npucompat.model.records import CaseResult, Run, absent_calls, placeholder
 _NOT_JUDGED = Change(Kind.UNJUDGED, Cause.NOT_JUDGED, Loss.NOT_JUDGED)
 _NEVER_RAN = Change(Kind.UNJUDGED, Cause.NEVER_RAN, Loss.NOT_JUDGED)
 _NOT_REPLAYED = Change(Kind.UNJUDGED, Cause.NOT_REPLAYED, Loss.NOT_REPLAYED)
+_VALUES_NOT_CHECKED = Change(Kind.UNJUDGED, Cause.VALUES_NOT_CHECKED, Loss.NOT_JUDGED)
 # The code ran until it was checked or refused. Any other failure may be that of the user's own set-up.
 _RAN = RIGHT | {Status.FAIL, Status.UNSUPPORTED}
 _NO_CALL = (Check.NO_REFERENCE, Check.NOW_ACCEPTED)
@@ -44,6 +45,8 @@ def _of_test(pair: Pair) -> Change | None:
 def _of_recorded_call(pair: Pair) -> Change | None:
     if all(map(has_verdict, pair)):
         return None
+    if all(case.too_large and (has_verdict(case) or case.status is Status.DISPATCHED) for case in pair):
+        return _VALUES_NOT_CHECKED
     return _NOT_REPLAYED if any(case.status is Status.ABSENT for case in pair) else _NOT_JUDGED
 
 

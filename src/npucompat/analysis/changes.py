@@ -49,6 +49,7 @@ class Cause(Enum):
     NOT_JUDGED = auto()
     NEVER_RAN = auto()
     NOT_REPLAYED = auto()
+    VALUES_NOT_CHECKED = auto()
     NOT_COMPARED = auto()
     NOW_ACCEPTED = auto()
     NOW_INVALID = auto()
@@ -64,7 +65,7 @@ class Cause(Enum):
 
 
 # These say that a case is open, whatever its results are.
-OPEN = (Cause.NOT_JUDGED, Cause.NEVER_RAN, Cause.NOT_REPLAYED, Cause.NOT_COMPARED)
+OPEN = (Cause.NOT_JUDGED, Cause.NEVER_RAN, Cause.NOT_REPLAYED, Cause.VALUES_NOT_CHECKED, Cause.NOT_COMPARED)
 Pair = tuple[CaseResult, CaseResult]
 
 

@@ -49,6 +49,8 @@ def _case(case_id: str, matrix: Matrix, workload: Path | None) -> Case:
         raise InputError(
             f"There is no case {case_id!r}.{hint}" + (" A case of a workload needs --workload." if not workload else "")
         )
+    if cases[case_id].too_large:
+        raise InputError("This call is too large for a script that draws its inputs. Run your program with `exec`.")
     return cases[case_id]
 
 

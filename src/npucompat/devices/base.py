@@ -115,6 +115,14 @@ class Device:
         """Tells whether this case asked for values that were not computed."""
         return False
 
+    def sparing_the_host(self) -> contextlib.AbstractContextManager[None]:
+        """Inside this, a dry run only counts large kernels, and ends a call that copies a huge tensor to the host."""
+        return contextlib.nullcontext()
+
+    def has_spared_a_fallback(self) -> bool:
+        """Tells whether this case's call was ended at such a copy."""
+        return False
+
     def allowing_private_formats(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 

@@ -1,6 +1,7 @@
 """The suite's device in a dry run: torch_npu on the emulator, whose launches it watches."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from npucompat.devices.base import Observation
@@ -9,9 +10,13 @@ from npucompat.emulator import planning, stream
 from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, CannError, CollectiveError, incident_of
 from npucompat.emulator.launches import Collective, Copy, KernelLaunch, Launch, ShapeRead
 from npucompat.emulator.memory import Tensor
+from npucompat.emulator.shapes_only import counting
 from npucompat.errors import SetupError
 from npucompat.model.facts import Evidence, Status
 from npucompat.model.job import Incident, IncidentKind, Settings
+
+# The CPU is not asked to compute on more bytes than this, for a call whose values are not judged.
+_MOST_BYTES_TO_HOST = 2**26
 
 
 @dataclass
@@ -26,6 +31,7 @@ class _Seen:
     not_emulated: str = ""
     refusal: str = ""
     doubt: str = ""
+    has_spared_a_fallback: bool = False
 
 
 class Dry(Npu):
@@ -80,6 +86,23 @@ class Dry(Npu):
                 raise CannError(BAD_PARAMETER)
         if not isinstance(launch, KernelLaunch):
             self._compute(launch)
+
+    def _count(self, launch: Launch) -> Sequence[Tensor] | None:
+        if isinstance(launch, Copy) and launch.to_host and launch.size > _MOST_BYTES_TO_HOST:
+            self._seen.has_spared_a_fallback = True
+            raise CannError(BAD_PARAMETER)
+        return counting.count(launch)
+
+    @contextlib.contextmanager
+    def sparing_the_host(self) -> Iterator[None]:
+        usual, self._compute = self._compute, self._count
+        try:
+            yield
+        finally:
+            self._compute = usual
+
+    def has_spared_a_fallback(self) -> bool:
+        return self._seen.has_spared_a_fallback
 
     def begin_case(self, stops_without_values: bool = False) -> None:
         self._seen, self._shared.stopped = _Seen(), None

@@ -20,6 +20,7 @@ from npucompat.judge.reference import NoReference, Reference
 from npucompat.judge.reference_cache import ReferenceCache
 from npucompat.judge.refusals import is_undocumented, why_invalid
 from npucompat.judge.tensors import dtype_name
+from npucompat.judge.without_values import judge_without_values
 from npucompat.model.chips import package_family
 from npucompat.model.facts import BROKEN, DIFFERENTIATING, RAISES, RIGHT, Check, Evidence, Route, Status, Variant
 from npucompat.model.job import Tolerance
@@ -219,6 +220,9 @@ class Measurer:
 
     def _verdict(self, case: Case, result: CaseResult) -> Verdict:
         try:
+            if case.too_large:
+                result.too_large = True
+                return judge_without_values(case, self._function(case), self.device, result, self.on_device)
             with self.device.allowing_private_formats() if case.has_private_format else contextlib.nullcontext():
                 return self._measure(case, result)
         except Verdict as verdict:

@@ -102,6 +102,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     unconstrained: bool = field(default=False, name="unruled")
     # A recorded workload makes this call so many times.
     calls: int = 0
+    # This recorded call is over the size limit, so its values were not checked.
+    too_large: bool = False
     # This hashes its inputs and call. Two results with one id are of the same case only if this is equal too.
     digest: str = ""
     traits: Traits = NO_TRAITS

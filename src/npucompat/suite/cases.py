@@ -226,6 +226,8 @@ class Case(Struct, frozen=True):
     out: Tensor | None = None
     edge: bool = False
     calls: int = 0
+    # This replayed call is over the size limit, so it is judged without its values.
+    too_large: bool = False
     alteration: Alteration = Alteration.NONE
     # This is the declared call that was altered. If the altered one is invalid, its `out=` suits the declared one.
     origin: "Case | None" = None

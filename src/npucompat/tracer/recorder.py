@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from npucompat.model.notes import Notes
+from npucompat.model.notes import SHAPES_ONLY_VARIABLE, Notes
 from npucompat.tracer import unwritten
 from npucompat.tracer.calls import BACKWARD_PASSES, PLAIN_TYPES, TracedCall, reraise_if_from_program
 from npucompat.tracer.counts import CallCounts
@@ -18,13 +19,16 @@ from npucompat.tracer.mode import add_watcher
 from npucompat.tracer.untraced import count_untraced_work
 
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "npu": "AutocastPrivateUse1"}
+# Under --shapes-only, larger floats have no values.
+_MOST_FLOATS_READ = float(os.environ.get(SHAPES_ONLY_VARIABLE, math.inf))
 _operator_names = functools.cache(lambda: frozenset(torch._C._dispatch_get_all_op_names()))
 
 
 def _range(tensor: torch.Tensor, unread: list[Any]) -> list[float]:
     # A copy to the CPU would break the capture of a graph.
     is_capturing = getattr(getattr(torch, tensor.device.type, None), "is_current_stream_capturing", bool)
-    if tensor.is_meta or any(tensor is one for one in unread) or unwritten.is_unwritten(tensor) or is_capturing():
+    lacks_values = tensor.is_meta or (tensor.is_floating_point() and tensor.numel() > _MOST_FLOATS_READ)
+    if lacks_values or any(tensor is one for one in unread) or unwritten.is_unwritten(tensor) or is_capturing():
         # These ranges are valid for nearly every operator, and as an index.
         return [0.0, 1.0] if tensor.is_floating_point() else [0, 0]
     if not tensor.numel() or tensor.is_complex():

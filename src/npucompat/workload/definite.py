@@ -11,7 +11,7 @@ from npucompat.suite.dtypes import FORMATS
 from npucompat.suite.samples import rewritten
 from npucompat.workload.fused import with_structure
 
-# With its float64 copies, a tensor of this size takes some 10 GB.
+# With its float64 copies, a tensor of this size takes some 10 GB. A larger call is judged without its values.
 MOST_ELEMENTS = 2**28
 # The judges of these operators need the positional parameters after the input by name.
 RANKING = {

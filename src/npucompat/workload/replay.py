@@ -27,7 +27,7 @@ from npucompat.workload.randomness import DROPOUTS, JUDGES, judge_gradient, judg
 
 # Fused operators take these as the dtype of their result.
 _QUANTISED = ("qint8", "quint8", "qint32", "quint4x2", *FLOAT8)
-_TOO_LARGE = "a tensor of more than 2^28 elements"
+_MOST_ELEMENTS_ON_A_CARD = 2**37
 _CONSTANTS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d", "strided")
 
 
@@ -45,15 +45,17 @@ def _dtype(name: object) -> str:
 
 def _tensor(recorded: RecordedTensor) -> Tensor:
     dtype, (low, high) = _dtype(recorded.dtype), recorded.range
-    span = with_strides(recorded.shape, recorded.strides).buffer_size if recorded.strides else 0
-    if max(math.prod(recorded.shape), span) > MOST_ELEMENTS:
-        raise Unreplayable(_TOO_LARGE)
     if dtype in FORMATS:
         largest = min(FORMATS[dtype].largest, 1e300)
         domain = Domain("uniform", max(low, -largest), min(high, largest))
     else:
         domain = Domain("whole", low, high + 1)
     return Tensor(recorded.shape, domain, dtype, grad=recorded.grad, host=recorded.host, strides=recorded.strides)
+
+
+def _elements(tensor: Tensor) -> int:
+    span = with_strides(tensor.shape, tensor.strides).buffer_size if tensor.strides else 0
+    return max(math.prod(tensor.shape), span)
 
 
 def _argument(value: Any) -> Any:
@@ -151,11 +153,13 @@ def _cases(call: RecordedCall, skipped: Counter[tuple[str, str]]) -> list[Case]:
         name, sample.kwargs["out"], out = f"{name}.out", out, None
     if name == "histc" and _case_dtype(name, sample) not in FORMATS:
         name = "histc.integer"
+    sizes = [_elements(tensor) for tensor in (*sample.tensors(), out) if type(tensor) is Tensor]
     if not sample.tensors() or "device" in sample.kwargs:
-        if _elements_made(name, sample) > MOST_ELEMENTS:
-            raise Unreplayable(_TOO_LARGE)
+        sizes.append(_elements_made(name, sample))
         sample.kwargs["device"] = Placeholder.DEVICE
     inplace = inplace or sample.kwargs.get("inplace") is True
+    if max(sizes) > _MOST_ELEMENTS_ON_A_CARD:
+        raise Unreplayable("a tensor that fits on no card")
     sample = made_definite(name, sample)
     forward = Variant.FUNCTIONAL if out is None else Variant.OUT
     counts = {Variant.INPLACE if inplace else forward: call.count}
@@ -171,6 +175,8 @@ def _cases(call: RecordedCall, skipped: Counter[tuple[str, str]]) -> list[Case]:
         Case(f"{name}/{variant}/{dtype}/{text}", operator, variant, dtype, sample, seed, calls=max(count, 1), out=given)
         for variant, count in counts.items()
     ]
+    if max(sizes) > MOST_ELEMENTS:
+        return [replace(case, too_large=True) for case in cases]
     return _judged_by_distribution(cases, skipped)
 
 
