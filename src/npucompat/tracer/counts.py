@@ -70,9 +70,10 @@ class CallCounts:
         if number < len(self._numbers):
             self._counts[2 + 2 * number] += 1
 
-    def count_unrecorded(self, op: str, problem: str, on_cpu: bool = False) -> None:
+    def count_unrecorded(self, op: str, problem: str, on_cpu: bool = False, on_meta: bool = False) -> None:
         """Counts something that the program did, and that no replay can repeat."""
-        key, description = (op, problem, on_cpu), {"op": op, "problem": problem, "on_cpu": on_cpu}
+        key = op, problem, on_cpu, on_meta
+        description = {"op": op, "problem": problem, "on_cpu": on_cpu, "on_meta": on_meta}
         try:
             self.count(key, description if self.needs_description(key) else None)
         except OSError:

@@ -19,15 +19,15 @@ from npucompat.tracer.mode import add_watcher
 from npucompat.tracer.untraced import count_untraced_work
 
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA", "npu": "AutocastPrivateUse1"}
-# Under --shapes-only, larger floats have no values.
-_MOST_FLOATS_READ = float(os.environ.get(SHAPES_ONLY_VARIABLE, math.inf))
+_LARGE_ABOVE = float(os.environ.get(SHAPES_ONLY_VARIABLE, math.inf))
 _operator_names = functools.cache(lambda: frozenset(torch._C._dispatch_get_all_op_names()))
 
 
 def _range(tensor: torch.Tensor, unread: list[Any]) -> list[float]:
     # A copy to the CPU would break the capture of a graph.
     is_capturing = getattr(getattr(torch, tensor.device.type, None), "is_current_stream_capturing", bool)
-    lacks_values = tensor.is_meta or (tensor.is_floating_point() and tensor.numel() > _MOST_FLOATS_READ)
+    # Under --shapes-only, large tensors have no values. Of whole numbers, far more are computed than of floats.
+    lacks_values = tensor.is_meta or tensor.numel() > _LARGE_ABOVE * (1 if tensor.is_floating_point() else 256)
     if lacks_values or any(tensor is one for one in unread) or unwritten.is_unwritten(tensor) or is_capturing():
         # These ranges are valid for nearly every operator, and as an index.
         return [0.0, 1.0] if tensor.is_floating_point() else [0, 0]
@@ -102,14 +102,17 @@ def _output(call: TracedCall) -> torch.Tensor | None:
         outputs = output if isinstance(output, (tuple, list)) else ()
         output = next((one for one in (*outputs, *call.tensors) if isinstance(one, torch.Tensor)), None)
     # `x.type()` gives only a name.
-    return None if output is None or output.is_meta or type(call.result) is str else output
+    return None if type(call.result) is str else output
 
 
 def _watch(counts: CallCounts, call: TracedCall) -> Iterator[None]:
-    description = None
+    def description_if_due(on_meta: bool) -> dict[str, Any] | None:
+        is_due = call.path and not call.problem and counts.needs_description((call.key, on_meta))
+        return _description(call) if is_due else None
+
     # The call is described before it runs, since it may overwrite its inputs.
-    if call.path and not call.problem and counts.needs_description(call.key):
-        description = _description(call)
+    on_meta = any(tensor.is_meta for tensor in call.tensors)
+    description = description_if_due(on_meta) if call.tensors else None
     yield
     if call.error is None:
         unwritten.note_writes(call)
@@ -122,12 +125,18 @@ def _watch(counts: CallCounts, call: TracedCall) -> Iterator[None]:
         counts.count_unrecorded("double_backward", "the gradient of a gradient is not replayed")
     if not call.path or (output := _output(call)) is None:
         return
+    if not call.tensors:
+        # Only its result tells where a factory has worked.
+        description = description_if_due(on_meta := output.is_meta)
+    if output.is_meta and not on_meta:
+        return
+    on_cpu = _are_on_cpu(output, *call.tensors)
     if call.problem:
-        counts.count_unrecorded(call.path, call.problem, _are_on_cpu(output, *call.tensors))
+        counts.count_unrecorded(call.path, call.problem, on_cpu, on_meta)
         return
     if description:
-        description |= {"cast": _autocast_dtype(call, output), "on_cpu": _are_on_cpu(output, *call.tensors)}
-    number = counts.count(call.key, description)
+        description |= {"cast": _autocast_dtype(call, output), "on_cpu": on_cpu, "on_meta": on_meta}
+    number = counts.count((call.key, on_meta), description)
     if output.requires_grad and torch.is_grad_enabled():
         # A leaf has no node. torch refuses to name that of a view that was made without gradients and written to since.
         with contextlib.suppress(AttributeError, RuntimeError):

@@ -8,7 +8,7 @@ from typing import Any
 from npucompat.model.notes import FAILED, PROGRAM, RUNNING, Notes
 from npucompat.workload import privacy
 from npucompat.workload.allowed import name_of
-from npucompat.workload.format import FORMAT, RecordedCall, WorkloadFile
+from npucompat.workload.format import FORMAT, RecordedCall, WorkloadFile, tensors_in
 
 _INCOMPLETE = "some calls could not be noted, as happens on a full disk"
 _ENDINGS = {RUNNING: "one of its processes was killed, or had not ended", FAILED: "one of its processes failed"}
@@ -63,6 +63,18 @@ def _add_counts(entries: list[dict[str, Any]], content: bytes) -> list[str]:
     return [*reasons, _ENDINGS[state]] if state in _ENDINGS else reasons
 
 
+def _of_the_model(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leaves out the calls that only prepare the model's work."""
+    calls = [entry for entry in entries if "problem" not in entry]
+    # A program that has a device prepares its data on the CPU, and that is not the device's work.
+    if any(not (call["on_cpu"] or call.get("on_meta")) for call in calls):
+        return [entry for entry in entries if not (entry.get("on_cpu") or entry.get("on_meta"))]
+    # Many programs only build their model on the meta device. One that runs there combines tensors.
+    on_meta = [call for call in calls if call.get("on_meta")]
+    combines = any(len(list(tensors_in([call["args"], call["kwargs"]]))) > 1 for call in on_meta)
+    return entries if combines or on_meta == calls else [entry for entry in entries if not entry.get("on_meta")]
+
+
 def collect(notes: Notes, failure: str) -> WorkloadFile:
     """Makes a workload of the notes. `failure` tells why the program did not reach its end, if it did not."""
     entries, is_complete = notes.read()
@@ -75,11 +87,8 @@ def collect(notes: Notes, failure: str) -> WorkloadFile:
     if failure:
         reasons = reasons.difference(_ENDINGS.values()) | {failure}
     problems = Counter((PROGRAM, reason) for reason in reasons)
-    # A program that has a device prepares its data on the CPU, and that is not the device's work.
-    if any(not entry["on_cpu"] for entry in entries if "problem" not in entry):
-        entries = [entry for entry in entries if not entry.get("on_cpu")]
     lines = defaultdict(list)
-    for entry in entries:
+    for entry in _of_the_model(entries):
         if "problem" in entry:
             problems[entry["op"], entry["problem"]] += entry["count"]
             continue
