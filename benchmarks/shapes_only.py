@@ -51,7 +51,7 @@ def measure(task, folder):
 
 
 with tempfile.TemporaryDirectory() as name:
-    # This installs the environment, and compiles the bytecode that --shapes-only would discard.
+    # This installs the environment, and compiles most of its bytecode.
     once([*EXEC, "--", "python", "-c", "from transformers import Qwen2ForCausalLM, Qwen3MoeForCausalLM"], name)
     for task in sys.argv[2:] or ("train", "generate", "experts", "fsdp"):
         measure(task, name)

@@ -42,7 +42,7 @@ def test_no_file_is_changed_deleted_or_added(tmp_path, launcher):
     words = [*launcher, *command("exec", "current", "--shapes-only", "--", "sh", "-c", script)]
     done = run(words, folder, {"TMPDIR": str(temporary)})
     assert contents(tmp_path) == before
-    if "allows no mount namespace" in done.stderr:
+    if "cannot divert changes" in done.stderr:
         assert launcher != AS_A_USER and done.stdout == "realreal"
     else:
         # The program itself sees its changes.

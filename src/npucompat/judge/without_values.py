@@ -56,8 +56,8 @@ def _prepared(case: Case, function: Callable[..., Any], device: torch.device) ->
         outputs = outputs_of(function(*args, **kwargs), case.operator.outputs)
         if wanted:
             # Autograd itself holds each gradient to the shape of its input.
-            roots = [output for output in outputs if output.requires_grad]
-            torch_internals.run_backward(roots, [torch.empty_like(root) for root in roots], wanted)
+            roots = tuple(output for output in outputs if output.requires_grad)
+            torch_internals.run_backward(roots, tuple(map(torch.empty_like, roots)), wanted)
         return outputs
 
     return call

@@ -5,6 +5,7 @@ Linux enforces this, so it holds for every way of writing, and for all the progr
 
 import contextlib
 import ctypes
+import errno
 import os
 import re
 import stat
@@ -84,40 +85,39 @@ def _folders_to_cover(folder: Path, above_mounts: set[Path]) -> Iterator[Path]:
                 yield from _folders_to_cover(Path(entry), above_mounts)
 
 
-def _cover(folder: Path, changes: ChangedFiles, option: str, lower: int) -> None:
-    upper, work = changes.new_layer(folder)
-    upper.chmod(stat.S_IMODE(os.fstat(lower).st_mode) | stat.S_IRWXU)
+def _cover(folder: Path, descriptors: Sequence[int], is_unprivileged: bool) -> bool:
+    """Returns whether the folder's file system could take a layer."""
     # A descriptor's path has no comma or colon that the options would need to escape.
-    with _opened(upper, work) as descriptors:
-        paths = [f"/proc/self/fd/{number}" for number in (lower, *descriptors)]
-        options = "lowerdir={},upperdir={},workdir={},volatile,".format(*paths) + option
+    options = "lowerdir=/proc/self/fd/{},upperdir=/proc/self/fd/{},workdir=/proc/self/fd/{}".format(*descriptors)
+    options += ",volatile,userxattr" if is_unprivileged else ",volatile,redirect_dir=on"
+    try:
+        Path(f"/proc/self/fd/{descriptors[1]}").chmod(stat.S_IMODE(os.fstat(descriptors[0]).st_mode) | stat.S_IRWXU)
         _call(_LIBC.mount, b"npucompat", folder, b"overlay", 0, options.encode())
+    except OSError:
+        return False
+    return True
 
 
 def _divert_changes(changes: ChangedFiles, writable: Sequence[Path]) -> None:
-    """Makes everything read-only, and then puts a layer that takes all changes over each folder that can have one."""
+    """Puts a layer that takes all changes over each folder that can have one, and makes the rest read-only."""
     here, is_unprivileged = Path.cwd(), _enter_own_mounts()
     above_mounts = {parent for point in _mount_points() for parent in point.parents}
     folders = [*_folders_to_cover(Path("/"), above_mounts), *filter(Path.is_dir, [_SHARED_MEMORY])]
     # A user's layer cannot take a change below a folder of another owner, and the working folder may lie there.
     if is_unprivileged and here not in {*folders, *above_mounts}:
         folders.append(here)
-    with _opened(*folders) as lowers, _opened(*writable) as originals:
-
-        def keep_writable() -> None:
-            for path, original in zip(writable, originals, strict=True):
-                _call(_LIBC.mount, Path(f"/proc/self/fd/{original}"), path, None, _MS_BIND, None)
-                _set_read_only(path, False)
-
-        _set_read_only(Path("/"), True)
-        _set_read_only(Path("/proc"), False)
-        keep_writable()
-        for folder, lower in zip(folders, lowers, strict=True):
-            # A folder whose file system can have no layer stays read-only.
-            with contextlib.suppress(OSError):
-                _cover(folder, changes, "userxattr" if is_unprivileged else "redirect_dir=on", lower)
-            if any(path.is_relative_to(folder) for path in writable):
-                keep_writable()
+    with contextlib.ExitStack() as stack:
+        # All is opened first, since a layer hides what lies below it.
+        originals = stack.enter_context(_opened(*writable))
+        layers = [(folder, stack.enter_context(_opened(folder, *changes.new_layer(folder)))) for folder in folders]
+        covered = [folder for folder, descriptors in layers if _cover(folder, descriptors, is_unprivileged)]
+        if not covered:
+            raise OSError(errno.ENOTSUP, "the folder for temporary files cannot hold an overlay")
+        for path, original in zip(writable, originals, strict=True):
+            _call(_LIBC.mount, Path(f"/proc/self/fd/{original}"), path, None, _MS_BIND, None)
+    _set_read_only(Path("/"), True)
+    for path in (Path("/proc"), *covered, *writable):
+        _set_read_only(path, False)
     os.chdir(here)
 
 
@@ -135,9 +135,9 @@ def _refuse_changes(writable: Sequence[Path]) -> None:
     os.close(ruleset)
 
 
-def protect_files(scratch: Path, notes: Sequence[Path]) -> dict[str, str]:
-    """From now on, only `scratch` and the folders in `notes` really change. Returns variables for the program."""
-    writable = list(dict.fromkeys(path.resolve() for path in (scratch, *notes)))
+def protect_files(scratch: Path, own_folders: Sequence[Path]) -> dict[str, str]:
+    """From now on, only `scratch` and npucompat's `own_folders` really change. Returns variables for the program."""
+    writable = list(dict.fromkeys(path.resolve() for path in (scratch, *own_folders)))
     try:
         _divert_changes(ChangedFiles(writable[0]), writable)
     except OSError as no_layers:
@@ -151,7 +151,7 @@ def protect_files(scratch: Path, notes: Sequence[Path]) -> dict[str, str]:
             ) from None
         (temporary := writable[0] / "tmp").mkdir()
         print(
-            f"npucompat: This host allows no mount namespace ({no_layers.strerror}). So under --shapes-only, the "
+            f"npucompat: This host cannot divert changes to files ({no_layers.strerror}). So under --shapes-only, the "
             "program can write only to $TMPDIR and /dev/shm, and gets a PermissionError elsewhere.",
             file=sys.stderr,
             flush=True,

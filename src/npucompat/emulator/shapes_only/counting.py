@@ -129,6 +129,9 @@ def _run_kernel(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
             pages.clear(output.span)
             pages.computed.add(output.address)
         return None
+    # An optimiser's first step scales its empty states.
+    if launch.name == "aclnnInplaceMuls" and launch.out.address in pages.computed and pages.is_blank(launch.out.span):
+        return None
     if size <= (MOST_WHOLE_NUMBERS if kernel.resizes else MOST_FLOATS):
         if _has_real_inputs(launch):
             pages.computed.update(output.address for output in outputs if _is_large_float(output))

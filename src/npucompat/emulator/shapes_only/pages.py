@@ -63,9 +63,13 @@ def _written(span: range) -> Iterator[range]:
             yield from _chunks(range(max(start, span.start), min(stop, span.stop)))
 
 
+def is_blank(span: range) -> bool:
+    return all(map(_is_zero, _written(span)))
+
+
 def has_values(storage: int, span: range) -> bool:
     """What lies in a mapped file does not count, since that is how weights are loaded."""
-    return storage in computed or not all(map(_is_zero, _written(span)))
+    return storage in computed or not is_blank(span)
 
 
 def copy(source: int, target: int, size: int, is_from_card: bool) -> None:
