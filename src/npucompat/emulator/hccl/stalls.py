@@ -56,7 +56,8 @@ def _waits_in() -> str:
     """torch_npu waits outside HCCL too, for the rank that names a new communicator."""
     if calls := transfers.awaited.copy():
         return calls[0]
-    frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = traceback.walk_stack(main) if main else ()
     names = [frame.f_code.co_name for frame, _ in frames if frame.f_code.co_filename.endswith(_DISTRIBUTED_FILES)]
     return f"torch.distributed's {names[-1]}" if names else ""
 
