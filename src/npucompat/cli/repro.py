@@ -68,7 +68,11 @@ def _measured(args: argparse.Namespace) -> tuple[Run, CaseResult] | None:
         raise InputError(f"No stored result of {args.combination!r} has this case.")
     return max(
         found,
-        key=lambda one: (one[1].status in BROKEN, one[1].route is Route.CPU_FALLBACK, version_order(one[0])),
+        key=lambda one: (
+            one[1].status in BROKEN,
+            one[1].check is Check.MISSING_ERROR or one[1].route is Route.CPU_FALLBACK,
+            version_order(one[0]),
+        ),
         default=None,
     )
 

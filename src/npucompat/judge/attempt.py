@@ -20,7 +20,7 @@ from npucompat.model.traits import Alteration
 from npucompat.suite.cases import Case, Layout, Mode, leaves
 from npucompat.suite.dtypes import FORMATS, OTHER, WIDER, Array, encode
 from npucompat.suite.functions import as_called
-from npucompat.suite.layouts import Geometry, geometry, input_geometries
+from npucompat.suite.layouts import PRIVATE_FORMATS, Geometry, geometry, input_geometries
 
 # The other checks look at shapes, dtypes and refusals, which the host decides.
 _OF_DEVICE_MEMORY = (Check.VALUES, Check.WROTE_OUTSIDE, Check.INPUT_CHANGED)
@@ -129,6 +129,8 @@ class Attempt:
             shape = (0,)
         elif case.mode is Mode.RESHAPED:
             shape = (expected.size + 1, 2)
+        elif case.mode is Mode.FLAT:
+            shape = (1, expected.size) if len(shape) < 2 else (expected.size,)
         elif case.mode is Mode.REFUSED and dtype in FORMATS:
             dtype = "int64"
         elif case.mode is Mode.WIDER:
@@ -140,6 +142,8 @@ class Attempt:
         if dtype == "bool" and shape == expected.shape:
             old = np.asarray(expected == 0)
         npu_format = case.out.npu_format if case.out else None
+        if case.mode is Mode.PRIVATE_FORMAT and dtype == case.dtype:
+            npu_format = PRIVATE_FORMATS.get(len(shape))
         return self._send(encode(old, dtype), dtype, geometry(shape, case.mode), npu_format, view=case.mode)
 
     def invoke(self, function: Callable[..., Any]) -> None:

@@ -60,6 +60,13 @@ def _memory_is_shared_as_on_the_cpu(attempt: Attempt) -> None:
             raise failure(Check.VIEW, f"output {index} is a copy of input {on_cpu}, not a view", Expected(index))
 
 
+def _outputs_stay_on_the_device(attempt: Attempt) -> None:
+    if attempt.case.alteration is Alteration.ON_THE_CPU and attempt.case.operator.elementwise:
+        for index, output in enumerate(attempt.outputs):
+            if output.device.type != attempt.device.torch_device.type:
+                raise failure(Check.DEVICE, f"output {index} is on the {output.device.type}", Expected(index))
+
+
 def _formats_stay(attempt: Attempt) -> None:
     for index, sent in enumerate(attempt.inputs):
         if sent.npu_format is not None and (now := attempt.device.format_of(sent.tensor)) != sent.npu_format:
@@ -77,5 +84,5 @@ def _nothing_else_is_written(attempt: Attempt) -> None:
 
 # Those of metadata come first. The others count only if the values are right, and only the last read device memory.
 OF_METADATA = (_outputs_have_their_shapes_and_dtypes, _the_target_is_returned, _layouts_stay, _a_view_shares_memory)
-OF_SIDE_EFFECTS = (_memory_is_shared_as_on_the_cpu, _formats_stay)
+OF_SIDE_EFFECTS = (_memory_is_shared_as_on_the_cpu, _outputs_stay_on_the_device, _formats_stay)
 OF_MEMORY = (_nothing_else_is_written,)

@@ -151,7 +151,10 @@ class Measurer:
             _ = reference.outputs
         if self.device.arithmetic.saturates and not all(np.isfinite(array).all() for array in reference.inputs):
             raise absent("this chip saturates, so it has no defined result for infinite or NaN inputs")
-        return _Prepared(reference, like, why_invalid(case, reference, function, like))
+        invalid = why_invalid(case, reference, function, like)
+        if invalid and case.alteration is Alteration.INDICES and self.device.evidence in (Evidence.NPU, Evidence.CUDA):
+            raise absent("an index is out of range, which could damage the memory of a real card")
+        return _Prepared(reference, like, invalid)
 
     def _measure(self, case: Case, result: CaseResult) -> Verdict:
         """Fills in what was observed, and returns the verdict. The steps that it calls may raise one instead."""
@@ -255,7 +258,10 @@ class Measurer:
         """Returns `absent` for what went wrong with a valid call, unless that is the device's fault."""
         is_blind = case.alteration.is_blind
         lacks_gradient = verdict.check is Check.MISSING_GRADIENT and not is_blind
-        if case.optional and (lacks_gradient or self._is_a_refusal(verdict)):
+        # A device may lack a dtype, but it must then say so.
+        is_unclear = case.alteration is Alteration.OTHER_DTYPE and verdict.status is Status.ERROR
+        is_unclear = is_unclear and not self.device.documented_refusal(verdict.error)
+        if case.optional and (lacks_gradient or (self._is_a_refusal(verdict) and not is_unclear)):
             return absent(f"this call is not promised, and is refused: {verdict.detail}", Check.RIGHTLY_REFUSED)
         if case.optional and verdict.status in (Status.DISPATCHED, Status.NEEDS_DEVICE, Status.NOT_RUN):
             return absent(f"this call is not promised, and has no result here: {verdict.detail}")

@@ -48,6 +48,7 @@ class Check(Text):
     INPUT_CHANGED = "input-changed"
     VIEW = "view"
     ALIAS = "alias"
+    DEVICE = "device"
     FORMAT_CHANGED = "format-changed"
     MISSING_ERROR = "missing-error"
     MISSING_GRADIENT = "missing-gradient"

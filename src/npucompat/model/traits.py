@@ -36,6 +36,7 @@ class Alteration(Text):
     ON_THE_CPU = "on-the-cpu"
     ALIAS = "alias"
     LEFT_OUT = "left-out"
+    INDICES = "indices"
 
     @property
     def is_blind(self) -> bool:

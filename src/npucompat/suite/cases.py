@@ -201,6 +201,9 @@ class Mode(Text):
     PREFILLED = "prefilled"
     EMPTY = "empty"
     RESHAPED = "reshaped"
+    # It has as many elements as the result, in another shape.
+    FLAT = "flat"
+    PRIVATE_FORMAT = "private-format"
     WIDER = "wider"
     # An integer tensor for a floating result.
     REFUSED = "refused"
@@ -245,7 +248,8 @@ class Case(Struct, frozen=True):
     @property
     def has_private_format(self) -> bool:
         tensors = [*self.sample.tensors(), self.out] if self.out else self.sample.tensors()
-        return any(map(is_private, [self.cast_format, *(tensor.npu_format for tensor in tensors)]))
+        formats = [self.cast_format, *(tensor.npu_format for tensor in tensors)]
+        return self.mode is Mode.PRIVATE_FORMAT or any(map(is_private, formats))
 
 
 def leaves(value: Any) -> list[Any]:

@@ -27,7 +27,7 @@ from npucompat.suite import values
 from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Mode, Sample
 from npucompat.suite.dtypes import FORMATS, OTHER, WIDER
 from npucompat.suite.functions import as_called, candidates
-from npucompat.suite.layouts import input_geometries
+from npucompat.suite.layouts import PRIVATE_FORMATS, input_geometries
 from npucompat.suite.limits import LIMITS
 
 READ_VALUES = (Check.VALUES, Check.INPUT_CHANGED, Check.WROTE_OUTSIDE)
@@ -250,6 +250,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         cpu_call=_cpu_call(case, result),
         target=next((argument.source for argument in _arguments(case, case.sample)), ""),
         results_like=_results_like(case, result) if case.variant is Variant.OUT else "",
+        private_formats=PRIVATE_FORMATS,
         other_dtypes=OTHER if case.mode is Mode.OTHER_DTYPE else WIDER,
         gradients=_needs_gradients(case.variant, result),
         seed=values.seed_number(case.seed),

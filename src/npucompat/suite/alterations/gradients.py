@@ -32,10 +32,11 @@ def _each_gradient_alone(call: Call) -> Iterator[Altered]:
     tensors, floating = call.sample.tensors(), _floating(call)
     for index in floating:
         # An elementwise operator has a formula of its own for each gradient.
-        if not tensors[index].grad or (len(floating) > 1 and not call.operator.elementwise):
+        is_one_of_several = len(floating) > 1 and not call.operator.elementwise
+        # A fused operator's declaration names the gradients that its kernel's manual leaves undefined.
+        if is_one_of_several if tensors[index].grad else not call.operator.reference:
             sample = call.with_tensors(lambda own, tensor, index=index: replace(tensor, grad=own == index))  # type: ignore[misc]
-            optional = bool(call.operator.reference) and not tensors[index].grad
-            yield Altered(Alteration.ONE_GRADIENT, sample, _BACKWARD, f"x{index}.grad", optional=optional)
+            yield Altered(Alteration.ONE_GRADIENT, sample, _BACKWARD, f"x{index}.grad")
 
 
 def _undeclared_backward(call: Call) -> Iterator[Altered]:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from npucompat.model.facts import Variant
 from npucompat.model.names import USER_OPERATORS
 from npucompat.model.traits import Alteration
@@ -69,6 +67,7 @@ def _other_lengths(call: Call) -> Iterator[Altered]:
             others = [value[:0], value[:1], value[:-1], value + value[-1:]]
         elif type(value) is int and key == "dim":
             others = [(), (value, value)]
+            yield Altered(Alteration.LENGTH, call.with_argument(key, None))
         elif type(value) is int and isinstance(key, str) and call.operator.family in _WITH_WINDOWS:
             # A window's sizes are a number or a list, in which one element stands for all.
             others = [(), (value,), (value,) * 2, (value,) * 4]
@@ -77,6 +76,19 @@ def _other_lengths(call: Call) -> Iterator[Altered]:
                 has_one = len(other) == 1 and type(other[0]) is int
                 variants = (Variant.FUNCTIONAL, Variant.BACKWARD if has_one else Variant.INPLACE)
                 yield Altered(Alteration.LENGTH, call.with_argument(key, other), variants)
+
+
+def _unequal_sides(call: Call) -> Iterator[Altered]:
+    """A wrapper may take a window's first size for all of them, or swap two."""
+    sides = len(_first_shape(call)) - 2
+    for key, value in _new_arguments(call):
+        if call.operator.family not in _WITH_WINDOWS or sides < 2:
+            continue
+        sizes = (value,) * sides if type(value) is int and isinstance(key, str) else value
+        if _is_list_of(sizes, int) and len(sizes) == sides:
+            for side in (0, sides - 1):
+                other = tuple(size + (own == side) for own, size in enumerate(sizes))
+                yield Altered(Alteration.LENGTH, call.with_argument(key, other), (Variant.FUNCTIONAL, Variant.BACKWARD))
 
 
 def _unknown_options(call: Call) -> Iterator[Altered]:
@@ -89,9 +101,11 @@ def _scalars_of_other_types(call: Call) -> Iterator[Altered]:
     """A number's type takes part in the choice of the result's dtype."""
     others = {"float32": (True, 2, 1j), "int32": (True, 2.5), "uint8": (-2, 300), "bool": (2, 2.5)}.get(call.dtype, ())
     for key in call.new_arguments:
-        if type(value := arguments(call.sample)[key]) is Scalar and not value.counts:
+        value = arguments(call.sample)[key]
+        is_operand = type(value) in (int, float) and call.operator.family in ("binary", "foreach")
+        if is_operand or (type(value) is Scalar and not value.counts):
             for other in others:
-                yield Altered(Alteration.SCALAR_TYPE, call.with_argument(key, replace(value, value=other)), FORWARD)
+                yield Altered(Alteration.SCALAR_TYPE, call.with_argument(key, Scalar(other)), FORWARD)  # type: ignore[arg-type]
 
 
-RULES = (_negative_dims, _ends_of_ranges, _other_lengths, _unknown_options, _scalars_of_other_types)
+RULES = (_negative_dims, _ends_of_ranges, _other_lengths, _unequal_sides, _unknown_options, _scalars_of_other_types)

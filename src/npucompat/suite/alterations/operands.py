@@ -11,7 +11,7 @@ from npucompat.model.traits import Alteration
 from npucompat.suite import samples
 from npucompat.suite.alterations.calls import FORWARD, FUNCTIONAL, Altered, Call, arguments
 from npucompat.suite.cases import Accuracy, Dtype, Layout, Mode, Tensor
-from npucompat.suite.dtypes import FORMATS
+from npucompat.suite.dtypes import FORMATS, SIGNED
 from npucompat.suite.layouts import PRIVATE_FORMATS, geometry
 
 _IN_PLACE_TOO = (Variant.FUNCTIONAL, Variant.INPLACE)
@@ -32,7 +32,7 @@ _PROMOTED = {
 }
 # A 0-d operand widens the result only if its dtype is of a higher kind.
 _AS_0D = {"float16": ("float64",), "int32": ("int64", "float32"), "bool": ("int64",)}
-_UNDECLARED = ("float32", "int64", "bool", "complex64")
+_UNDECLARED = ("float32", "float64", "int64", "bool", "complex64")
 _HOST_DTYPES = ("float32", "int32", "bool")
 # These two build their iterator without leave for CPU scalars.
 _NO_CPU_SCALARS = ("complex", "polar")
@@ -66,9 +66,10 @@ def _mixed_dtypes(call: Call) -> Iterator[Altered]:
 
 
 def _undeclared_dtypes(call: Call) -> Iterator[Altered]:
-    if not (call.is_first and call.leads) or call.operator.program:
+    operator = call.operator
+    if not (call.is_new_overload and call.leads) or operator.program or (operator.reference and not call.is_first):
         return
-    for dtype in _UNDECLARED:
+    for dtype in _UNDECLARED if call.is_first else ("int64",):
         if dtype not in call.operator.dtypes:
 
             def change(leaf: object, dtype: str = dtype) -> object:
@@ -76,7 +77,12 @@ def _undeclared_dtypes(call: Call) -> Iterator[Altered]:
                     return replace(leaf, dtype=dtype)
                 return Dtype(dtype) if leaf == Dtype() else leaf
 
-            yield Altered(Alteration.OTHER_DTYPE, samples.rewritten(call.sample, change), optional=True)
+            yield Altered(
+                Alteration.OTHER_DTYPE,
+                samples.rewritten(call.sample, change),
+                FORWARD if dtype == "int64" and call.is_first else FUNCTIONAL,
+                optional=True,
+            )
 
 
 def _on_the_cpu(call: Call) -> Iterator[Altered]:
@@ -93,6 +99,11 @@ def _on_the_cpu(call: Call) -> Iterator[Altered]:
             is_binary = len(tensors) == 2 and operator.name not in _NO_CPU_SCALARS
             is_promised = (is_binary and operator.family != USER_OPERATORS) or operator.name == "where"
             yield Altered(Alteration.ON_THE_CPU, sample, variants, tag, optional=not is_promised)
+            if call.leads:
+                scalars = call.with_tensors(
+                    lambda own, one, index=index: replace(one, shape=(), strides=None, host=own == index)
+                )  # type: ignore[misc]
+                yield Altered(Alteration.ON_THE_CPU, scalars, FUNCTIONAL, tag, optional=not is_promised)
             for dtype in () if tensor.dtype else _AS_0D.get(call.dtype, ())[-1:]:
                 sample = call.with_operand(index, host=True, shape=(), strides=None, dtype=dtype)
                 yield Altered(Alteration.ON_THE_CPU, sample, FUNCTIONAL, tag, optional=not is_promised)
@@ -112,7 +123,14 @@ def _takes_any_layout(call: Call) -> bool:
 
 def _other_layouts(call: Call) -> Iterator[Altered]:
     """The first tensor of every call gets its layouts elsewhere."""
-    if not (_takes_any_layout(call) and call.leads) or (call.operator.elementwise and not call.is_first):
+    if not (_takes_any_layout(call) and call.leads):
+        return
+    if call.is_first:
+        yield Altered(Alteration.FORMAT, call.sample, (Variant.OUT,), out=Mode.PRIVATE_FORMAT)
+    elif call.sample.tensors()[0].shape:
+        sample = call.with_operand(0, layout=Layout.STRIDED)
+        yield Altered(Alteration.LAYOUT, sample, (Variant.INPLACE, Variant.BACKWARD), "x0.strided")
+    if call.operator.elementwise and not call.is_first:
         return
     for index, tensor in call.operands():
         if tensor.host or tensor.strides:
@@ -181,12 +199,35 @@ def _left_out(call: Call) -> Iterator[Altered]:
                 )
 
 
+def _indices_out_of_range(call: Call) -> Iterator[Altered]:
+    """Some operators count negative indices from the end, and some wrappers check the range on the host."""
+    if not (call.is_new_overload and call.leads and call.is_checked) or call.operator.reference:
+        return
+    for index, tensor in call.operands():
+        domain = tensor.domain
+        if tensor.dtype in SIGNED and domain.kind == "whole" and not (domain.low or call.operator.elementwise):
+            for tag, low in (("negative", -domain.high), ("beyond", domain.high)):
+                sample = call.with_operand(index, domain=replace(domain, low=low, high=low + domain.high))
+                yield Altered(Alteration.INDICES, sample, FUNCTIONAL, f"x{index}.indices-{tag}")
+
+
 def _other_outs(call: Call) -> Iterator[Altered]:
     if call.is_new_overload and call.leads:
         yield Altered(Alteration.MIXED_DTYPES, call.sample, (Variant.OUT,), out=Mode.OTHER_DTYPE)
+        yield Altered(Alteration.LAYOUT, call.sample, (Variant.OUT,), out=Mode.FLAT)
         if not call.is_first:
             yield Altered(Alteration.MIXED_DTYPES, call.sample, (Variant.OUT,), out=Mode.WIDER)
             yield Altered(Alteration.LAYOUT, call.sample, (Variant.OUT,), out=Mode.RESHAPED)
 
 
-RULES = (_mixed_dtypes, _undeclared_dtypes, _on_the_cpu, _other_layouts, _views, _aliases, _left_out, _other_outs)
+RULES = (
+    _mixed_dtypes,
+    _undeclared_dtypes,
+    _on_the_cpu,
+    _other_layouts,
+    _views,
+    _aliases,
+    _left_out,
+    _indices_out_of_range,
+    _other_outs,
+)

@@ -76,10 +76,8 @@ def _other_ranks(call: Call) -> Iterator[Altered]:
         return tensor.shape[:1] == first[:1]
 
     variants = (*_BOTH_WAYS, Variant.OUT) if call.is_new_overload else _BOTH_WAYS
-    if call.is_new_overload:
-        yield Altered(
-            Alteration.FEWER_DIMS, _reshaped(call, lambda shape: (), lambda *_: True), (*variants, FORWARD[2])
-        )
+    scalars = _reshaped(call, lambda shape: (), lambda *_: True)
+    yield Altered(Alteration.FEWER_DIMS, scalars, (*variants, Variant.INPLACE) if call.is_new_overload else FUNCTIONAL)
     if call.operator.elementwise:
         return
     yield Altered(Alteration.FEWER_DIMS, _reshaped(call, lambda shape: shape[1:], is_batched), variants)
@@ -100,6 +98,8 @@ def _one_operand_apart(call: Call) -> Iterator[Altered]:
         if shape and (call.is_first or not call.operator.elementwise):
             shapes += [(Alteration.OTHER_RANK, shape[1:]), (Alteration.OTHER_RANK, ())]
             shapes += [(Alteration.OTHER_SIZE, (*shape[:-1], last)) for last in (shape[-1] + 1, 1, 0)]
+            # torch lets an empty vector stand for no tensor in some calls, and an empty batch broadcasts.
+            shapes.append((Alteration.OTHER_RANK, (0, *shape) if call.operator.elementwise else (0,)))
         if len(shape) > 1 and not call.operator.elementwise:
             shapes += [(Alteration.OTHER_SIZE, (rows, *shape[1:])) for rows in (shape[0] + 1, 1)]
         for alteration, own in shapes:

@@ -1,0 +1,61 @@
+"""What becomes of an invalid call is told, but never counts against an operator or an upgrade."""
+
+import pytest
+from support.records import case, run_of
+
+from npucompat.analysis.changes import Kind
+from npucompat.analysis.compare import compare
+from npucompat.analysis.grid import Grid
+from npucompat.model.records import Selection
+from npucompat.model.traits import Alteration, Traits
+from npucompat.report import phrases, words
+
+VALID = case("mm/functional/float32/3x4,4x5")
+ALTERED = {"edge": True, "traits": Traits(alteration=Alteration.OTHER_RANK)}
+# These are the statuses and checks of the lapses, from the least harm to the most.
+LAPSES = [("needs-device", "missing-error"), ("fail", "missing-error"), ("error", ""), ("crash", "")]
+
+
+def invalid(status="pass", check=""):
+    return case("mm/functional/float32/3x4,5", status, check=check, invalid=True, **ALTERED)
+
+
+def compared(old, new):
+    named = {"selection": Selection(ops=("mm",))}
+    return compare(run_of("2.9.0", VALID, *old, **named), run_of("2.9.1", VALID, *new, **named))
+
+
+@pytest.mark.parametrize("lapse", LAPSES)
+def test_a_lapse_leaves_the_operator_working_and_is_still_told(lapse):
+    grid = Grid([run_of("2.9.0", VALID, invalid(*lapse))])
+    (outcome,), (row,) = grid.outcomes["mm"], grid.rows
+    assert (outcome.summary.shown, row.faulty, row.problem, row.cells[0].status) == ("pass", False, None, "pass")
+    (problem,) = outcome.problems
+    assert "invalid call" in words.problem(problem) and "an operand of another rank" in words.problem(problem)
+
+
+@pytest.mark.parametrize("lapse", LAPSES)
+def test_a_new_lapse_comes_last_and_does_not_block(lapse):
+    fixed = "mm/functional/float16/3x4,4x5"
+    found = compared([invalid(), case(fixed, "error")], [invalid(*lapse), case(fixed)])
+    assert found.exit_code == 0 and [one.kind for one in found.findings] == [Kind.FIX, Kind.INVALID_CALLS]
+
+
+@pytest.mark.parametrize("lapse", LAPSES)
+def test_a_new_refusal_is_a_fix(lapse):
+    (finding,) = compared([invalid(*lapse)], [invalid()]).findings
+    assert finding.kind is Kind.FIX and "invalid call" in phrases.topic(finding.topic).en
+
+
+@pytest.mark.parametrize(
+    ("status", "check", "exit_code"),
+    [("absent", "no-reference", 0), ("absent", "refused", 0), ("dispatched", "", 3), ("fail", "values", 1)],
+)
+def test_a_valid_altered_call_counts_unless_it_is_no_longer_a_call(status, check, exit_code):
+    name = "mm/functional/float32/4,4x5"
+    assert compared([case(name, **ALTERED)], [case(name, status, check=check, **ALTERED)]).exit_code == exit_code
+
+
+def test_every_alteration_that_a_condition_names_has_its_words():
+    unnamed = {Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.NEW_GRADIENT}
+    assert set(phrases.TABLE["alteration"]) == set(Alteration) - unnamed
