@@ -15,17 +15,17 @@ WORKS, REFUSED, LEFT_TO_CANN = "works", "refused", "needs-device missing-error"
 # A row has a case, and what becomes of it on the two releases.
 ROWS = [
     ("fft.fft/functional/complex64/3x4x1,dim=0", WORKS, "fail values"),
-    ("add/functional/bool/0d,4x5/x0.cpu", "unsupported", "unsupported"),
-    ("linalg.solve_triangular/functional/float32/2x4x4,2x4x3.float16,upper=False", "error", "error"),
-    ("copy/inplace/float32/4x5,4x5/x0.negative", "fail values", "fail values"),
+    ("add/functional/bool/0d,4x5/x0.cpu", "unsupported", WORKS),
+    ("linalg.solve_triangular/functional/float32/2x4x4,2x4x3.float16,upper=False", "error", WORKS),
+    ("copy/inplace/float32/4x5,4x5/x0.negative", "fail values", WORKS),
     ("index_put/inplace/float32/7x5,3.int64,3x5/x2.alias", LEFT_TO_CANN, LEFT_TO_CANN),
-    ("linalg.cross/functional/float32/3x3,3", LEFT_TO_CANN, LEFT_TO_CANN),
+    ("linalg.cross/functional/float32/3x3,3", LEFT_TO_CANN, REFUSED),
     ("adaptive_max_pool3d/functional/float32/2x3x6x6x6,output_size=none", "crash", "crash"),
-    ("gt/functional/float32/4x5.format29,4x5", "fail format-changed", "fail format-changed"),
+    ("gt/functional/float32/4x5.format29,4x5", "fail format-changed", WORKS),
     ("binary_cross_entropy_with_logits/backward/float32/3x35,3x35/x1.grad", *["fail missing-gradient"] * 2),
     ("fft.hfft/jvp/float32/2x16/tangent", "fail missing-gradient", WORKS),
     ("native_layer_norm/functional/float32/2x0x3,3,3,3,1e-05", "fail shape", "fail shape"),
-    ("half/functional/float16/2x3x4x5,memory_format=channels_last", "fail alias", "unsupported"),
+    ("half/functional/float16/2x3x4x5,memory_format=channels_last", "fail alias", "fail alias"),
 ]
 TOLD = {
     "fail values": "AssertionError: expected",
