@@ -93,7 +93,8 @@ def _scores(given: Given, query: Tensor, key: Tensor) -> Any:
 
 
 def _peak_and_sum(scores: Tensor) -> tuple[Tensor, Tensor]:
-    peak = scores.amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).min)
+    # The padding is the peak where all keys are hidden, or where there are none.
+    peak = torch.nn.functional.pad(scores, (0, 1), value=torch.finfo(torch.float32).min).amax(-1, keepdim=True)
     return peak, (scores - peak).exp().sum(-1, keepdim=True)
 
 

@@ -51,7 +51,10 @@ def _depthwise(x: Tensor, weight: Tensor, window: list[int], bias: Tensor | None
 
 
 def _time_first(x: Tensor, weight: Tensor, bias: Tensor, pad: int, *_: int) -> Tensor:
-    return F.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad).permute(2, 0, 1)
+    """This is a sum over the taps, since torch's convolutions take no empty tensor and no negative padding."""
+    x, steps = F.pad(x, (0, 0, 0, 0, pad, pad)), len(x) + 2 * pad - len(weight) + 1
+    start = bias.expand(steps, x.shape[1], -1)
+    return sum((x[tap : tap + steps] @ weight[tap] for tap in range(len(weight))), start)
 
 
 def _time_first_backward(grad_output: Tensor, x: Tensor, weight: Tensor, bias: Tensor, pad: int, _: int) -> Any:

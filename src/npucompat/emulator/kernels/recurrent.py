@@ -124,7 +124,7 @@ def _rnn(
 
 def _before(first: Tensor, steps: Tensor) -> Tensor:
     """Returns the state that each step began with."""
-    steps = steps.reshape(-1, *steps.shape[-2:])
+    steps = steps.reshape(steps.shape[:-2].numel(), *steps.shape[-2:])
     return torch.cat([first.reshape(steps[:1].shape), steps[:-1]])
 
 
