@@ -42,7 +42,7 @@ NOT_COVERED = {
         "than a byte"
     ),
     "Collectives": "more than two ranks, several hosts, `barrier`, subgroups, and tensors in a private format",
-    "Features": "sparse and nested tensors, second derivatives, `torch.compile` and graph mode, streams, speed",
+    "Features": "sparse and nested tensors, second derivatives, `torch.compile`, streams, speed",
 }
 
 

@@ -118,6 +118,13 @@ def cell(page, path):
     return page.locator(f"#grid [data-cell='{path}']")
 
 
+def test_a_call_that_cannot_be_captured_gets_a_badge_and_keeps_its_state(visit):
+    refused = case("sin/graph/float32/4x5", "unsupported", None, check="not-captured")
+    page = visit("open=sin&lang=zh", site.render(Grid([release("2.9.0", {}, more=[refused])])))
+    expect(cell(page, "npu2.9.0/sin")).to_have_text("✓通过不能入图")
+    expect(page.locator("tr.variant").last).to_contain_text("图模式")
+
+
 def test_the_columns_tell_their_evidence_totals_and_why_they_did_not_run(visit):
     page = visit("panel=combinations")
     expect(page.locator("thead .evidence")).to_have_text([*["NPU hardware"] * 3, "DRY RUN", "NOT RUN"])

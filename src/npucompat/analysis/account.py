@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from npucompat.analysis.changes import Cause, Change, Kind, Pair
-from npucompat.model.facts import BROKEN, RIGHT, Check, Loss, Status
+from npucompat.model.facts import BROKEN, RIGHT, Check, Loss, Status, Variant
 from npucompat.model.names import IMPORT, NO_DTYPE, PROGRAM, USER_OPERATORS, USER_TESTS
 from npucompat.model.records import CaseResult, Run, absent_calls, placeholder
 
@@ -27,9 +27,14 @@ def has_verdict(case: CaseResult) -> bool:
     return case.status in RIGHT or case.status in BROKEN
 
 
+def _has_nothing_to_capture(pair: Pair) -> bool:
+    """The ordinary cases tell why, or the device has no graphs."""
+    return pair[1].cell.variant == Variant.GRAPH and Status.ABSENT in (pair[0].status, pair[1].status)
+
+
 def lacks_verdict(pair: Pair) -> bool:
     """Tells whether a case of the catalogue is open. That a version does not have a call is a verdict on it."""
-    if pair[0].status is pair[1].status is Status.ABSENT:
+    if pair[0].status is pair[1].status is Status.ABSENT or _has_nothing_to_capture(pair):
         return False
     return not all(has_verdict(case) or (case.status is Status.ABSENT and not case.check) for case in pair)
 
@@ -103,6 +108,8 @@ def open_cases(old: Run, new: Run, pairs: Sequence[Pair]) -> Iterator[tuple[Chan
     operators: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
         op, _, dtype = pair[1].cell
+        if _has_nothing_to_capture(pair):
+            continue
         if pair[0].is_missing or pair[1].is_missing:
             continue
         if old.selection.workload or dtype == NO_DTYPE:

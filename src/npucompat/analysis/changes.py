@@ -5,7 +5,20 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from npucompat.analysis.explain.faults import Lapse, lapse_of
-from npucompat.model.facts import BROKEN, FATAL, RAISES, RIGHT, WORKS, Check, Failure, Loss, Route, Status, Text
+from npucompat.model.facts import (
+    BROKEN,
+    FATAL,
+    RAISES,
+    RIGHT,
+    WORKS,
+    Check,
+    Failure,
+    Loss,
+    Route,
+    Status,
+    Text,
+    Variant,
+)
 from npucompat.model.records import INFINITE, CaseResult, Worst
 
 # The worst error is worth a line if it grows by this factor, to at least this many units in the last place.
@@ -121,7 +134,9 @@ def _now_absent(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     if new.check is Check.NOW_ACCEPTED:
         yield Change(Kind.BEHAVIOUR, Cause.NOW_ACCEPTED)
     elif new.check is Check.NO_REFERENCE:
-        if old.status is not Status.NEEDS_DEVICE and not new.traits.alteration.is_blind:
+        # A graph's case has no reference if its ordinary case has broken, and that one tells.
+        is_told = new.traits.alteration.is_blind or new.cell.variant == Variant.GRAPH
+        if old.status is not Status.NEEDS_DEVICE and not is_told:
             yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.check, old.status)
     elif new.check is Check.RIGHTLY_REFUSED and new.traits.alteration:
         if old.status in WORKS:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,10 +15,10 @@ from npucompat.analysis.compare import incomparable
 from npucompat.analysis.explain.faults import ColumnWide, Refusal
 from npucompat.analysis.explain.problems import Aside, Problem, problems_of
 from npucompat.matrix.model import Expansion, Remark
-from npucompat.model.facts import BROKEN, Evidence, Route, Status, Text, Variant
+from npucompat.model.facts import BROKEN, Check, Evidence, Route, Status, Text, Variant
 from npucompat.model.names import DTYPES
 from npucompat.model.privacy import without_login
-from npucompat.model.records import CellKey, Run
+from npucompat.model.records import CaseResult, CellKey, Run
 
 _ORDER = {str(name): index for index, name in enumerate((*Variant, *DTYPES))}
 _MOST_NAMED = 4
@@ -62,8 +62,10 @@ class Outcome:
         self.cells = cells
         self.summary = self.summary_of(cells)
 
-    def summary_of(self, keys: Iterable[CellKey]) -> Summary:
-        return summed(*[self.cells[key].summary for key in keys])
+    def summary_of(self, keys: Collection[CellKey]) -> Summary:
+        """What happens in a graph says nothing of the ordinary use, so it counts only where it stands alone."""
+        ordinary = [key for key in keys if key.variant != Variant.GRAPH]
+        return summed(*[self.cells[key].summary for key in ordinary or keys])
 
     @functools.cached_property
     def problems(self) -> list[Problem]:
@@ -111,6 +113,9 @@ class Row:
     @property
     def faulty(self) -> bool:
         return any(cell.summary.faulty for cell in self._distinct.values())
+
+    def failures(self) -> Iterator[CaseResult]:
+        return (case for cell in self._distinct.values() for case in cell.failures)
 
     @functools.cached_property
     def problem(self) -> Problem | None:
@@ -194,7 +199,9 @@ class Grid:
         def tells(row: Row) -> bool:
             # Nearly every operator has a documented limit, which matters only if a workload meets it.
             troubled = (Route.CPU_FALLBACK in cell.routes or (cell.calls and cell.damage) for cell in row.cells)
-            return bool(row.difference) or row.faulty or any(troubled) or self.wanted != Filter()
+            # Many operators cannot be captured in any release.
+            is_faulty = row.faulty and any(case.check is not Check.NOT_CAPTURED for case in row.failures())
+            return bool(row.difference) or is_faulty or any(troubled) or self.wanted != Filter()
 
         return sorted(filter(tells, self.rows), key=rank)
 

@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from npucompat.analysis.explain.faults import Fault, Lapse, Refusal
-from npucompat.model.facts import FATAL, RAISES, Route, Status
+from npucompat.model.facts import FATAL, RAISES, Check, Route, Status
 from npucompat.model.records import CaseResult
 
 
@@ -17,6 +17,7 @@ class Harm(IntEnum):
     RAISES = auto()
     ON_THE_CPU = auto()
     DOCUMENTED = auto()
+    NOT_CAPTURED = auto()
     LEGACY = auto()
     UNKNOWN = auto()
     # No working program makes an invalid call.
@@ -33,6 +34,7 @@ _HARM_OF_FAULT: dict[object, Harm] = {
     Lapse.LEFT_TO_CANN: Harm.LEFT_TO_CANN,
     Route.CPU_FALLBACK: Harm.ON_THE_CPU,
     Refusal.DOCUMENTED: Harm.DOCUMENTED,
+    Check.NOT_CAPTURED: Harm.NOT_CAPTURED,
     Route.ACLOP: Harm.LEGACY,
 }
 _HARM_OF_STATUS = {Status.FAIL: Harm.WRONG} | dict.fromkeys(FATAL, Harm.FATAL) | dict.fromkeys(RAISES, Harm.RAISES)

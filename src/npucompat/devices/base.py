@@ -3,7 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -38,6 +38,9 @@ class Device:
     cann_constraints = ""
     has_formats = False
     watches_routes = True
+    # This is the class of the device's graphs, if it has any.
+    new_graph: Callable[[], Any] | None = None
+    _capturing_stream: Any = None
     arithmetic = Arithmetic()
     # An error has left the process unfit for further cases.
     damaged = False
@@ -69,6 +72,26 @@ class Device:
         except Exception as error:
             return Observation(error, Route.NATIVE)
         return Observation(None, Route.NATIVE)
+
+    def capture(self, action: Callable[[], object]) -> Callable[[], None]:
+        """Returns what replays the action. The graph lives as long as that."""
+        assert self.new_graph
+        graph, api = self.new_graph(), getattr(torch, self.torch_device.type)
+        self.synchronize()
+        # Only this gives the memory of earlier graphs back.
+        api.empty_cache()
+        self._capturing_stream = self._capturing_stream or api.Stream()
+        with api.stream(self._capturing_stream):
+            # If a capture fails to begin or to end, torch's allocator and generator go on capturing.
+            was_damaged, self.damaged = self.damaged, True
+            graph.capture_begin()
+            try:
+                action()
+            finally:
+                graph.capture_end()
+                self.damaged = was_damaged
+        replay: Callable[[], None] = graph.replay
+        return replay
 
     def classify(self, error: BaseException) -> Status:
         self.damaged = self.damaged or messages.damages_process(error)

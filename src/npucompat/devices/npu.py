@@ -56,6 +56,9 @@ class Npu(Device):
         torch_npu.npu.init()
         self.torch_device = torch.device("npu", card)
         self.chip = torch_npu.npu.get_device_name(card)
+        # torch_npu refuses every capture with the second level of its task queue.
+        if os.environ.get("TASK_QUEUE_ENABLE") != "2":
+            self.new_graph = getattr(torch_npu.npu, "NPUGraph", None)
         self.queued = os.environ.get("TASK_QUEUE_ENABLE") != "0"
         # With JIT on, the 910 and the 310P would compile anew for each shape and dtype of the suite.
         self.jit_overridden = avoids_jit and wanted.jit_compile is None and torch_internals.compiles_just_in_time()

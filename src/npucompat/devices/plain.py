@@ -22,6 +22,7 @@ class Cuda(Device):
         if not torch.cuda.is_available():
             raise SetupError(f"--device cuda: torch {torch.__version__} finds no GPU.")
         self.torch_device = torch.device("cuda", torch.cuda.current_device())
+        self.new_graph = torch.cuda.CUDAGraph
         self.chip = torch.cuda.get_device_name()
         self.tf32 = {"matmul": torch.backends.cuda.matmul.allow_tf32, "conv": torch.backends.cudnn.allow_tf32}
         # TF32 has the mantissa of HF32.

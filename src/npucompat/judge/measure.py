@@ -16,6 +16,7 @@ from npucompat.devices.plain import Cpu
 from npucompat.judge import checks
 from npucompat.judge.attempt import Attempt, Verdict, absent
 from npucompat.judge.comparison import compare_outputs
+from npucompat.judge.graphs import Caller, judge_in_graph
 from npucompat.judge.reference import NoReference, Reference
 from npucompat.judge.reference_cache import ReferenceCache
 from npucompat.judge.refusals import is_undocumented, why_invalid
@@ -156,7 +157,7 @@ class Measurer:
             raise absent("an index is out of range, which could damage the memory of a real card")
         return _Prepared(reference, like, invalid)
 
-    def _measure(self, case: Case, result: CaseResult) -> Verdict:
+    def _measure(self, case: Case, result: CaseResult, call: Caller) -> Verdict:
         """Fills in what was observed, and returns the verdict. The steps that it calls may raise one instead."""
         device, function = self.device, self._function(case)
         reference, like, invalid = self._prepared(case, result, function)
@@ -174,8 +175,8 @@ class Measurer:
             if device.needs_values():
                 return Verdict(Status.NEEDS_DEVICE, f"while placing the inputs: {device.why_no_values()}")
             return self._verdict_on(error, "while placing the inputs: ")
-        make = attempt.invoke if invalid else attempt.call
-        raised, result.route, result.kernels = device.observe(lambda: make(function))
+        make = Attempt.invoke if invalid else call
+        raised, result.route, result.kernels = device.observe(lambda: make(attempt, function))
         result.formats = tuple(attempt.formats)
         if device.needs_values():
             return Verdict(Status.NEEDS_DEVICE, f"torch_npu reads a kernel's output, and {device.why_no_values()}")
@@ -221,13 +222,15 @@ class Measurer:
         if stray_write:
             raise stray_write
 
-    def _verdict(self, case: Case, result: CaseResult) -> Verdict:
+    def _verdict(self, case: Case, result: CaseResult, call: Caller = Attempt.call) -> Verdict:
+        if case.variant is Variant.GRAPH:
+            return judge_in_graph(case, result, self.device, self._verdict)
         try:
             if case.too_large:
                 result.too_large = True
                 return judge_without_values(case, self._function(case), self.device, result, self.on_device)
             with self.device.allowing_private_formats() if case.has_private_format else contextlib.nullcontext():
-                return self._measure(case, result)
+                return self._measure(case, result, call)
         except Verdict as verdict:
             # The traceback would keep the case's tensors on the device.
             return verdict.with_traceback(None)
@@ -289,7 +292,11 @@ class Measurer:
                 else self._on_altered_call(case, verdict)
             )
             result.worst = None if result.invalid or verdict.status is Status.ABSENT else result.worst
-        if verdict.status in RAISES and (refusal := self.device.documented_refusal(verdict.error)):
+        if (
+            verdict.status in RAISES
+            and not verdict.check
+            and (refusal := self.device.documented_refusal(verdict.error))
+        ):
             verdict, result.documented = Verdict(Status.UNSUPPORTED, refusal), True
         if verdict.status in (Status.FAIL, Status.ERROR) and (doubt := self.device.why_doubtful()):
             verdict, result.worst = Verdict(Status.NEEDS_DEVICE, doubt), None
@@ -297,5 +304,5 @@ class Measurer:
         result.check, result.expected = verdict.check, verdict.expected
         result.unconstrained = self.device.lacks_constraints_for(result.kernels)
         if result.status in BROKEN or result.check is Check.MISSING_ERROR or result.route is Route.CPU_FALLBACK:
-            result.function = functions.path_of(case.operator, case.variant) or ""
+            result.function = functions.path_of(case.operator, case.outside_graph.variant) or ""
         return Measurement(result, verdict.may_be_flaky())

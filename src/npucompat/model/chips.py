@@ -60,6 +60,12 @@ def is_first_generation(soc: str) -> bool:
     return soc in _FIRST_GENERATION
 
 
+def has_graphs(soc: str, cann: str) -> bool:
+    """CANN's runtime lists the chips that can capture a graph. It lists the 310P from 9.0."""
+    family = package_family(soc)
+    return family not in ("910", "310b") and not (family == "310p" and cann.startswith("8.5"))
+
+
 def package_family(soc: str) -> str:
     """Returns the word for this chip in the names of CANN's packages and images."""
     for start, family in (("Ascend910_", "A3"), ("Ascend950", "950"), ("Ascend310P", "310p"), ("Ascend310B", "310b")):

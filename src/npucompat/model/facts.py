@@ -52,6 +52,8 @@ class Check(Text):
     FORMAT_CHANGED = "format-changed"
     MISSING_ERROR = "missing-error"
     MISSING_GRADIENT = "missing-gradient"
+    # The call works, but raises while a graph is captured.
+    NOT_CAPTURED = "not-captured"
     ASSERTION = "assertion"
     # It asks for an error which this torch does not give on the CPU either.
     NOW_ACCEPTED = "accepted"
@@ -90,6 +92,8 @@ class Variant(Text):
     BACKWARD = "backward"
     # Forward-mode differentiation.
     JVP = "jvp"
+    # The ordinary call is captured in a graph, and replayed on new inputs.
+    GRAPH = "graph"
 
 
 # These variants are judged by their derivatives.

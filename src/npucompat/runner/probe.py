@@ -13,7 +13,7 @@ from npucompat.devices.base import Device
 from npucompat.devices.messages import why_not_loaded
 from npucompat.devices.plain import Cpu, Cuda
 from npucompat.errors import SetupError, cause_of
-from npucompat.model.chips import DEFAULT_SOC
+from npucompat.model.chips import DEFAULT_SOC, has_graphs
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import Job, Measured
 from npucompat.model.records import Api, Loaded
@@ -44,7 +44,10 @@ def open_device(job: Job, card: int) -> Device:
     from npucompat.devices.dry import Dry
     from npucompat.devices.npu import Npu
 
-    return Dry(job.settings, card) if job.device is DeviceName.DRY else Npu(card, job.settings, avoids_jit=True)
+    device = Dry(job.settings, card) if job.device is DeviceName.DRY else Npu(card, job.settings, avoids_jit=True)
+    if not has_graphs(device.chip, job.asked.cann):
+        device.new_graph = None
+    return device
 
 
 def _check_version(name: str, asked: str, found: str) -> None:

@@ -5,6 +5,7 @@ from enum import Enum, Flag, auto
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from npucompat.model.facts import Text, Variant
 from npucompat.model.formats import is_private
@@ -236,6 +237,13 @@ class Case(Struct, frozen=True):
     origin: "Case | None" = None
     # torch does not promise that a device takes this call. If the device does, the result must be right.
     optional: bool = False
+
+    @property
+    def outside_graph(self) -> "Case":
+        """The ordinary case that a case of the variant `graph` captures. Any other case is its own."""
+        if self.variant is not Variant.GRAPH:
+            return self
+        return replace(self, variant=Variant.INPLACE if self.operator.inplace_only else Variant.FUNCTIONAL)
 
     @property
     def cast_format(self) -> int | None:

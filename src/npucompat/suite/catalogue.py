@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from npucompat.errors import InputError
+from npucompat.model.facts import Variant
 from npucompat.suite.arguments.cases import with_other_arguments
 from npucompat.suite.cases import Case, Operator
 from npucompat.suite.derive import derive
@@ -66,10 +67,31 @@ def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
     return found
 
 
+def _in_graph(operator: Operator, derived: list[Case]) -> list[Case]:
+    """Takes the first ordinary call, and the first with another number of tensors, which is often a scalar's."""
+    # Fused operators are made for half precision.
+    dtype = "float16" if operator.reference and "float16" in operator.dtypes else operator.dtypes[0]
+    ordinary = Variant.INPLACE if operator.inplace_only else Variant.FUNCTIONAL
+    chosen: dict[int, Case] = {}
+    for case in derived:
+        if (
+            case.dtype == dtype
+            and case.variant is ordinary
+            and not (case.edge or case.alteration or case.sample.values)
+        ):
+            chosen.setdefault(len(case.sample.tensors()), case)
+    return [
+        replace(case, id=case.id.replace(f"/{ordinary}/", f"/{Variant.GRAPH}/", 1), variant=Variant.GRAPH)
+        for case in list(chosen.values())[:2]
+    ]
+
+
 def cases_of(operator: Operator, dtypes: Iterable[str] = ()) -> list[Case]:
     wanted = set(dtypes or operator.dtypes)
     chosen = [dtype for dtype in operator.dtypes if dtype in wanted]
     if operator.needs_two_ranks:
         return [case for dtype in chosen for case in rank_cases(operator, dtype)]
     derived = [case for dtype in chosen for case in with_other_arguments(operator, dtype, derive(operator, dtype))]
+    # A view launches nothing that could be captured.
+    derived += [] if operator.view else _in_graph(operator, derived)
     return derived + [case for case in vendor_cases(operator) if case.dtype in wanted]

@@ -79,7 +79,7 @@ def fault_of(case: CaseResult) -> Fault:
         return Fault(lapse)
     if case.documented:
         return _DOCUMENTED
-    if case.status in RAISES:
+    if case.status in RAISES and case.check is not Check.NOT_CAPTURED:
         return _of_exception(case.status, case.detail)
     return Fault(case.check or case.status)
 

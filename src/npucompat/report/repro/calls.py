@@ -77,6 +77,7 @@ def _line(function: str, variant: str, traits: Traits) -> str:
         source += ".backward(grad)"
     names = tensor_names(len(traits.tensors))
     notes = [_tensor_note(name, tensor, names, traits) for name, tensor in zip(names, traits.tensors, strict=True)]
+    notes += ["captured in a graph"] if variant == Variant.GRAPH else []
     notes += ["in forward mode"] if variant == Variant.JVP else []
     notes += ["grad: transposed"] if traits.alteration is Alteration.GRAD_OUTPUT else []
     out = _OUT.get(traits.out, traits.out)

@@ -236,11 +236,14 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
     result = result or CaseResult(case.id, Status.NOT_RUN)
     if case.operator.needs_two_ranks:
         return _script_of_two_ranks(case, result, loaded, device)
+    # Only an accelerator has graphs.
+    in_graph, case = case.variant is Variant.GRAPH and device is not DeviceName.CPU, case.outside_graph
     switches = {name: value == "true" for name, value in loaded.settings.items()} if loaded else {}
     if case.has_private_format:
         switches["allow_internal_format"] = True
     return _template().render(
         case=case,
+        in_graph=in_graph,
         header=_header(case, result, loaded),
         device=device.in_torch,
         switches=switches,

@@ -43,6 +43,7 @@ function legendView() {
     [routeTag("cpu-fallback", false), label("means:partly")],
     ["aclnn · host · native", label("means:routes")],
     [el("small", { class: "badge" }, "+2"), label("means:more")],
+    [el("small", { class: "badge" }, label("mark:graph")), label("means:graph")],
     [el("small", { class: "badge" }, label("note")), label("means:note")],
     ["▁ ▨", label("means:narrow")],
     ...["npu", "dry"].map((evidence) => [evidenceTag({ evidence }), label(`evidence:${evidence}`)]),

@@ -18,6 +18,9 @@ function cellView(scope, column, view) {
     return routeTag(route, whole, problem && summary.marks.length === 1 ? conditionOf(problem) : "");
   });
   if (summary.routes.includes(view.route) && !summary.marks.some(([route]) => route === view.route)) badges.push(el("small", { class: "badge" }, view.route));
+  // What happens in a graph is no part of the operator's state.
+  const isInGraph = ({ marks, parts }) => data.broken.includes(marks[0]) && parts.some(([index]) => scope.op.keys[index][0] === "graph");
+  if (!scope.variant && problems.some(isInGraph)) badges.push(el("small", { class: "badge" }, label("mark:graph")));
   const spoken = [
     `${[scope.op.name, scope.variant, scope.dtype].filter(Boolean).join(" ")}, ${nameOf(column)}: ${label(summary.shown)}`,
     ...problems.map((problem) => `${faultOf(problem)}${label(":")}${conditionOf(problem)}`),
