@@ -51,6 +51,7 @@ def trials(tmp_path_factory):
     names = [*RIGHT, *CODES, *DECODING, *FAULTS, "compiled:inductor", *FAILED_CAPTURES]
     variables = {"PYTHONPATH": f"{folder / 'packages'}:{ROOT / 'src'}"}
     done = npucompat("exec", "current", "--", "python", program, *names, cwd=folder, expect=3, env=variables)
+    assert "Dynamo detected" not in done.stderr, "dynamo has compiled the tracer"
     outcomes = dict(map(json.loads, (folder / "outcomes").read_text().splitlines()))
     return outcomes, done.stderr.rpartition(" (dry)\n")[2]
 

@@ -96,11 +96,21 @@ def _keep_fast_paths() -> None:
     torch.jit._builtins._register_builtin(has_torch_function, "aten::has_torch_function")
 
 
+def _keep_dynamo_out() -> None:
+    """Between the graphs of a compiled function, dynamo would compile the tracer's own code, and warn of it."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        for code in (TracedCall.__init__.__code__, WATCHING):
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+
+
 def add_watcher(watcher: Watcher, notes: Notes) -> None:
     """Adds a watcher. The first one switches the mode on for the rest of the process."""
     _watchers.append((watcher, notes))
     if len(_watchers) == 1:
         _keep_fast_paths()
+        _keep_dynamo_out()
         _trace_new_threads()
         torch.autograd.Variable._execution_engine = _TracedEngine()
         TraceMode().__enter__()  # type: ignore[no-untyped-call]
