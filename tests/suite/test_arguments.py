@@ -8,7 +8,7 @@ from support.commands import ROOT
 
 from npucompat.model.traits import Alteration
 from npucompat.suite import catalogue
-from npucompat.suite.declare import OUT, Operator, call, t
+from npucompat.suite.declare import OUT, Operator, call, mask, t
 
 
 @pytest.fixture(scope="module")
@@ -33,19 +33,19 @@ def test_every_argument_is_varied_or_has_a_reason(gaps):
 
 
 def test_every_reason_is_still_needed(tool, gaps):
-    assert {pattern for listed in tool.EXCEPTIONS.values() for pattern in listed} == {gap.excuse for gap in gaps}
+    assert {pattern for listed in tool.EXCEPTIONS.values() for pattern in listed} <= {gap.excuse for gap in gaps}
 
 
 def test_an_option_that_changes_no_result_counts_as_not_varied(tool):
     """`side` matters only where a value equals a step, and no value of the first call does."""
     operator = catalogue.operators()["searchsorted"]
-    without_ties = replace(operator, samples=[call(operator.samples[0].args[0], t(4, 5, fixed=True))])
+    without_ties = replace(operator, samples=[call(operator.samples[0].args[0], t(4, 5))], dtypes=("float32",), edges=())
     assert {"searchsorted:side", "searchsorted:sorter"} <= {gap.name for gap in tool.all_gaps([without_ties])}
 
 
 def test_an_overload_that_no_rule_can_reach_is_named(tool):
-    (gap,) = tool.all_gaps([Operator("max", [call(t(4, 5)), call(t(4, 5), 1)])])
-    assert str(gap) == "max:overload is reached by no case (Tensor-self, Tensor-other)"
+    (gap,) = tool.all_gaps([Operator("where", [call(mask(4), t(4), t(4))])])
+    assert str(gap) == "where:overload is reached by no case (Tensor-condition)"
 
 
 def test_a_users_operator_gets_the_options_and_overloads_of_its_function():

@@ -52,7 +52,7 @@ def _declared(operator: Operator, dtype: str, wants_images: bool) -> Iterator[Sa
     """Yields the declared calls at their usual sizes, but for those that differ only in their sizes."""
     seen = set()
     for written in operator.samples:
-        if written.edge or dtype not in (written.dtypes or operator.dtypes):
+        if dtype not in (written.dtypes or operator.dtypes):
             continue
         along = samples.each_dim(samples.for_dtype(written, dtype))
         sample = along[min(1, len(along) - 1)]
@@ -146,6 +146,7 @@ class _Deriver:
 
     def of_overload(self, signature: Signature, declared: list[Sample]) -> Iterator[tuple[Sample, Sample]]:
         own = [sample for sample in declared if signature.takes(sample)]
+        own = [sample for sample in own if not sample.edge] or own[:1]
         for turn, sample in enumerate(own):
             call = _Call(signature, sample)
             yield from ((sample, one) for one in (self.of_later_call(call, turn) if turn else self.of_first_call(call)))

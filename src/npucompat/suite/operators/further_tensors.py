@@ -60,6 +60,7 @@ CALLS: dict[str, list[Sample]] = {
     "scatter": [only(call(t(4, 7), 1, unique_index(3, 2, below=7), t(5, 6)), variants=~BACKWARD)],
     "scatter_add": [only(call(t(4, 7), 1, index(3, 5, below=7), t(5, 6)), variants=~BACKWARD)],
     "scatter_reduce": [only(call(t(4, 7), 1, index(3, 5, below=7), t(5, 6), "sum"), variants=~BACKWARD)],
+    "one_hot": [call(literal(0, 4, 2, dtype=""), 7)],
     "take_along_dim": [call(_X, index(2, 3, below=20)), call(_X, index(1, 3, below=5), 1)],
     "masked_select": [call(t(5), mask(4, 5))],
     "masked_fill": [only(call(t(5), mask(4, 5), 1.5), variants=~INPLACE)],
