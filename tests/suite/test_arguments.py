@@ -39,7 +39,9 @@ def test_every_reason_is_still_needed(tool, gaps):
 def test_an_option_that_changes_no_result_counts_as_not_varied(tool):
     """`side` matters only where a value equals a step, and no value of the first call does."""
     operator = catalogue.operators()["searchsorted"]
-    without_ties = replace(operator, samples=[call(operator.samples[0].args[0], t(4, 5))], dtypes=("float32",), edges=())
+    without_ties = replace(
+        operator, samples=[call(operator.samples[0].args[0], t(4, 5))], dtypes=("float32",), edges=()
+    )
     assert {"searchsorted:side", "searchsorted:sorter"} <= {gap.name for gap in tool.all_gaps([without_ties])}
 
 

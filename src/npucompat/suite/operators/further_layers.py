@@ -92,7 +92,7 @@ def _unpooled(rank: int) -> list[Sample]:
 
 
 _HIDDEN = literal(0, 1, 0, dtype="bool", shape=(2, 7))
-_PROJECTIONS = {f"{name}_proj_weight": _small(8, 8) for name in "qkv"}
+_PROJECTIONS: dict[str, Any] = {f"{name}_proj_weight": _small(8, 8) for name in "qkv"}
 
 CALLS: dict[str, list[Sample]] = {
     # With equal bounds, the slope in training is not random.
