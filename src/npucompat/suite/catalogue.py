@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from npucompat.errors import InputError
 from npucompat.model.facts import Variant
+from npucompat.suite import programs
 from npucompat.suite.arguments.cases import with_other_arguments
 from npucompat.suite.cases import Case, Operator
 from npucompat.suite.derive import derive
@@ -92,6 +93,7 @@ def cases_of(operator: Operator, dtypes: Iterable[str] = ()) -> list[Case]:
     if operator.needs_two_ranks:
         return [case for dtype in chosen for case in rank_cases(operator, dtype)]
     derived = [case for dtype in chosen for case in with_other_arguments(operator, dtype, derive(operator, dtype))]
-    # A view launches nothing that could be captured.
-    derived += [] if operator.view else _in_graph(operator, derived)
+    # A view launches nothing, and a seeded program would make its own generator during the capture.
+    if not (operator.view or operator.program is programs.seeded):
+        derived += _in_graph(operator, derived)
     return derived + [case for case in vendor_cases(operator) if case.dtype in wanted]
