@@ -9,6 +9,8 @@ from npucompat.analysis.compare import compare
 from npucompat.model.facts import Check, Status
 from npucompat.model.job import Plan
 from npucompat.model.records import Selection
+from npucompat.report.repro.calls import call_text
+from npucompat.report.repro.script import snippet
 from npucompat.results.reuse import Reuse
 
 MATRIX = '[suite]\ntimeout = 3\noperators = ["faults.py"]\n'
@@ -60,6 +62,8 @@ def test_a_fault_of_the_second_rank_gets_its_status_and_the_next_case_runs(two_c
     assert found["all_reduce/4x6,4x6"].check is Check.VALUES
     passing = ("broadcast/0d,0d,src=0", "all_reduce/0d,0d", "scatter/4x6,4x6,src=1", "abs/4x5")
     assert {found[name].status for name in passing} == {Status.PASS}
+    assert call_text(found["gather/4x6,4x6,dst=1"]).endswith("x: float16[4, 6] on rank 0, y: float16[4, 6] on rank 1")
+    assert "def run_rank" in snippet(found["gather/4x6,4x6,dst=1"])
 
 
 def test_the_script_of_a_collective_starts_two_ranks_and_judges_both(two_cards):
@@ -78,7 +82,7 @@ def test_with_one_card_the_collectives_are_not_run_and_the_run_is_complete(tmp_p
     npucompat("run", "--device", "npu", *ops("distributed.send"), "--workers", "1", cwd=tmp_path, env=on_test_kernels)
     [run] = results(tmp_path)
     assert {(one.status, one.check) for one in run.cases} == {(Status.NOT_RUN, Check.ONE_CARD)} and run.complete
-    assert "needs two cards" in npucompat("show", "distributed.send", cwd=tmp_path).stdout
+    assert "needs two cards" in run.cases[0].detail
 
 
 def test_a_collective_without_a_second_card_is_open():

@@ -27,7 +27,7 @@ from npucompat.emulator.hccl import calls as hccl_calls
 from npucompat.emulator.launches import Copy, KernelLaunch, Launch, Memset, ShapeRead
 from npucompat.emulator.library.build import LIBRARY
 from npucompat.emulator.library.interface import PLANNER, RUNTIME, code_of, kinds_of
-from npucompat.emulator.memory import DTYPES, MEMORY, DtypeName, Tensor, numbers_at
+from npucompat.emulator.memory import DTYPES, MEMORY, DtypeName, Tensor, numbers_at, tensors_in
 from npucompat.emulator.shapes_only import counting
 from npucompat.model.job import IncidentKind
 
@@ -38,6 +38,7 @@ _ADVICE = {
 }
 _LIBRARY = ctypes.CDLL(LIBRARY)
 _LIBRARY.malloc.restype = ctypes.c_void_p
+_used_cards = ctypes.c_int.in_dll(_LIBRARY, "npucompat_used_cards")
 _put_word = struct.Struct("q").pack_into
 # torch_npu holds a handle for each plan, and for the attributes of each legacy operator.
 _handles = itertools.count(16, 16)
@@ -51,7 +52,18 @@ class Shared(ctypes.Structure):
     _fields_ = (("answer", ctypes.c_void_p), ("last_error", ctypes.c_char_p), ("stopped", ctypes.c_char_p))
 
 
+def _require_peer_access(launch: KernelLaunch) -> None:
+    """torch_npu lets some operators take the tensors of two cards, but only its copies give one access to the other."""
+    addresses = {tensor.address for tensor in tensors_in((launch.inputs, launch.outputs)) if 0 not in tensor.shape}
+    cards = sorted({_LIBRARY.npucompat_card_at(ctypes.c_void_p(address)) for address in addresses} - {-1})
+    for first, second in itertools.combinations(cards, 2):
+        if not _LIBRARY.npucompat_are_peers(first, second):
+            raise NotImplementedError(f"its tensors lie on npu:{first} and npu:{second}")
+
+
 def _submit(launch: Launch, on_stream: int | None = None) -> None:
+    if _used_cards.value > 1 and isinstance(launch, KernelLaunch):
+        _require_peer_access(launch)
     for tensor in stream.submit(launch) if on_stream is None else streams.submit(on_stream, launch):
         descriptions.write_shape(tensor)
 

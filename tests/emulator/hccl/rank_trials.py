@@ -121,6 +121,29 @@ def kept_and_skipped(rank):
 
 
 @on_ranks(2)
+def captured(rank):
+    x, graph, found = npu(1), torch.npu.NPUGraph(), []
+    with torch.npu.graph(graph):
+        dist.all_reduce(doubled := x * 2)
+        y = doubled + 1
+    for value in (1, 5):
+        x.fill_(value + rank)
+        graph.replay()
+        found.append(y.item())
+    return found
+
+
+@on_ranks(2)
+def grouped_sends(rank):
+    x, y = npu(rank), npu(-1)
+    with dist._coalescing_manager(device=x.device, async_ops=True) as group:
+        dist.isend(x, 1 - rank)
+        dist.irecv(y, 1 - rank)
+    group.wait()
+    return y.item()
+
+
+@on_ranks(2)
 def refused(rank):
     x = npu(2, dtype=torch.bfloat16)
     error = error_of(dist.all_reduce, x, dist.ReduceOp.PRODUCT)
@@ -138,6 +161,11 @@ def several_cards(rank):
         round((before - torch.npu.mem_get_info(card)[0]) / 2**30) for before, card in zip(free, (1, 5), strict=True)
     ]
     return [torch.npu.device_count(), str(held.device), x.grad.tolist(), used]
+
+
+@on_ranks(1)
+def mixed_cards(rank):
+    return error_of(torch.add, npu(1), torch.ones(1, device="npu:1"))
 
 
 @on_ranks(3)

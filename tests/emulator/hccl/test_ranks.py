@@ -23,7 +23,7 @@ BROKEN = {
 
 class Jobs:
     def __init__(self, folder):
-        names = [*SOUND, *BROKEN, "killed", "first_rank_ends_early"]
+        names = [*SOUND, *BROKEN, "mixed_cards", "captured", "grouped_sends", "killed", "first_rank_ends_early"]
         program = ["python", HERE / "rank_trials.py", json.dumps(list(VISIBLE)), *names]
         done = npucompat("exec", "current", "--", *program, cwd=folder, expect=3)
         self.folder, self.summary = folder, done.stderr.rpartition(" (dry)\n")[2]
@@ -43,6 +43,18 @@ def test_the_variable_chooses_cards_as_canns_runtime_reads_it(jobs):
 
 def test_one_process_uses_several_cards_each_with_its_own_memory(jobs):
     assert jobs["several_cards"] == [[8, "npu:5", [2, 4], [0, 1]]]
+
+
+def test_a_kernel_with_tensors_of_two_cards_is_not_taken_to_work(jobs):
+    assert "its tensors lie on npu:0 and npu:1" in jobs["mixed_cards"][0]
+
+
+def test_a_graph_replays_its_collective(jobs):
+    assert jobs["captured"] == [[7, 23]] * 2
+
+
+def test_both_ranks_may_send_first_within_a_group(jobs):
+    assert jobs["grouped_sends"] == [1, 0]
 
 
 def test_every_collective_is_right_on_three_ranks(jobs):

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from npucompat.emulator.hccl.communicator import Communicator
 from npucompat.emulator.hccl.exchange import Exchange
 from npucompat.emulator.launches import Collective, Copy, KernelLaunch, Launch, Memset
 from npucompat.emulator.library.build import LIBRARY
-from npucompat.emulator.memory import Tensor
+from npucompat.emulator.memory import tensors_in
 
 # These are HCCL's own variables, with its defaults in seconds.
 _TIMEOUTS = {"HCCL_CONNECT_TIMEOUT": 120, "HCCL_EXEC_TIMEOUT": 1836}
@@ -149,17 +149,13 @@ def finish_stream(stream: int, before: int) -> None:
     _finish(lambda transfer: stream in (0, transfer.launch.stream) and transfer.begun <= before)
 
 
-def _memory_of(arguments: tuple[Any, ...]) -> Iterator[range]:
-    for one in arguments:
-        if isinstance(one, tuple):
-            yield from _memory_of(one)
-        elif isinstance(one, Tensor) and 0 not in one.shape:
-            yield one.span
+def _memory_of(arguments: tuple[Any, ...]) -> list[range]:
+    return [tensor.span for tensor in tensors_in(arguments) if 0 not in tensor.shape]
 
 
 def _read_and_written(launch: Launch) -> tuple[list[range], list[range]]:
     if isinstance(launch, KernelLaunch):
-        return list(_memory_of(launch.inputs)), list(_memory_of(launch.outputs))
+        return _memory_of(launch.inputs), _memory_of(launch.outputs)
     if isinstance(launch, Collective):
         return [part.span for part in launch.sends], [part.span for part in launch.receives]
     if isinstance(launch, Copy | Memset):

@@ -10,6 +10,7 @@ enum { CARDS = 8, NO_VALID_DEVICE = 207004 };
 static struct { uint32_t count; int32_t cards[CARDS]; } visible;
 /* A card's context is its entry here, which tells whether the process has used the card. */
 static char contexts[CARDS];
+int npucompat_used_cards;
 static __thread int32_t current_device = -1;
 
 /* The list ends before the first entry that is no card. If it does not ascend, no card is visible. */
@@ -28,7 +29,7 @@ static uint32_t read_visible_cards(int32_t cards[CARDS]) {
 
 /* A program may set the variable itself, until it uses a card. */
 static uint32_t visible_count(void) {
-    if (!memchr(contexts, 1, CARDS)) visible.count = read_visible_cards(visible.cards);
+    if (!npucompat_used_cards) visible.count = read_visible_cards(visible.cards);
     if (!visible.count)
         npucompat_emulator.last_error = "ASCEND_RT_VISIBLE_DEVICES must list cards from 0 to 7, in ascending order.";
     return visible.count;
@@ -41,7 +42,8 @@ API int aclrtGetDeviceCount(uint32_t *count) { return (*count = visible_count())
 
 API int aclrtSetDevice(int32_t device) {
     if (!is_visible(device)) return BAD_DEVICE;
-    contexts[current_device = device] = 1;
+    if (!__atomic_exchange_n(&contexts[current_device = device], 1, __ATOMIC_RELAXED))
+        __atomic_add_fetch(&npucompat_used_cards, 1, __ATOMIC_RELAXED);
     return 0;
 }
 
@@ -77,5 +79,14 @@ API int aclrtDeviceCanAccessPeer(int32_t *can, int32_t device, int32_t peer) {
     return is_visible(device) && is_visible(peer) ? 0 : BAD_DEVICE;
 }
 
-API int aclrtDeviceEnablePeerAccess(int32_t peer) { return is_visible(peer) ? 0 : BAD_DEVICE; }
+static char peer_access[CARDS][CARDS];
+
+API int aclrtDeviceEnablePeerAccess(int32_t peer) {
+    if (!is_visible(peer) || current_device < 0) return BAD_DEVICE;
+    peer_access[current_device][peer] = 1;
+    return 0;
+}
+
+int npucompat_are_peers(int32_t first, int32_t second) { return peer_access[first][second] && peer_access[second][first]; }
+
 API int aclrtDeviceGetBareTgid(int32_t *process) { *process = getpid(); return 0; }

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 512, MOST_CARDS = 64, MEMORY_ATTRIBUTE = 301 };
+enum { ALIGNMENT = 512, MOST_CARDS = 64, MEMORY_ATTRIBUTE = 301, HOST = -1 };
 
 /* This stands before each block, in as many bytes as keep the block aligned. */
 struct header { size_t size; int32_t card; };
@@ -25,15 +25,15 @@ static size_t capacity_of(int32_t card) {
 }
 
 /* Each block of card memory or pinned memory gets a number, by which a graph tells that the block has been freed. */
-static struct block { char *start; size_t size; long number; struct block *next; } *blocks;
+static struct block { char *start; size_t size; long number; int32_t card; struct block *next; } *blocks;
 static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static int remember_block(void *start, size_t size) {
+static int remember_block(void *start, size_t size, int32_t card) {
     static long last;
     struct block *block = malloc(sizeof *block);
     if (!block) return OUT_OF_MEMORY;
     pthread_mutex_lock(&blocks_lock);
-    *block = (struct block){start, size, ++last, blocks};
+    *block = (struct block){start, size, ++last, card, blocks};
     blocks = block;
     pthread_mutex_unlock(&blocks_lock);
     return 0;
@@ -50,14 +50,17 @@ static int forget_block(void *start) {
     return 0;
 }
 
-long npucompat_block_at(char *address) {
+static struct block block_at(char *address) {
     pthread_mutex_lock(&blocks_lock);
     struct block *block = blocks;
     while (block && !(block->start <= address && address < block->start + block->size)) block = block->next;
-    long number = block ? block->number : 0;
+    struct block found = block ? *block : (struct block){.card = HOST};
     pthread_mutex_unlock(&blocks_lock);
-    return number;
+    return found;
 }
+
+long npucompat_block_at(char *address) { return block_at(address).number; }
+int npucompat_card_at(char *address) { return block_at(address).card; }
 
 /* The host reserves nothing for a block, and only the pages that are written take memory. So a card may be larger. */
 static char *host_block(size_t size) {
@@ -81,7 +84,7 @@ API int aclrtMalloc(void **address, size_t size) {
     char *block = host_block(size);
     if (!block) npucompat_host_is_full("the host has no room for a tensor that would fit on the card");
     __atomic_add_fetch(&allocated[card], size, __ATOMIC_RELAXED);
-    return remember_block(*address = block, size);
+    return remember_block(*address = block, size, card);
 }
 
 API int aclrtFree(char *address) {
@@ -93,11 +96,11 @@ API int aclrtFree(char *address) {
 
 API int aclrtMallocAlign32(void **address, size_t size) { return aclrtMalloc(address, size); }
 API int aclrtMallocWithCfg(void **address, size_t size) { return aclrtMalloc(address, size); }
-API int aclrtMallocHost(void **address, size_t size) { return (*address = host_block(size)) ? remember_block(*address, size) : OUT_OF_MEMORY; }
+API int aclrtMallocHost(void **address, size_t size) { return (*address = host_block(size)) ? remember_block(*address, size, HOST) : OUT_OF_MEMORY; }
 API int aclrtMallocHostWithCfg(void **address, size_t size) { return aclrtMallocHost(address, size); }
 API int aclrtFreeHost(void *address) { forget_block(address); return release(address); }
-API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { return remember_block(*device = host, size); }
-API int aclrtHostRegisterV2(void *host, uint64_t size) { return remember_block(host, size); }
+API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { return remember_block(*device = host, size, HOST); }
+API int aclrtHostRegisterV2(void *host, uint64_t size) { return remember_block(host, size, HOST); }
 API int aclrtHostUnregister(void *host) { return forget_block(host); }
 
 API int aclrtGetMemInfo(int kind, size_t *unused, size_t *total) {

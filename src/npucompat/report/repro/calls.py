@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from npucompat.model.facts import Variant
 from npucompat.model.formats import is_private
-from npucompat.model.names import NO_DTYPE
+from npucompat.model.names import DISTRIBUTED, NO_DTYPE
 from npucompat.model.records import CaseResult
 from npucompat.model.traits import DTYPE_GAP, Alteration, Argument, Operand, Traits, tensor_names
 from npucompat.plan.traits import traits_of
@@ -58,11 +58,13 @@ def function_of(result: CaseResult) -> str:
     return result.function.replace("torch.nn.functional.", "F.") if is_known else ""
 
 
-def _tensor_note(name: str, tensor: Operand, names: list[str], traits: Traits) -> str:
+def _tensor_note(name: str, tensor: Operand, names: list[str], traits: Traits, function: str) -> str:
+    # A collective has one tensor for each rank.
+    place = f"on rank {names.index(name)}" if function.startswith(f"{DISTRIBUTED}.") else "on the CPU"
     facts = (
         f"{name}: {tensor.dtype or DTYPE_GAP}{list(tensor.shape)}",
         is_private(tensor.npu_format) and f"in format {tensor.npu_format}",
-        tensor.host and "on the CPU",
+        tensor.host and place,
         tensor.layout and f"as a {tensor.layout} view",
         tensor.alias_of in range(len(names)) and f"in the memory of {names[tensor.alias_of or 0]}",
         tensor.grad and traits.alteration is Alteration.ONE_GRADIENT and "with requires_grad",
@@ -76,7 +78,9 @@ def _line(function: str, variant: str, traits: Traits) -> str:
     if variant == Variant.BACKWARD:
         source += ".backward(grad)"
     names = tensor_names(len(traits.tensors))
-    notes = [_tensor_note(name, tensor, names, traits) for name, tensor in zip(names, traits.tensors, strict=True)]
+    notes = [
+        _tensor_note(name, tensor, names, traits, function) for name, tensor in zip(names, traits.tensors, strict=True)
+    ]
     notes += ["captured in a graph"] if variant == Variant.GRAPH else []
     notes += ["in forward mode"] if variant == Variant.JVP else []
     notes += ["grad: transposed"] if traits.alteration is Alteration.GRAD_OUTPUT else []
