@@ -16,12 +16,12 @@ _BOTH_WAYS = (Variant.FUNCTIONAL, Variant.BACKWARD)
 _INDICES = ("whole", "permutation")
 
 
-def _resized(call: Call, sizes: dict[int, int]) -> Sample | None:
+def _resized(call: Call, sizes: dict[int, int], batch_only: bool = False) -> Sample | None:
     """Replaces sizes wherever they stand: in shapes, in the bounds of indices, and in a list that repeats a shape."""
     shapes = {tensor.shape[start:] for tensor in call.sample.tensors() for start in range(len(tensor.shape))}
 
     def shaped(shape: Shape) -> Shape:
-        return tuple(sizes.get(size, size) for size in shape)
+        return tuple(size if dim and batch_only else sizes.get(size, size) for dim, size in enumerate(shape))
 
     def change(index: int, tensor: Tensor) -> Tensor:
         domain = tensor.domain
@@ -47,12 +47,16 @@ def _each_size_0_and_1(call: Call) -> Iterator[Altered]:
     sizes = list(dict.fromkeys(size for _, tensor in call.operands() for size in tensor.shape if size > 1))
     if call.operator.elementwise or not (call.is_new_overload and call.is_checked):
         sizes = sizes[:1]
-    for size in sizes[:5]:
-        if call.leads and (empty := _resized(call, {size: 0})):
+    changes = [(size, False) for size in sizes[:5]]
+    # Another size may equal the batch's by chance.
+    if sizes and call.sample.tensors()[0].shape.count(sizes[0]) > 1:
+        changes = [(sizes[0], True), *changes] if call.is_new_overload else [(sizes[0], True)]
+    for size, batch_only in changes:
+        if call.leads and (empty := _resized(call, {size: 0}, batch_only)):
             # A wrapper that returns early for an empty tensor must still resize `out=`.
             variants = (*FORWARD, Variant.BACKWARD) if call.is_new_overload else _BOTH_WAYS
             yield Altered(Alteration.EMPTY, empty, variants, out=Mode.RESHAPED)
-        if not call.operator.elementwise and (single := _resized(call, {size: 1})):
+        if not call.operator.elementwise and (single := _resized(call, {size: 1}, batch_only)):
             yield Altered(Alteration.SIZE_ONE, single, _BOTH_WAYS if call.leads else FUNCTIONAL)
     if len(sizes) > 1:
         for kept in dict.fromkeys((sizes[0], None)):

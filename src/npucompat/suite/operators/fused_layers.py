@@ -41,6 +41,27 @@ def _layer_norm(x: Any, gamma: Any, beta: Any, epsilon: float) -> Any:
     return rms_norm(x - x.mean(list(range(-gamma.dim(), 0)), keepdim=True), gamma, epsilon) + beta
 
 
+def _statistics(x: Any, gamma: Any, epsilon: float, centred: bool = True) -> Any:
+    """Returns the mean and the reciprocal deviation. They are float32, and no gradient flows through them."""
+    over, wide = list(range(-gamma.dim(), 0)), x.detach().double()
+    mean = wide.mean(over, keepdim=True) * centred
+    return single(mean, x), single(((wide - mean).square().mean(over, keepdim=True) + epsilon).rsqrt(), x)
+
+
+def _rms_norm(input: Any, gamma: Any, epsilon: float = 1e-6) -> Any:
+    return rms_norm(input, gamma, epsilon), _statistics(input, gamma, epsilon, centred=False)[1]
+
+
+def _add_layer_norm(
+    x1: Any, x2: Any, gamma: Any, beta: Any, epsilon: float = 1e-5, additional_output: bool = False
+) -> Any:
+    return _layer_norm(x1 + x2, gamma, beta, epsilon), *_statistics(x1 + x2, gamma, epsilon)
+
+
+def _deep_norm(x: Any, gx: Any, beta: Any, gamma: Any, alpha: float = 0.3, epsilon: float = 1e-6) -> Any:
+    return *_statistics(alpha * x + gx, gamma, epsilon), _layer_norm(alpha * x + gx, gamma, beta, epsilon)
+
+
 def _rms_norm_backward(dy: Any, input: Any, gamma: Any, rstd: Any) -> Any:
     x, grad_output = input.double().flatten(-gamma.dim()), dy.double().flatten(-gamma.dim())
     weighted, rstd = grad_output * gamma.flatten(), rstd.double().reshape(*x.shape[:-1], 1)
@@ -139,7 +160,7 @@ _LOGITS = t(4, 300, of=DISTINCT)
 _TOP_P, _TOP_K = literal(0.5, 0.875, 0.125, 0.75, dtype=""), literal(1, 20, 300, 7, dtype="int32")
 
 OPERATORS = [
-    _trained("npu_rms_norm", [call(_ROWS, _GAMMA), call(t(3, 4099), t(4099), epsilon=0.25)], rms_norm),
+    _trained("npu_rms_norm", [call(_ROWS, _GAMMA), call(t(3, 4099), t(4099), epsilon=0.25)], _rms_norm, outputs=None),
     fused(
         "npu_rms_norm_backward",
         [call(t(2, 3, 64), t(2, 3, 64), _GAMMA, t(2, 3, 1, of=POSITIVE, dtype="float32"))],
@@ -149,27 +170,26 @@ OPERATORS = [
     fused(
         "npu_gemma_rms_norm",
         [call(_ROWS, _GAMMA), call(t(3, 64), _GAMMA, 0.25)],
-        lambda input, gamma, epsilon=1e-6: rms_norm(input, 1 + gamma, epsilon),
+        lambda input, gamma, epsilon=1e-6: _rms_norm(input, 1 + gamma, epsilon),
         dtypes=DTYPES,
-        outputs=(0,),
     ),
     fused(
         "npu_add_rms_norm",
         [call(_ROWS, _ROWS, _GAMMA), call(t(3, 64), t(3, 64), _GAMMA, 0.25)],
-        lambda x1, x2, gamma, epsilon=1e-6: (rms_norm(x1 + x2, gamma, epsilon), x1 + x2),
+        lambda x1, x2, gamma, epsilon=1e-6: (*_rms_norm(x1 + x2, gamma, epsilon), x1 + x2),
         dtypes=DTYPES,
-        outputs=(0, 2),
     ),
     _trained(
         "npu_add_layer_norm",
         [call(_ROWS, _ROWS, _GAMMA, _GAMMA), call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, 0.25, additional_output=True)],
-        lambda x1, x2, gamma, beta, epsilon=1e-5, additional_output=False: _layer_norm(x1 + x2, gamma, beta, epsilon),
+        _add_layer_norm,
+        outputs=(0, 1, 2),
     ),
     _trained(
         "npu_deep_norm",
         [call(_ROWS, _ROWS, _GAMMA, _GAMMA, alpha=0.25), call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, epsilon=0.25)],
-        lambda x, gx, beta, gamma, alpha=0.3, epsilon=1e-6: _layer_norm(alpha * x + gx, gamma, beta, epsilon),
-        outputs=(2,),
+        _deep_norm,
+        outputs=None,
     ),
     _trained(
         "npu_rotary_mul",
