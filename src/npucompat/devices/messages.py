@@ -54,6 +54,7 @@ _NOT_CAPTURED = {
     ),
     r"Graph capture: (.*?) \(error \d+ in": r"\1",
     r"(?:code is|error code|result)[ :=]*(10702[4-9]|10703[1-468]|507903)\b": r"CANN refuses it with error \1",
+    r"CAPTURE_STATUS_ACTIVE INTERNAL ASSERT": "the capture did not begin, as on a chip that has no graphs",
     r"does not support graph capture": "CANN refuses it",
     r"during (?:NPU|CUDA) graph capture|during stream capture|generator not in capture mode|during capturing stage": (
         "torch refuses it during a capture"

@@ -17,7 +17,7 @@ from npucompat.emulator.graphs.streams import capturing, updating
 from npucompat.emulator.graphs.tasks import LaunchTask
 from npucompat.emulator.launches import Wait
 from npucompat.emulator.memory import MEMORY, numbers_at
-from npucompat.model.chips import has_graphs
+from npucompat.model.chips import DEFAULT_SOC, has_graphs
 
 _WAIT_UNTIL_EQUAL = 1
 _handles = itertools.count(1)
@@ -109,7 +109,7 @@ def _call_host_function(handle: int, function: int, argument: int) -> None:
 
 
 def _begin_capture(handle: int, mode: int) -> None:
-    if not has_graphs(SOC, CANN):
+    if not has_graphs(SOC or DEFAULT_SOC, CANN):
         raise CaptureRefused(Code.FEATURE_NOT_SUPPORT, f"this CANN has no graphs on {SOC}")
     streams.refuse_while_captured(handle, "a second capture begins")
     capturing[handle] = _graphs[next(_handles)] = Graph(handle, Mode(mode))
