@@ -51,7 +51,9 @@ def seeded(torch: Any, function: str, *args: Any, **kwargs: Any) -> Any:
         return called(*copies, **kwargs, generator=generator).cpu()
 
     first, following, again, other = draw(1), draw(None), draw(1), draw(2)
-    return torch.equal(first, again), torch.equal(first, other), torch.equal(first, following)
+    # A few draws may repeat by chance.
+    are_many = first.numel() >= 32
+    return torch.equal(first, again), *(are_many and torch.equal(first, one) for one in (other, following))
 
 
 def under_autocast(torch: Any, *args: Any, function: str, to: Any, device: Any, **kwargs: Any) -> Any:

@@ -48,6 +48,10 @@ def _signatures_to_vary(operator: Operator) -> tuple[str, list[Signature]]:
     return "", [signature_of(own)] if own and not operator.path.endswith("__") else []
 
 
+def _kind_of(tensor: Tensor) -> tuple[int, str, str]:
+    return len(tensor.shape), tensor.dtype, tensor.domain.kind
+
+
 def _declared(operator: Operator, dtype: str, wants_images: bool) -> Iterator[Sample]:
     """Yields the declared calls at their usual sizes, but for those that differ only in their sizes."""
     seen = set()
@@ -59,7 +63,7 @@ def _declared(operator: Operator, dtype: str, wants_images: bool) -> Iterator[Sa
         sample = (
             samples.at_rank(sample, 4) if wants_images and ... in samples.symbols(sample) else samples.sized(sample)
         )
-        outline = repr(sample.map(lambda leaf: (len(leaf.shape), leaf.dtype) if type(leaf) is Tensor else leaf))
+        outline = repr(sample.map(lambda leaf: _kind_of(leaf) if type(leaf) is Tensor else leaf))
         if outline not in seen and sum(math.prod(tensor.shape) for tensor in sample.tensors()) < _MOST_ELEMENTS:
             seen.add(outline)
             yield sample

@@ -197,8 +197,8 @@ OPERATORS = [
             call(t("B", 8, 4, 128), _ANGLES, _ANGLES),
             call(t(2, 4, 8, 64), t(2, 1, 8, 64), t(2, 1, 8, 64), "half"),
             call(t(8, 2, 4, 64), t(8, 1, 1, 64), t(8, 1, 1, 64), rotary_mode="interleave"),
-            # The vendor documents the matrix only for inference.
-            only(call(t(1, 2, 8, 128), _ALONG, _ALONG, "interleave", _SWAPS), ("bfloat16",), NONE),
+            # The vendor documents the matrix only for inference, and a 950 refuses it.
+            only(call(t(1, 2, 8, 128), _ALONG, _ALONG, "interleave", _SWAPS), ("bfloat16",), NONE, chips="910b"),
         ],
         _rotary_mul,
     ),

@@ -112,7 +112,7 @@ OPERATORS = [
     _resampling("bicubic", 2, antialias=True),
     Operator(
         "interpolate.area",
-        [call(x, size=(5, 11, 3)[:rank], mode="area") for rank, x in _UNEVEN.items()],
+        [call(_UNEVEN[rank], size=(5, 11, 3)[:rank], mode="area") for rank in (2, 1, 3)],
         variants=BACKWARD,
         edges=_EDGES,
         path="torch.nn.functional.interpolate",
