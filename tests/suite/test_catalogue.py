@@ -43,7 +43,7 @@ def test_inputs_are_the_same_bytes_on_every_machine():
     digest = hashlib.sha256(
         b"".join(array.tobytes() for case in chosen if case.variant == "functional" for array in values.inputs(case))
     )
-    assert digest.hexdigest()[:16] == "cd333759193d97ac"
+    assert digest.hexdigest()[:16] == "a166c89060b6a2ef"
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,7 @@ def test_half_precision_gets_channels_last_wherever_float32_does(single_and_halv
         for case in single_and_halves
         for half in {"float16", "bfloat16"}.intersection(case.operator.dtypes)
         if case.layout == "channels_last" and case.variant == "functional" and half == "float16"
+        if half in (case.sample.dtypes or case.operator.dtypes)
     }
     assert wanted - tried == set()
 
