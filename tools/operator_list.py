@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from opinfo.rows import LEFT_OUT
 from unvaried_reasons import EXCEPTIONS
 
 from npucompat.model.facts import Variant
@@ -22,7 +23,7 @@ UNREACHED = {
         "_cdist_forward _conv_depthwise2d _fused_sdp_choice _nnpack_spatial_convolution "
         "convolution_backward_overrideable convolution_overrideable"
     ),
-    "Only old code calls them, by name": "_aminmax _masked_scale adaptive_avg_pool3d_backward",
+    "Only old code calls it, by name": "adaptive_avg_pool3d_backward",
     "A step of the CPU fallback, whose calls are not counted": "_copy_from_and_resize",
     "Its forward operator raises, in the cases of `thnn_conv2d`": "_slow_conv2d_backward",
 }
@@ -88,6 +89,13 @@ def _arguments() -> Iterator[str]:
     yield from (f"| `{'`, `'.join(patterns)}` | {why} |" for why, patterns in EXCEPTIONS.items())
 
 
+def _opinfo() -> Iterator[str]:
+    yield from ("", "## What PyTorch tests", "")
+    yield "Each entry of OpInfo, PyTorch's own table of operators, has a row here. These are the exceptions:"
+    yield from ("", "| Entries | Why they have no row |", "|---|---|")
+    yield from (f"| `{'`, `'.join(names.split())}` | {why} |" for why, names in LEFT_OUT.items())
+
+
 def _lines() -> Iterator[str]:
     operators = sorted(catalogue.operators().values(), key=lambda operator: (operator.family, operator.name))
     rows = {operator.name: _row(operator) for operator in operators}
@@ -99,6 +107,7 @@ def _lines() -> Iterator[str]:
         "calls under `torch.autocast`, which casts to the case's dtype."
     )
     yield from _reach()
+    yield from _opinfo()
     yield from _arguments()
     yield from ("", "## Not covered", "", *(f"- **{what}:** {which}." for what, which in NOT_COVERED.items()))
     for family, members in itertools.groupby(operators, lambda operator: operator.family):

@@ -15,6 +15,8 @@ from npucompat.model.facts import DeviceName
 from npucompat.model.job import Job
 from npucompat.model.records import Asked
 
+# There is one of each kind. In half precision, the CPU's own rounding of each step would be the main difference.
+_DTYPES = ("float32", "int64", "bool", "complex64")
 _IS_PREPARED = "SECOND_OPINION_IS_PREPARED"
 
 
@@ -30,7 +32,7 @@ def run(args):
         os.execve(sys.executable, [sys.executable, *sys.argv], variables)
     from opinfo import running
 
-    running.run(job, args.trials, args.op or ["*"], args.dtype or ["float32", "int64"])
+    running.run(job, args.trials, args.op or ["*"], args.dtype or _DTYPES)
     return 0
 
 
@@ -44,9 +46,9 @@ def compare(args):
     if len(runs) != 1:
         sys.exit(f"{args.results} has {len(runs)} combinations. Name the result file of the one that ran the samples.")
     tried = trials.read(args.trials)
-    left = matching.not_shown(tried, runs[0].cases)
-    print(*matching.report(tried, left), sep="\n")
-    return int(bool(left))
+    matched = matching.match(tried, runs[0].cases)
+    print(*matching.report(tried, matched), sep="\n")
+    return int(bool(matched.left))
 
 
 def main():
@@ -55,7 +57,7 @@ def main():
     running = steps.add_parser("run", help="try the samples, and write each outcome to a file")
     running.add_argument("trials", type=Path)
     running.add_argument("--op", action="append", help="only the entries that match this pattern (repeats)")
-    running.add_argument("--dtype", action="append", help="in place of float32 and int64 (repeats)")
+    running.add_argument("--dtype", action="append", help=f"in place of {', '.join(_DTYPES)} (repeats)")
     running.set_defaults(step=run)
     comparing = steps.add_parser("compare", help="list the disagreements that a result file does not show")
     comparing.add_argument("trials", type=Path)

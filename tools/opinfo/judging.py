@@ -16,6 +16,7 @@ from opinfo.trials import Direction
 _WIDE = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 # torch wants the argument at this position on the CPU, whatever the device.
 _ON_THE_HOST = {"tensor_split": 0}
+_RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
 
 
 class Outcome(Exception):
@@ -30,7 +31,9 @@ def describe(sample):
             return f"{dtype_name(value.dtype)}{list(value.shape)}={value.item()}"
         return f"{dtype_name(value.dtype)}{list(value.shape)}" + ("" if value.is_contiguous() else " strided")
 
-    args, kwargs = tree_map(short, ((sample.input, *sample.args), sample.kwargs))
+    # A list of tensors may be long, and its first two stand for it.
+    given = [one[:2] if isinstance(one, list) and len(one) > 8 else one for one in (sample.input, *sample.args)]
+    args, kwargs = tree_map(short, (given, sample.kwargs))
     return ", ".join([*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())]).replace("'", "")[:300]
 
 
@@ -75,7 +78,7 @@ def _results(info, sample, direction, args, kwargs):
     if direction is Direction.INVALID:
         return []
     if direction is Direction.FORWARD:
-        return outputs_of(result)
+        return _specified(info, sample, outputs_of(result))
     inputs = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
     outputs = [one for one in outputs_of(sample.output_process_fn_grad(result)) if one.requires_grad]
     if not outputs:
@@ -87,6 +90,17 @@ def _results(info, sample, direction, args, kwargs):
 
 def _on_cpu(info, sample, direction, widens=False):
     return _results(info, sample, direction, *_placed(info, sample, direction, widens=widens))
+
+
+def _specified(info, sample, results):
+    """Leaves out the outputs for which torch promises no values or no shape."""
+    if info.name in _RANKING and not sample.kwargs.get("stable") and len(sample.input.unique()) < sample.input.numel():
+        # Among equal values, any index is right.
+        return results[: int(info.name != "argsort")]
+    if "batch_norm" in info.name and any(argument is False for argument in sample.args):
+        # Outside training, the CPU returns empty statistics and CUDA does not.
+        return results[:1]
+    return results
 
 
 def _check_metadata(expected, actual):
@@ -139,8 +153,11 @@ def _judge_values(info, sample, direction, dtype, device, expected, actual):
         wide = _on_cpu(info, sample, direction, widens=True)
     except Exception:
         wide = expected
-    if _wrong_values(wide, actual, dtype, device) and not device.why_no_values():
-        raise Outcome(Status.FAIL, Check.VALUES, problem)
+    if not _wrong_values(wide, actual, dtype, device) or device.why_no_values():
+        return
+    if _wrong_values(wide, expected, dtype, device):
+        raise Outcome(Status.ABSENT, Check.NO_REFERENCE, "the CPU's own result differs from its result in float64")
+    raise Outcome(Status.FAIL, Check.VALUES, problem)
 
 
 def judge(info, sample, direction, dtype, device, reach_device, kernels):
@@ -170,6 +187,6 @@ def judge(info, sample, direction, dtype, device, reach_device, kernels):
             raise Outcome(Status.UNSUPPORTED, Check.NONE, refusal)
         raise Outcome(device.classify(raised), Check.NONE, first_lines(raised))
     _check_metadata(expected, actual)
-    if not (is_random or info.has_nondeterministic_output or device.why_no_values()):
+    if not (is_random or "empty" in info.name or device.why_no_values()):
         _judge_values(info, sample, direction, dtype, device, expected, actual)
     raise Outcome(device.best_status(), Check.NONE, device.why_no_values())

@@ -1,6 +1,7 @@
 """Tells which rows of the grid stand for an entry of OpInfo, and why some entries have none."""
 
 import fnmatch
+import functools
 
 from npucompat.suite import catalogue
 from npucompat.workload.allowed import operator_of
@@ -33,6 +34,8 @@ _SPELLINGS = {
     "torch.ops.aten._safe_softmax.default": "_safe_softmax",
     "Tensor.unfold": "tensor.unfold",
     "normal.in_place": "normal_",
+    # This entry multiplies two matrices first.
+    "linalg.pinv.singular": "linalg.pinv matmul",
 }
 
 
@@ -42,12 +45,15 @@ def why_left_out(name, variant=""):
     return next(reasons, why_left_out(name) if variant else "")
 
 
+@functools.cache
 def rows_of(name, variant=""):
     known = catalogue.operators()
     # OpInfo's `unfold` is the method. The function of that name is in torch.nn.functional.
     bare = "Tensor.unfold" if name == "unfold" else name.removeprefix("nn.functional.")
     for spelling in (f"{bare}.{variant}", bare):
-        if rows := fnmatch.filter(known, _SPELLINGS.get(spelling, spelling)):
+        # A row whose name goes on after a dot has further calls of the same function.
+        patterns = _SPELLINGS.get(spelling, f"{spelling} {spelling}.*").split()
+        if rows := [row for pattern in patterns for row in fnmatch.filter(known, pattern)]:
             return rows
     # A workload knows the other names of an operator, such as `__radd__` and `view_as`.
     row, _ = operator_of(f"torch.{bare}") or ("", False)

@@ -16,7 +16,7 @@ _REFUSED_BY_CANN = re.compile(
     r"|SoC version\s+\S+\s+verification failed"
 )
 _UNSUPPORTED = re.compile(
-    r"not implemented for|ERR\d\d007|must be float or half|Could not run '|CPU fallback is disabled"
+    r"not implemented for|ERR\d\d007|must be (?:float or )?half|Could not run '|CPU fallback is disabled"
     r"|not (?:\w+ ){0,2}support|n't support|unsupport|only support|only .{0,80} (?:is|are) supported",
     re.IGNORECASE,
 )

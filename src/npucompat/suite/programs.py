@@ -63,3 +63,9 @@ def under_autocast(torch: Any, *args: Any, function: str, to: Any, device: Any, 
         return called(*args, **kwargs)
     with torch.autocast(torch.device(device).type, to):
         return called(*args, **kwargs)
+
+
+def magnitudes(torch: Any, x: Any, function: str) -> Any:
+    """Returns sums that no sign and no order of a factor's columns changes, so that their gradient is defined."""
+    factorise = getattr(torch.linalg if "." in function else torch, function.removeprefix("linalg."))
+    return [factor.abs().sum(-1) for factor in factorise(x)]

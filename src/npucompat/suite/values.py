@@ -62,6 +62,13 @@ def _positive_definite(random: Random, shape: Shape, domain: Domain) -> Array:
     return np.asarray((matrix + np.swapaxes(matrix, -1, -2)) / 2)
 
 
+def _imaginary_part(random: Random, shape: Shape, domain: Domain) -> Array:
+    """Keeps a matrix's structure. Without this part, a lost conjugation would not show."""
+    matrix = np.tril(_dominant(random, shape, domain), -1)
+    is_hermitian = domain.kind == "positive-definite"
+    return np.asarray(matrix - np.swapaxes(matrix, -1, -2) if is_hermitian else matrix)
+
+
 _ORDINARY: dict[str, Callable[[Random, Shape, Domain], Array]] = {
     "uniform": _uniform,
     "whole": _whole,
@@ -103,6 +110,8 @@ def ordinary(random: Random, tensor: Tensor, dtype: str) -> Array:
     values = np.asarray(_ORDINARY[domain.kind](random, tensor.shape, domain))
     if dtype.startswith("complex") and domain.kind in ("uniform", "nonzero", "distinct"):
         return np.asarray(values + 1j * _ORDINARY[domain.kind](random, tensor.shape, domain))
+    if dtype.startswith("complex") and domain.kind in ("dominant", "positive-definite", "lower"):
+        return np.asarray(values + 1j * _imaginary_part(random, tensor.shape, domain))
     if dtype in FORMATS or domain.kind in ("whole", "literal", "permutation", "future"):
         return values
     if dtype == "bool":

@@ -22,6 +22,13 @@ def _linspace(start: Any, end: Any, steps: int) -> Tensor:
     return torch.linspace(start, end, steps, dtype=torch.complex128 if type(start + end) is complex else torch.float64)
 
 
+def _linspace_in_output_dtype(start: Any, end: Any, steps: int, launch: KernelLaunch) -> Tensor:
+    """The kernel converts the ends to an integer output's dtype. For int64, it keeps them as floats."""
+    if launch.out.dtype in ("int32", "int16", "int8", "uint8"):
+        start, end = int(start), int(end)
+    return _linspace(start, end, steps)
+
+
 def _counted(launch: KernelLaunch) -> Tensor:
     return torch.arange(launch.out.shape[0], dtype=torch.int64)
 
@@ -29,7 +36,7 @@ def _counted(launch: KernelLaunch) -> Tensor:
 KERNELS = [
     Kernel("Arange", _steps),
     Kernel("Range", _steps),
-    Kernel("Linspace", _linspace),
+    Kernel("Linspace", _linspace_in_output_dtype),
     Kernel("LogSpace", lambda start, end, steps, base: base ** _linspace(start, end, steps)),
     Kernel("Eye", lambda rows, columns: torch.eye(rows, columns, dtype=torch.uint8)),
     Legacy("Fill", lambda shape, value: value.reshape(()), exact=True),

@@ -14,6 +14,8 @@ FUNCTIONAL = (Variant.FUNCTIONAL,)
 # torch_npu has a wrapper of its own for each of these.
 FORWARD = (Variant.FUNCTIONAL, Variant.OUT, Variant.INPLACE)
 _MOST_OPERANDS = 6
+# `lu_unpack` is public, but it does not check the shape of its pivots either.
+_UNCHECKED = ("_", "native_batch", "slow_", "thnn_", "lu_unpack")
 # An argument is known by its position or by its keyword.
 Key = int | str
 
@@ -50,7 +52,7 @@ class Call(NamedTuple):
     def is_checked(self) -> bool:
         """torch's private operators trust their callers. Sizes that do not fit make them write outside their memory."""
         name = self.operator.name
-        is_private = name.startswith(("_", "native_batch", "slow_", "thnn_")) and not name.startswith("_foreach")
+        is_private = name.startswith(_UNCHECKED) and not name.startswith("_foreach")
         return bool(self.operator.reference) or not is_private
 
     def operands(self) -> Iterator[tuple[int, Tensor]]:

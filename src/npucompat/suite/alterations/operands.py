@@ -40,6 +40,8 @@ _NO_CPU_SCALARS = ("complex", "polar")
 _INDEXING = ("index", "index_put", "setitem")
 # torch resolves a conjugate or negative view before any other operator sees it.
 _SEE_VIEWS = ("matmul", "linalg", "shapes", "casts", USER_OPERATORS)
+# A model in channels_last has its weights and its indices in that layout too.
+_WITH_IMAGES = ("convolution", "pooling", USER_OPERATORS)
 
 
 def _has_several(call: Call) -> bool:
@@ -145,6 +147,9 @@ def _other_layouts(call: Call) -> Iterator[Altered]:
         if index and tensor.shape:
             variants = (*_IN_PLACE_TOO, Variant.BACKWARD)
             yield Altered(Alteration.LAYOUT, call.with_operand(index, layout=layout), variants, f"x{index}.{layout}")
+        if index and len(tensor.shape) in (4, 5) and call.operator.family in _WITH_IMAGES:
+            sample, tag = call.with_operand(index, layout=Layout.CHANNELS_LAST), f"x{index}.channels_last"
+            yield Altered(Alteration.LAYOUT, sample, (Variant.FUNCTIONAL, Variant.BACKWARD), tag)
 
 
 def _views(call: Call) -> Iterator[Altered]:

@@ -45,7 +45,9 @@ def _each_size_0_and_1(call: Call) -> Iterator[Altered]:
     if not (call.is_new_path and (call.leads or is_complex)):
         return
     sizes = list(dict.fromkeys(size for _, tensor in call.operands() for size in tensor.shape if size > 1))
-    if call.operator.elementwise or not (call.is_new_overload and call.is_checked):
+    # A matrix product is reshaped in another way for each pair of ranks.
+    is_own_path = call.is_new_overload or call.operator.family == "matmul"
+    if call.operator.elementwise or not (is_own_path and call.is_checked):
         sizes = sizes[:1]
     changes = [(size, False) for size in sizes[:5]]
     # Another size may equal the batch's by chance.

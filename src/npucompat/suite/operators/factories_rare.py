@@ -36,6 +36,15 @@ OPERATORS = [
     _new("new_empty_strided", (1, 4), verify=_any_values),
     moving("empty_permuted", call((2, 3, 4), (2, 0, 1), **_HERE), variants=NONE, verify=_any_values),
     moving("scalar_tensor", call(Scalar(3.0), **_HERE), variants=NONE),
+    # torch cuts the ends to whole numbers first.
+    rare(
+        "linspace.integer",
+        call(-3, 9, 5, **_HERE),
+        call(4.75, -4, 9, **_HERE),
+        path="torch.linspace",
+        dtypes=("int64", "int32"),
+        variants=NONE,
+    ),
     _window("kaiser_window", call(16, **_HERE), call(17, False, **_HERE), call(16, True, 4.5, **_HERE)),
     _window("signal.windows.general_cosine", *(call(16, a=(0.5, 0.3, 0.2), sym=sym, **_HERE) for sym in (True, False))),
     *(

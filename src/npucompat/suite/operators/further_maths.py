@@ -2,7 +2,10 @@
 
 from math import inf, nan
 
+from msgspec.structs import replace
+
 from npucompat.suite.declare import (
+    COMPLEX,
     DISTINCT,
     INPLACE,
     NONE,
@@ -10,6 +13,7 @@ from npucompat.suite.declare import (
     OUT,
     POSITIVE,
     Domain,
+    Dtype,
     Sample,
     Tensor,
     between,
@@ -51,6 +55,7 @@ def _of_pinv(small: float) -> list[Sample]:
         only(call(_SQUARE, atol=2.25, rtol=0.0), variants=NONE),
         only(call(_SQUARE, atol=_number(2.25, "float64")), variants=NONE),
         *(only(call(_DEFINITE, rtol=rtol, hermitian=True), variants=NONE) for rtol in (small, limit)),
+        only(call(_DEFINITE, hermitian=True), COMPLEX, NONE),
     ]
 
 
@@ -76,6 +81,9 @@ CALLS: dict[str, list[Sample]] = {
     "norm": [call(_BLOCK, p="fro", dim=(2, 0)), only(call(_X, p=3, keepdim=True), variants=NONE)],
     "linalg.norm": [call(_BLOCK, dim=(2, 0)), call(t(3, 4, 5, fixed=True), "nuc", (2, 0)), call(_ROW, 3)],
     "linalg.matrix_norm": [call(_BLOCK, order, dim=(2, 0)) for order in (1, "fro")],
+    # A zero among the factors takes the gradient down another path.
+    "prod": [only(call(literal(2, 0, -1, 0.5, 3, dtype="", shape=(3, 4)), 1), ("float32", *COMPLEX))],
+    **{name: [call(_X, dim=1, dtype=Dtype("float64"))] for name in ("softmax", "softmin", "log_softmax")},
     "cdist": [call(t(2, 1, 5, 6), t(3, 4, 6))],
     "cosine_similarity": [call(t(3, 1, 5), t(4, 5), dim=2)],
     # No value lies near the border between two bins.
@@ -98,7 +106,11 @@ CALLS: dict[str, list[Sample]] = {
         for left, right in ((t(19), t(2, 19, 5)), (t(4, 19), t(2, 19, 5)), (t(2, 4, 19), t(1, 19, 5)))
     ],
     "addmm": [_broadcasting(added, t(3, 19), t(19, 5), beta=2) for added in (t(), t(3, 1))],
-    "addmv": [_broadcasting(t(), t(5, 19), t(19), beta=2)],
+    "addmv": [
+        _broadcasting(t(), t(5, 19), t(19), beta=2),
+        # The CPU cuts the factors to whole numbers.
+        only(call(t(5), t(5, 19), t(19), beta=0.5, alpha=-1.5), ("int32",), edge=True),
+    ],
     "baddbmm": [_broadcasting(t(2, 1, 1), t(2, 3, 19), t(2, 19, 5), beta=2)],
     "linear": [only(call(t(19), t(5, 19), _ROW), variants=NONE), only(call(t(3, 19), t(19)), variants=NONE)],
     "einsum": [
@@ -111,7 +123,12 @@ CALLS: dict[str, list[Sample]] = {
     "pinverse": [only(call(_SQUARE, rcond=0.65), variants=NONE)],
     "linalg.matrix_rank": [call(_SQUARE, atol=2.25), call(_SQUARE, rtol=0.65)],
     "linalg.solve": [call(_SQUARES, t(2, 3, 4), left=False), call(_SQUARES, t(2, 4)), call(_SQUARE, t(2, 4, 3))],
-    "linalg.solve_triangular": [call(_SQUARES, t(3, 4), upper=True, left=False), call(_SQUARE, t(2, 4, 3), upper=True)],
+    "linalg.solve_triangular": [
+        call(_SQUARES, t(3, 4), upper=True, left=False),
+        call(_SQUARE, t(2, 4, 3), upper=True),
+        # The gradient of the right side alone needs no matrix product, which a device may lack in this dtype.
+        only(call(replace(_SQUARE, grad=False), t(4, 3), upper=True), COMPLEX),
+    ],
     "triangular_solve": [call(t(4, 3), _SQUARES), call(t(2, 4, 3), _SQUARE, transpose=True)],
     **{name: [only(call(_SQUARE, UPLO="U"), variants=NONE)] for name in ("linalg.eigh", "linalg.eigvalsh")},
     "linalg.qr": [call(t(6, 3, fixed=True), mode="r")],
@@ -134,7 +151,7 @@ CALLS: dict[str, list[Sample]] = {
     "_foreach_sub": [only(call(_WHOLE, 1.5), variants=NONE), call(_MIXED, (2, 0.5))],
     "_foreach_pow": [call(2.5, _LIST), call(_POWERS, (2, -1)), only(call(_WHOLE, 1.5), variants=NONE)],
     **{
-        f"_foreach_{name}": [call(_LIST, _LIST, _DIVISORS, scalars) for scalars in ((0.5, -2), _ON_HOST)]
+        f"_foreach_{name}": [call(_LIST, _LIST, _DIVISORS, scalars) for scalars in ((0.5, -2), _ON_HOST, True)]
         for name in ("addcmul", "addcdiv")
     },
     "_foreach_lerp": [call(_LIST, _LIST, _LIST), call(_LIST, _LIST, (0.25, 1.5))],

@@ -1,6 +1,7 @@
 """Further calls of the operators that make, convert, index and reshape tensors."""
 
 from npucompat.suite.declare import (
+    ALL,
     BACKWARD,
     DEVICE,
     DISTINCT,
@@ -33,9 +34,12 @@ CALLS: dict[str, list[Sample]] = {
         call(_X, t(2, dtype="float16", grad=False)),
         call(t(4, 5, host=True), DEVICE, Dtype("float16")),
         call(_X, device=DEVICE),
+        call(_X, Dtype("float64")),
         only(call(_X, "cpu", Dtype("float16"), copy=True), variants=NONE),
     ],
     "fake_quantize_per_tensor_affine": [call(_X, _SCALE, _ZERO_POINT, -8, 15)],
+    # With a device, torch_npu takes another kernel.
+    "ones_like": [only(call(_X, **_HERE), ALL)],
     "arange": [
         call(2, 9, **_HERE),
         call(0.5, 4.25, 0.75, **_HERE),

@@ -1,9 +1,11 @@
 """The rarer part of linear algebra: LAPACK's own steps, the `_ex` forms, and the names from before torch.linalg."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from npucompat.suite import programs
 from npucompat.suite.declare import (
     BACKWARD,
     EXACT,
@@ -68,6 +70,13 @@ def _factored(name: str, facts: Any, *samples: Sample) -> Operator:
     return _linalg(name, *samples, canonical=facts, variants=OUT, slack=4.0)
 
 
+def _magnitudes(function: str, x: Tensor) -> Operator:
+    """Declares the row in which a factorisation gets its gradient."""
+    program = functools.partial(programs.magnitudes, function=function)
+    dtypes = ("float32", "complex64")
+    return _linalg(f"{function}.magnitudes", call(x), program=program, dtypes=dtypes, variants=BACKWARD)
+
+
 OPERATORS = [
     _linalg("cholesky", call(_DEFINITE), call(_DEFINITE, upper=True)),
     _linalg("cholesky_inverse", call(_LOWER), call(_SQUARE, upper=True)),
@@ -122,11 +131,19 @@ OPERATORS = [
     _linalg("linalg.tensorinv", call(_AS_TENSOR, ind=1)),
     _linalg("linalg.tensorsolve", call(_AS_TENSOR, t(6)), call(_matrix(6, 6), t(6), dims=(0,))),
     _linalg("linalg.vander", call(t(2, 4)), call(t(4), N=3), variants=BACKWARD, cube=""),
-    _linalg("linalg.vecdot", call(t(3, 19), t(19)), call(t(3, 4), t(3, 4), dim=0), dtypes=("float32", "complex64")),
+    _linalg(
+        "linalg.vecdot",
+        call(t(3, 19), t(19)),
+        call(t(3, 4), t(3, 4), dim=0),
+        call(t(19), t(19)),
+        dtypes=("float32", "complex64"),
+    ),
     _linalg("cross", call(t(4, 3), t(4, 3)), call(t(3, 3), t(3, 3), dim=1), cube=""),
     _linalg("logdet", call(_SQUARE), variants=BACKWARD),
     _linalg("pinverse", call(_TALL), call(_TALL, rcond=2.0**-10), variants=BACKWARD),
     _factored("svd", _svd_facts, call(_TALL), call(_TALL, some=False), call(_TALL, compute_uv=False)),
     _factored("qr", _qr_facts, call(_TALL), call(_TALL, some=False)),
     _factored("linalg.eig", _eig_facts, call(_SQUARE)),
+    *(_magnitudes(name, _SQUARE) for name in ("linalg.eig", "linalg.lu", "linalg.qr", "linalg.svd", "qr", "svd")),
+    _magnitudes("linalg.eigh", _DEFINITE),
 ]

@@ -1,10 +1,14 @@
 """The operators under the normalising layers, which also return the statistics that they computed."""
 
-from npucompat.suite.declare import NONE, POSITIVE, call, t
+from npucompat.suite.declare import BACKWARD, NONE, OUT, POSITIVE, call, t
 from npucompat.suite.operators.rare import rare
 
 _IMAGES, _CHANNELS = t(2, 4, 3, 5), t(4)
 _RUNNING = t(4, grad=False, updated=True, fixed=True), t(4, of=POSITIVE, grad=False, updated=True, fixed=True)
+_TRAINING = (
+    call(_IMAGES, _CHANNELS, _CHANNELS, *_RUNNING, True, 0.25, 1e-5),
+    call(_IMAGES, *[None] * 4, True, 0.25, 1e-5),
+)
 
 OPERATORS = [
     rare(
@@ -19,10 +23,18 @@ OPERATORS = [
         call(t(2, 4, 15, strides=(60, 15, 1)), None, None, 2, 4, 15, 4, 0.125),
         slack=1.0,
     ),
-    # What these two save for backward is the device's own affair.
+    rare("native_batch_norm", *_TRAINING, variants=OUT | BACKWARD, slack=1.0),
     rare(
-        "native_batch_norm",
-        *(call(_IMAGES, _CHANNELS, _CHANNELS, *_RUNNING, training, 0.25, 1e-5) for training in (True, False)),
+        "_native_batch_norm_legit.statistics",
+        _TRAINING[0],
+        call(_IMAGES, _CHANNELS, _CHANNELS, True, 0.25, 1e-5),
+        path="torch._native_batch_norm_legit",
+        slack=1.0,
+    ),
+    # Outside training, torch's own devices differ in the statistics that they return.
+    rare(
+        "native_batch_norm.eval",
+        call(_IMAGES, _CHANNELS, _CHANNELS, *_RUNNING, False, 0.25, 1e-5),
         outputs=(0,),
         path="torch.native_batch_norm",
         slack=1.0,

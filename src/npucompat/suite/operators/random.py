@@ -35,7 +35,7 @@ _FALSE_ALARM_RATE = 1e-9
 _ROUNDING = 2.0**-7
 
 
-def _follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, high: float = math.inf) -> str:
+def follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, high: float = math.inf) -> str:
     """Tests draws by the Dvoretzky-Kiefer-Wolfowitz bound, which also holds for discrete distributions."""
     draws = draws.reshape(-1).astype(np.float64)
     if not draws.size:
@@ -55,25 +55,25 @@ def _follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, 
 
 
 def _uniform(outputs: list[Array], like: Any, low: float = 0, high: float = 1) -> str:
-    return _follows(outputs[0], lambda x: (x - low) / (high - low), low, high)
+    return follows(outputs[0], lambda x: (x - low) / (high - low), low, high)
 
 
-def _normal(outputs: list[Array], mean: Any = 0, std: Any = 1, size: Any = None) -> str:
-    return _follows((outputs[0] - mean) / std, lambda x: erfc(-x / math.sqrt(2)) / 2)
+def follows_normal(outputs: list[Array], mean: Any = 0, std: Any = 1, size: Any = None) -> str:
+    return follows((outputs[0] - mean) / std, lambda x: erfc(-x / math.sqrt(2)) / 2)
 
 
-def _whole(outputs: list[Array], low: int, high: int, *shape: Any) -> str:
-    return _follows(outputs[0], lambda x: (np.floor(x) - low + 1) / (high - low), low, high - 1)
+def follows_whole(outputs: list[Array], low: int, high: int, *shape: Any) -> str:
+    return follows(outputs[0], lambda x: (np.floor(x) - low + 1) / (high - low), low, high - 1)
 
 
 def _whole_fill(outputs: list[Array], like: Array, *span: int | None) -> str:
     """Without an upper end, `random_` takes that of the dtype. Only uint8 makes such a call."""
     low, high = span if len(span) == 2 else (0, *span, None)[:2]
-    return _whole(outputs, low or 0, high or 256)
+    return follows_whole(outputs, low or 0, high or 256)
 
 
-def _coin(draws: Array, p: float) -> str:
-    return _follows(draws, lambda x: np.where(x < 0, 0, np.where(x < 1, 1 - p, 1)), 0, 1)
+def follows_coin(draws: Array, p: float) -> str:
+    return follows(draws, lambda x: np.where(x < 0, 0, np.where(x < 1, 1 - p, 1)), 0, 1)
 
 
 def _dropout(outputs: list[Array], x: Array, p: float, train: bool | None) -> str:
@@ -83,7 +83,7 @@ def _dropout(outputs: list[Array], x: Array, p: float, train: bool | None) -> st
     if not np.allclose(outputs[0][kept], x[kept] * scale, rtol=2.0**-7, atol=0):
         return "the kept values are not the input times 1 / (1 - p)"
     if train:
-        return _coin(kept, 1 - p)
+        return follows_coin(kept, 1 - p)
     return "" if kept.all() else "values were dropped outside training"
 
 
@@ -97,7 +97,7 @@ def _multinomial(outputs: list[Array], weights: Array, count: int, replacement: 
     if not replacement:
         return "" if len(np.unique(draws)) == count else "a class was drawn twice"
     steps = np.append(0, np.cumsum(weights) / weights.sum())
-    return _follows(draws, lambda x: steps[np.floor(x).astype(int) + 1])
+    return follows(draws, lambda x: steps[np.floor(x).astype(int) + 1])
 
 
 def _randperm(outputs: list[Array], size: int) -> str:
@@ -147,17 +147,17 @@ OPERATORS = [
         edges=(),
     ),
     _random("rand", [call(_SHAPE, **_HERE)], _uniform, OUT),
-    _random("randn", [call(_SHAPE, **_HERE)], lambda outputs, shape: _normal(outputs), OUT),
+    _random("randn", [call(_SHAPE, **_HERE)], lambda outputs, shape: follows_normal(outputs), OUT),
     _random(
         "randint",
         [call(2, 9, _SHAPE, **_HERE), *_once(call(9, _SHAPE, **_HERE), call(-9, -2, _SHAPE, **_HERE), dtype="int32")],
-        lambda outputs, *span: _whole(outputs, *(0, *span)[-3:]),
+        lambda outputs, *span: follows_whole(outputs, *(0, *span)[-3:]),
         OUT,
         dtypes=("int64", "int32", "uint8", "float32"),
     ),
     _random("randperm", [call(1031, **_HERE)], _randperm, OUT, dtypes=("int64", "int32", "float32")),
     _random("rand_like", [call(_MANY)], _uniform, NONE),
-    _random("randn_like", [call(_MANY)], lambda outputs, like: _normal(outputs), NONE),
+    _random("randn_like", [call(_MANY)], lambda outputs, like: follows_normal(outputs), NONE),
     _random(
         "normal",
         [
@@ -167,26 +167,26 @@ OPERATORS = [
                 call(-1.0, _SPREADS), call(-1.0, 2.5, _SHAPE, **_HERE), call(_MANY, t(101, of=POSITIVE, fixed=True))
             ),
         ],
-        _normal,
+        follows_normal,
         OUT,
     ),
     _filling(
         "normal_",
         [call(_MANY, -1.0, 2.5)],
-        lambda outputs, like, mean, std: _normal(outputs, mean, std),
+        lambda outputs, like, mean, std: follows_normal(outputs, mean, std),
         path="torch.Tensor.normal_",
     ),
     _random(
         "bernoulli",
         [call(_CHANCES), *_once(call(_MANY, 0.75), variants=NONE)],
-        lambda outputs, like, p=0.25: _coin(outputs[0], p),
+        lambda outputs, like, p=0.25: follows_coin(outputs[0], p),
         OUT,
         takes_any_out=True,
     ),
     _filling(
         "bernoulli_",
         [call(_MANY, 0.75), *_once(call(_MANY, _CHANCES), call(_MANY, 0.0), call(_MANY, 1.0))],
-        lambda outputs, like, p: _coin(outputs[0], np.max(p)),
+        lambda outputs, like, p: follows_coin(outputs[0], np.max(p)),
         path="torch.Tensor.bernoulli_",
     ),
     _random(
@@ -232,6 +232,6 @@ OPERATORS = [
     _filling(
         "exponential",
         [call(_MANY, 2.0)],
-        lambda outputs, like, rate: _follows(outputs[0], lambda x: -np.expm1(-rate * x), 0),
+        lambda outputs, like, rate: follows(outputs[0], lambda x: -np.expm1(-rate * x), 0),
     ),
 ]

@@ -18,7 +18,7 @@ from npucompat.suite.declare import (
     only,
     t,
 )
-from npucompat.suite.operators.random import _coin, _follows, _normal, _whole
+from npucompat.suite.operators.random import follows, follows_coin, follows_normal, follows_whole
 from npucompat.suite.operators.rare import SINGLE_AND_LONG, rare
 
 _SHAPE = (40, 101)
@@ -34,7 +34,7 @@ def _all(value: float) -> Any:
 def _counts(draws: Array, shares: list[float]) -> str:
     """`shares` are the probabilities of 0, 1, 2 and so on."""
     steps = np.cumsum([0, *shares])
-    return _follows(draws, lambda x: steps[np.floor(x).astype(int) + 1], 0, len(shares) - 1)
+    return follows(draws, lambda x: steps[np.floor(x).astype(int) + 1], 0, len(shares) - 1)
 
 
 def _dropped(kept: Any, dropped: Any, p: float, training: bool, by_channel: bool) -> str:
@@ -43,7 +43,7 @@ def _dropped(kept: Any, dropped: Any, p: float, training: bool, by_channel: bool
         kept, dropped = (marks.reshape(*marks.shape[:2], -1).all(-1) for marks in (kept, dropped))
     if not (kept | dropped).all():
         return "a value is neither dropped nor rightly scaled, or only a part of its channel is dropped"
-    return _coin(kept, 1 - p) if training else "" if kept.all() else "values were dropped outside training"
+    return follows_coin(kept, 1 - p) if training else "" if kept.all() else "values were dropped outside training"
 
 
 def _dropout(name: str, *sides: int, is_alpha: bool = False) -> Operator:
@@ -104,18 +104,18 @@ _POISSON = [math.exp(-2.5) * 2.5**k / math.factorial(k) for k in range(40)]
 _BINOMIAL = [math.comb(6, k) * 0.25**k * 0.75 ** (6 - k) for k in range(7)]
 
 OPERATORS = [
-    _filling("cauchy", lambda draws: _follows(draws, lambda x: np.arctan((x + 1) / 2.5) / np.pi + 0.5), -1.0, 2.5),
-    _filling("geometric", lambda draws: _follows(draws, lambda x: 1 - 0.75 ** np.floor(x), 1), 0.25),
-    _filling("log_normal", lambda draws: _normal([np.log(draws)], -1, 0.5), -1.0, 0.5),
+    _filling("cauchy", lambda draws: follows(draws, lambda x: np.arctan((x + 1) / 2.5) / np.pi + 0.5), -1.0, 2.5),
+    _filling("geometric", lambda draws: follows(draws, lambda x: 1 - 0.75 ** np.floor(x), 1), 0.25),
+    _filling("log_normal", lambda draws: follows_normal([np.log(draws)], -1, 0.5), -1.0, 0.5),
     _drawing("poisson", lambda draws: _counts(draws, _POISSON), _all(2.5)),
     _drawing("binomial", lambda draws: _counts(draws, _BINOMIAL), _all(6), _all(0.25)),
-    _drawing("_standard_gamma", lambda draws: _follows(draws, lambda x: 1 - (1 + x) * np.exp(-x), 0), _all(2)),
+    _drawing("_standard_gamma", lambda draws: follows(draws, lambda x: 1 - (1 + x) * np.exp(-x), 0), _all(2)),
     rare(
         "randint_like",
         call(_MANY, 2, 9),
         call(_MANY, 9),
         only(call(_MANY, literal(9, shape=(), host=True)), edge=True),
-        verify=lambda outputs, like, *ends: _whole(outputs, *(0, *ends)[-2:]),
+        verify=lambda outputs, like, *ends: follows_whole(outputs, *(0, *ends)[-2:]),
         dtypes=SINGLE_AND_LONG,
         variants=NONE,
     ),

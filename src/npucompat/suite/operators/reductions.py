@@ -117,8 +117,8 @@ OPERATORS = [
     ),
     Operator("var", _SPREAD, _variance, FLOATS + COMPLEX, OUT | BACKWARD),
     Operator("std", _SPREAD, _deviation, FLOATS + COMPLEX, OUT | BACKWARD, edges=NORM_EDGES),
-    Operator("var_mean", _SPREAD, _with_mean(_variance), FLOATS, BACKWARD),
-    Operator("std_mean", _SPREAD, _with_mean(_deviation), FLOATS, BACKWARD, edges=NORM_EDGES),
+    Operator("var_mean", _SPREAD, _with_mean(_variance), FLOATS + COMPLEX, BACKWARD),
+    Operator("std_mean", _SPREAD, _with_mean(_deviation), FLOATS + COMPLEX, BACKWARD, edges=NORM_EDGES),
     Operator(
         "linalg.vector_norm",
         [*_calls(whole=EVERY_VARIANT), *(call(t(3, 35), ord=p, dim=1) for p in (0, 1, 2.5, np.inf, -np.inf))],
