@@ -69,7 +69,7 @@ def _tensor_note(name: str, tensor: Operand, names: list[str], traits: Traits, f
         tensor.alias_of in range(len(names)) and f"in the memory of {names[tensor.alias_of or 0]}",
         tensor.grad and traits.alteration is Alteration.ONE_GRADIENT and "with requires_grad",
     )
-    return " ".join(filter(None, facts))
+    return " ".join(fact for fact in facts if fact)
 
 
 @functools.cache
