@@ -30,7 +30,7 @@ def _first_shape(call: Call) -> tuple[int, ...]:
 
 def _negative_dims(call: Call) -> Iterator[Altered]:
     """Counts from the end whatever may be a dimension. A keyword that is given must say that it is one."""
-    if not (call.leads and call.is_new_path and (rank := len(_first_shape(call)))):
+    if not (call.leads and call.is_new_path and call.is_checked and (rank := len(_first_shape(call)))):
         return
     for key, value in arguments(call.sample).items():
         if isinstance(key, str) and not ("dim" in key or "ax" in key):
