@@ -33,4 +33,4 @@ def tangents(
     with forward_ad.dual_level():
         duals = [torch_internals.with_tangent(x, given[at]) if at in given else x for at, x in enumerate(inputs)]
         floating = [output for output in call(duals) if output.is_floating_point() or output.is_complex()]
-        return [forward_ad.unpack_dual(output).tangent for output in floating]
+        return [forward_ad.unpack_dual(output).tangent for output in floating]  # type: ignore[no-untyped-call]

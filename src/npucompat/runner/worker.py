@@ -58,6 +58,8 @@ class Worker:
     def _entries(self, batch: Batch, log: BatchLog, only: frozenset[str] | None) -> Iterator[Entry]:
         done = log.entries()
         cases = [case for case in batch.cases() if case.id not in done and (only is None or case.id in only)]
+        # An invalid call may damage the heap even on the CPU, so no other case comes after one that may be invalid.
+        cases.sort(key=lambda case: case.alteration.is_blind)
         for index, case in enumerate(cases):
             if index % PREPARED_AT_ONCE == 0:
                 self.measurer.prepare(cases[index : index + PREPARED_AT_ONCE], self.current.begin)

@@ -26,7 +26,7 @@ def _pad(x: Tensor, paddings: Tensor, value: Tensor | None = None, *, mode: str 
     if mode == "constant":
         fill = 0 if value is None else value.item()
         # torch takes no complex number here, not even 0.
-        return padded(x, ints_of(paddings), fill.real if isinstance(fill, complex) and not fill.imag else fill)  # type: ignore[arg-type]
+        return padded(x, ints_of(paddings), fill.real if isinstance(fill, complex) and not fill.imag else fill)
     for axis, (before, after) in enumerate(pairs):
         last = x.shape[axis] - 1
         indices = torch.arange(-before, last + 1 + after, dtype=torch.int64)

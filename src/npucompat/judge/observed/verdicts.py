@@ -14,9 +14,10 @@ from npucompat.devices.base import Arithmetic
 from npucompat.devices.messages import first_lines
 from npucompat.judge.bounds import Deviation
 from npucompat.judge.comparison import compare_outputs
+from npucompat.judge.derivatives import differentiated
 from npucompat.judge.observed.call import NotJudged, ObservedCall
 from npucompat.judge.observed.snapshots import Snapshot
-from npucompat.judge.reference import NoReference, Reference, differentiated
+from npucompat.judge.reference import NoReference, Reference
 from npucompat.model.facts import Check, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.program import Gap
@@ -58,7 +59,7 @@ class _RealReference(Reference):
         self._identities = identities
         # The device's autocast has lists of its own, and the CPU would refuse the mixed dtypes.
         if call.is_autocast and not case.operator.reference:
-            self.dtypes = [taken.dtype for taken in call.outputs]
+            self.refusal, self._dtypes = None, [taken.dtype for taken in call.outputs]
 
     def _backward(self, arrays: Sequence[Array]) -> list[Array]:
         parts = list(zip(self._identities, super()._backward(arrays), strict=True))

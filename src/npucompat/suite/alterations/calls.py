@@ -10,12 +10,12 @@ from npucompat.model.traits import Alteration
 from npucompat.suite import samples
 from npucompat.suite.cases import Layout, Mode, Operator, Sample, Scalar, Tensor, leaves
 
-FUNCTIONAL = (Variant.FUNCTIONAL,)
+FUNCTIONAL: tuple[Variant, ...] = (Variant.FUNCTIONAL,)
 # torch_npu has a wrapper of its own for each of these.
-FORWARD = (Variant.FUNCTIONAL, Variant.OUT, Variant.INPLACE)
+FORWARD: tuple[Variant, ...] = (Variant.FUNCTIONAL, Variant.OUT, Variant.INPLACE)
 _MOST_OPERANDS = 6
 # `lu_unpack` is public, but it does not check the shape of its pivots either.
-_UNCHECKED = ("_", "native_batch", "slow_", "thnn_", "lu_unpack")
+_UNCHECKED = ("grid_sampler", "_", "native_batch", "slow_", "thnn_", "lu_unpack")
 # An argument is known by its position or by its keyword.
 Key = int | str
 
@@ -53,7 +53,13 @@ class Call(NamedTuple):
         """torch's private operators trust their callers. Sizes that do not fit make them write outside their memory."""
         name = self.operator.name
         is_private = name.startswith(_UNCHECKED) and not name.startswith("_foreach")
-        return bool(self.operator.reference) or not is_private
+        return bool(self.operator.reference) or not (is_private or self.trusts_indices)
+
+    @property
+    def trusts_indices(self) -> bool:
+        """LAPACK's pivots, and the offsets of an unsafe call, lead outside a tensor that has been made smaller."""
+        has_pivots = self.operator.family == "linalg" and any(one.dtype == "int32" for one in self.sample.tensors())
+        return has_pivots or bool(self.sample.kwargs.get("unsafe"))
 
     def operands(self) -> Iterator[tuple[int, Tensor]]:
         """Yields the tensors with their indices. The first and the last of a list stand for all of it."""

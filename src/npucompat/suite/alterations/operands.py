@@ -102,10 +102,14 @@ def _on_the_cpu(call: Call) -> Iterator[Altered]:
             is_promised = (is_binary and operator.family != USER_OPERATORS) or operator.name == "where"
             yield Altered(Alteration.ON_THE_CPU, sample, variants, tag, optional=not is_promised)
             if call.leads:
-                scalars = call.with_tensors(
-                    lambda own, one, index=index: replace(one, shape=(), strides=None, host=own == index)
-                )  # type: ignore[misc]
-                yield Altered(Alteration.ON_THE_CPU, scalars, FUNCTIONAL, tag, optional=not is_promised)
+                scalars = call._replace(sample=call.with_tensors(lambda _, one: samples.with_shape(one, ())))
+                yield Altered(
+                    Alteration.ON_THE_CPU,
+                    scalars.with_operand(index, host=True),
+                    FUNCTIONAL,
+                    tag,
+                    optional=not is_promised,
+                )
             for dtype in () if tensor.dtype else _AS_0D.get(call.dtype, ())[-1:]:
                 sample = call.with_operand(index, host=True, shape=(), strides=None, dtype=dtype)
                 yield Altered(Alteration.ON_THE_CPU, sample, FUNCTIONAL, tag, optional=not is_promised)

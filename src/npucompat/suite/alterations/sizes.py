@@ -42,7 +42,7 @@ def _resized(call: Call, sizes: dict[int, int], batch_only: bool = False) -> Sam
 def _each_size_0_and_1(call: Call) -> Iterator[Altered]:
     # Complex numbers often have a path of their own in the wrapper.
     is_complex = call.dtype == "complex64" and not call.operator.elementwise
-    if not (call.is_new_path and (call.leads or is_complex)) or call.sample.kwargs.get("unsafe"):
+    if not (call.is_new_path and (call.leads or is_complex)) or call.trusts_indices:
         return
     sizes = list(dict.fromkeys(size for _, tensor in call.operands() for size in tensor.shape if size > 1))
     # A matrix product is reshaped in another way for each pair of ranks.
