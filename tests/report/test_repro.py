@@ -9,6 +9,7 @@ from support import scripts
 from support.commands import cases, npucompat, ops, results
 from support.records import case
 
+from npucompat.devices.messages import why_not_captured
 from npucompat.model.facts import BROKEN, RAISES, Check, DeviceName, Route, Status
 from npucompat.model.records import Worst
 from npucompat.report.repro.script import script, snippet
@@ -68,6 +69,8 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder):
 
     def is_shown(name, ending):
         found = cases(run)[name.partition(" ")[2]]
+        if found.check is Check.NOT_CAPTURED:
+            return why_not_captured(RuntimeError(ending)) == found.detail
         if found.status in RAISES:
             return found.detail.removeprefix("RuntimeError: ")[:20] in ending
         return ending.startswith(TOLD[found.check] if found.status in BROKEN else "AssertionError: the operator ran on")
