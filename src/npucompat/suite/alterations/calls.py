@@ -14,8 +14,7 @@ FUNCTIONAL: tuple[Variant, ...] = (Variant.FUNCTIONAL,)
 # torch_npu has a wrapper of its own for each of these.
 FORWARD: tuple[Variant, ...] = (Variant.FUNCTIONAL, Variant.OUT, Variant.INPLACE)
 _MOST_OPERANDS = 6
-# `lu_unpack` is public, but it does not check the shape of its pivots either.
-_UNCHECKED = ("grid_sampler", "_", "native_batch", "slow_", "thnn_", "lu_unpack")
+_UNCHECKED = ("grid_sampler", "_", "native_batch", "slow_", "thnn_")
 # An argument is known by its position or by its keyword.
 Key = int | str
 
