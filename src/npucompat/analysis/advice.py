@@ -16,9 +16,12 @@ from npucompat.analysis.compare import (
     compare,
     incomparable,
 )
+from npucompat.analysis.program.compare import ProgramComparison
+from npucompat.analysis.program.compare import compare as compare_program
+from npucompat.analysis.program.findings import Side, Statement
 from npucompat.matrix.model import Remark
 from npucompat.matrix.pairings import torch_for
-from npucompat.model.facts import Evidence
+from npucompat.model.facts import DeviceName, Evidence
 from npucompat.model.records import Api, Run
 
 # It takes a release, and the operators to measure or none for all. It may give all, if that costs no more.
@@ -29,7 +32,7 @@ TO_REVIEW = (Kind.ACCEPTED, Kind.NEW_AND_BROKEN, Kind.BEHAVIOUR, Kind.STRIDES)
 
 class Trial(NamedTuple):
     release: str
-    comparison: Comparison
+    comparison: Comparison | ProgramComparison
     # These are the operators that were measured, if not all were.
     only: tuple[str, ...] = ()
 
@@ -44,7 +47,7 @@ class Advice(NamedTuple):
     releases: Sequence[str]
     trials: Sequence[Trial] = ()
     # This tells why no release can be judged against the old one. Then nothing more is measured.
-    obstacle: Comparison | None = None
+    obstacle: Comparison | ProgramComparison | None = None
     # The evidence is dry, and that was not said to suffice.
     needs_hardware: bool = False
 
@@ -112,6 +115,16 @@ def _trial(old: Run, release: str, suspects: set[str], measure: Measure, accepte
     return Trial(release, _slimmed(compare(old, run, accepted, dry_suffices=True)))
 
 
+def _next_release(advice: Advice) -> str | None:
+    """Faults come and go, so nothing is inferred: each release above an answer is tried."""
+    if advice.obstacle or advice.same_torch:
+        return None
+    untried = (
+        advice.releases[advice.releases.index(advice.trials[-1].release) + 1 :] if advice.trials else advice.releases
+    )
+    return next((release for release in untried if not advice.overall or advice.has_same_torch(release)), None)
+
+
 def advise(
     old: Run,
     releases: Sequence[str],
@@ -120,23 +133,33 @@ def advise(
     dry_suffices: bool = False,
     doubts: Sequence[Doubt] = (),
 ) -> Advice:
-    """`releases` are the newer ones, the newest first.
-
-    Faults come and go, so nothing is inferred: each release above an answer is measured until it shows a regression.
-    """
+    """`releases` are the newer ones, the newest first. Each is measured until it shows a regression."""
     is_dry = bool(old.loaded and old.loaded.evidence is Evidence.DRY)
     obstacle = obstacle_in(old, accepted, doubts) if releases or old.not_run else None
     advice = Advice(old, releases, (), obstacle, is_dry and not dry_suffices)
     suspects = set[str]()
-    for release in releases:
-        if advice.obstacle or advice.same_torch:
-            break
-        if advice.overall and not advice.has_same_torch(release):
-            continue
+    while release := _next_release(advice):
         trial = _trial(old, release, suspects, measure, accepted)
+        assert isinstance(trial.comparison, Comparison)
         suspects.update(finding.op for finding in trial.comparison.of_kind(Kind.REGRESSION))
         advice = advice._replace(trials=[*advice.trials, trial])
         # The hosts differ, which they will for every release.
         if incomparable(old, trial.comparison.new):
             advice = advice._replace(obstacle=trial.comparison, trials=advice.trials[:-1])
+    return advice
+
+
+def advise_on_program(
+    old: Side, releases: Sequence[str], run: Callable[[str], Side], accepted: Sequence[Remark], dry_suffices: bool
+) -> Advice:
+    """Compares one run of the user's command with a run on each release that the search needs."""
+    against_itself = compare_program(old, old, [replace(one, combination="") for one in accepted], dry_suffices=True)
+    if not (old.not_run or old.ran_to_its_end):
+        against_itself = against_itself._replace(answers=[], doubts=[Statement("old-fails", (old.ran.code,))])
+    doubts = [doubt for doubt in against_itself.doubts if "new" not in doubt.facts]
+    obstacle = against_itself._replace(doubts=doubts) if against_itself.exit_code != NO_REGRESSION else None
+    advice = Advice(old.column, releases, (), obstacle, old.asked.device is DeviceName.DRY and not dry_suffices)
+    while release := _next_release(advice):
+        trial = Trial(release, compare_program(old, run(release), accepted, dry_suffices=True))
+        advice = advice._replace(trials=[*advice.trials, trial])
     return advice

@@ -42,7 +42,7 @@ def _dispatch(arguments: list[str]) -> int:
             module.configure(command)
             command.set_defaults(handler=module.run)
     # argparse would take the program's options for npucompat's.
-    has_program = "--" in arguments and arguments[0] in ("exec", "check", "advise", "bisect")
+    has_program = "--" in arguments and arguments[0] in ("exec", "check", "advise", "bisect", "init")
     end = arguments.index("--") if has_program else len(arguments)
     if end == len(arguments) - 1 and arguments[0] != "exec":
         raise InputError("Name the command after --, such as: -- python train.py")

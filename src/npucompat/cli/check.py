@@ -1,6 +1,7 @@
 """npucompat check: tells whether an upgrade is safe."""
 
 import argparse
+import glob
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name in ("old", "new"):
         parser.add_argument(name, metavar=name.upper(), help=SIDE)
     options.add_measuring(parser, shards=False)
+    parser.add_argument("--own", action="store_true", help="only the tests and operators that matrix.toml names")
     programs.configure(parser, "OLD NEW")
     options.add_answer(parser)
     parser.add_argument("--all", action="store_true", help="text: list everything, however long")
@@ -49,13 +51,17 @@ def _with_cases(gaps: list[tuple[str, str]], matrix: Matrix, args: argparse.Name
     ]
 
 
-def _users_rows_not_in(column: Run, selection: Selection, matrix: Matrix) -> list[str]:
-    if selection.workload or not (matrix.extras.operators or matrix.extras.tests):
+def _users_rows(matrix: Matrix, dtypes: tuple[str, ...]) -> list[str]:
+    if not (matrix.extras.operators or matrix.extras.tests):
         return []
     from npucompat.plan.batches import batches_of
 
-    batches = batches_of(Selection(dtypes=selection.dtypes), matrix.extras).values()
-    own = [batch.name for batch in batches if batch.family in (USER_OPERATORS, USER_TESTS)]
+    batches = batches_of(Selection(dtypes=dtypes), matrix.extras).values()
+    return [batch.name for batch in batches if batch.family in (USER_OPERATORS, USER_TESTS)]
+
+
+def _users_rows_not_in(column: Run, selection: Selection, matrix: Matrix) -> list[str]:
+    own = [] if selection.workload else _users_rows(matrix, selection.dtypes)
     return [name for name in own if selection.includes(name) and name not in column.families]
 
 
@@ -98,9 +104,9 @@ def _screen(args: argparse.Namespace) -> tuple[int, int | None]:
     return width, None if args.all or args.output else height
 
 
-def _check_program(args: argparse.Namespace, matrix: Matrix) -> int:
+def _check_program(users_program: programs.Program, args: argparse.Namespace, matrix: Matrix) -> int:
     combinations = [setup.combination_named(name.strip(), matrix) for name in (args.old, args.new)]
-    old, new = map(programs.Program(args, matrix).side, combinations)
+    old, new = map(users_program.side, combinations)
     found = compare_program(old, new, matrix.accepted, args.device == DeviceName.DRY)
     if args.format == "text":
         answer = program.as_text(found, *_screen(args))
@@ -112,9 +118,12 @@ def _check_program(args: argparse.Namespace, matrix: Matrix) -> int:
 
 def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
-    if args.program:
-        return _check_program(args, matrix)
-    programs.refuse_lone_options(args)
+    if args.own:
+        if not (own := _users_rows(matrix, tuple(args.dtype))):
+            raise InputError("--own: matrix.toml names no tests and no operators under [suite].")
+        args.op += map(glob.escape, own)
+    if users_program := programs.named_in(args, matrix):
+        return _check_program(users_program, args, matrix)
     sides = [side_named(name.strip(), matrix, args) for name in (args.old, args.new)]
     runs = [side.run if isinstance(side, Stored) else None for side in sides]
     if combinations := [side for side in sides if isinstance(side, Combination)]:

@@ -4,6 +4,7 @@ import argparse
 import importlib.metadata
 import json
 import re
+import shlex
 from pathlib import Path
 
 import jinja2
@@ -13,9 +14,12 @@ from npucompat.errors import InputError
 from npucompat.matrix.images import vendor_image
 from npucompat.matrix.model import Matrix
 from npucompat.matrix.reader import read_matrix
+from npucompat.model.privacy import Redactor
 
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 _PIPELINES = {"github": Path(".github/workflows/npucompat.yml"), "gitlab": Path(".gitlab-ci.yml")}
+_GITHUB_CHECK = Path(".github/workflows/npucompat-check.yml")
+_USUAL_COMMAND = "python -m pytest"
 _SECRET_STORES = {"github": "repository secret", "gitlab": "masked CI variable"}
 # This finds a query, a login other than ssh's user, and a password, which may hold a slash and is no port.
 _MAY_BE_SECRET = re.compile(r"\?|(?<!ssh)://[^/]*@|(?:^|://)[^/@:\[]*:(?!//|\d+/)[^@]*@")
@@ -23,6 +27,7 @@ _PASSWORD_FROM_CI = re.compile(r"(?<=://)[\w.-]+:\$(?:\{\w+\}|[A-Z_]+)@")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"With --ci, a job checks each pull request with `{_USUAL_COMMAND}`, or with what follows --."
     parser.add_argument(
         "--ci", type=str.lower, choices=_PIPELINES, help="also write a pipeline that publishes the grid to Pages"
     )
@@ -65,9 +70,19 @@ def _explain_images(matrix: Matrix) -> None:
         )
 
 
+def _check_job(program: list[str]) -> dict[str, str]:
+    """Returns what the job for pull requests runs, and with which packages."""
+    command = shlex.join(program) or _USUAL_COMMAND
+    if Redactor().without_secrets(command) != command:
+        raise InputError("The command seems to hold a secret, and would be written to a file. Pass it in a variable.")
+    found = next((name for name in ("requirements.txt", "pyproject.toml") if Path(name).is_file()), "")
+    return {"command": command, "requirements": found and f" --with-requirements {found}"}
+
+
 def run(args: argparse.Namespace) -> int:
-    if (args.hardware or args.source) and not args.ci:
-        raise InputError("--hardware and --source describe a pipeline. Add --ci github or --ci gitlab.")
+    if (args.hardware or args.source or args.program) and not args.ci:
+        raise InputError("--hardware, --source and a command describe a pipeline. Add --ci github or --ci gitlab.")
+    job = _check_job(args.program)
     for name, starter in (("matrix.toml", "starter.toml"), ("noxfile.py", "noxfile.py")):
         _write(Path(name), (_TEMPLATES / starter).read_text(encoding="utf-8"))
     if args.ci:
@@ -84,7 +99,10 @@ def run(args: argparse.Namespace) -> int:
         # The pipelines list the combinations when they run. Here they serve only to tell of the images.
         matrix = read_matrix(None, published if args.hardware else None)
         template = templates.get_template(f"{args.ci}.yml.jinja")
-        _write(_PIPELINES[args.ci], template.render(hardware=args.hardware, source=source))
+        _write(_PIPELINES[args.ci], template.render(hardware=args.hardware, source=source, **job))
+        if args.ci == "github":
+            _write(_GITHUB_CHECK, templates.get_template("github-check.yml.jinja").render(source=source, **job))
+        print(f"Each pull request is checked with `{job['command']}`. To change that, edit COMMAND in the pipeline.")
         store = f"the {_SECRET_STORES[args.ci]} NPUCOMPAT_SOURCE"
         if private:
             print(f"--source has a login or a query, so it was not written. Put the whole URL in {store}.")

@@ -9,6 +9,7 @@ from npucompat.analysis.program.findings import Side
 from npucompat.cli import options, setup
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
+from npucompat.model.privacy import for_publishing
 from npucompat.pipeline import Options, Pipeline
 
 
@@ -17,7 +18,9 @@ class Program:
 
     def __init__(self, args: argparse.Namespace, matrix: Matrix) -> None:
         if args.op or args.dtype or args.workload:
-            raise InputError("A command is checked as a whole. Leave out --op, --dtype and --workload, or the command.")
+            raise InputError(
+                "A command is checked as a whole. Leave out --op, --own, --dtype and --workload, or the command."
+            )
         self._args = args
         wanted = Options(out=Path(), device=args.device, shapes_only=args.shapes_only)
         self._pipeline = Pipeline(setup.with_licence(matrix, args), wanted)
@@ -36,6 +39,13 @@ def configure(parser: argparse.ArgumentParser, before_options: str) -> None:
     options.add_shapes_only(parser)
 
 
-def refuse_lone_options(args: argparse.Namespace) -> None:
-    if args.packages or args.shapes_only:
-        raise InputError("--with and --shapes-only need a command: npucompat check OLD NEW -- python train.py")
+def named_in(args: argparse.Namespace, matrix: Matrix) -> Program | None:
+    if not args.program and (args.packages or args.shapes_only):
+        raise InputError(f"--with and --shapes-only need a command: npucompat {args.command} ... -- python train.py")
+    return Program(args, matrix) if args.program else None
+
+
+def as_words(args: argparse.Namespace) -> list[str]:
+    """Returns these options for a command line in a report. The command itself may hold a prompt or a secret."""
+    words = [word for package in args.packages for word in ("--with", for_publishing(package))]
+    return [*words, *["--shapes-only"] * args.shapes_only, "--", "COMMAND"] if args.program else []

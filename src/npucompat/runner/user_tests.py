@@ -24,7 +24,7 @@ from npucompat.plan.batches import Batch
 from npucompat.runner.journal import BatchLog, encodable
 from npucompat.runner.sandbox import CurrentCase
 
-_PYTEST_OPTIONS = ("-s", "-q", "--tb=no", "--assert=plain", "-oaddopts=", "-p", "no:cacheprovider", "-p", "no:xdist")
+_PYTEST_OPTIONS = ("-s", "-q", "--tb=no", "-oaddopts=", "-p", "no:cacheprovider", "-p", "no:xdist")
 _NO_REFUSAL = "torch_npu leaves the refusal that this test expects to CANN"
 # This is how pytest and unittest say that an expected error did not come.
 _NOT_RAISED = re.compile(r"DID NOT RAISE|\w+ not raised")

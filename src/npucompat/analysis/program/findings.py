@@ -15,7 +15,7 @@ from npucompat.model.job import IncidentKind, ProgramRun
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import Redactor
 from npucompat.model.program import Verdicts, line_of
-from npucompat.model.records import Asked
+from npucompat.model.records import FORMAT, Asked, Run
 
 # After one of these, the run does not show what an NPU would do.
 INCONCLUSIVE = (IncidentKind.NOT_EMULATED, IncidentKind.HOST_MEMORY, IncidentKind.NOTES_LOST)
@@ -43,6 +43,11 @@ class Side(Struct, frozen=True, kw_only=True):
     @property
     def verdicts(self) -> Verdicts:
         return self.ran.verdicts
+
+    @property
+    def column(self) -> Run:
+        """Returns a run without cases, from which the reports take the side's versions and caveats."""
+        return Run(format=FORMAT, asked=self.asked, date="", suite="", loaded=self.verdicts.loaded)
 
     @property
     def is_inconclusive(self) -> bool:

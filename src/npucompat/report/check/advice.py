@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from npucompat.analysis.advice import TO_REVIEW, Advice, Trial
-from npucompat.analysis.changes import Kind
+from npucompat.analysis.changes import BLOCKING
 from npucompat.analysis.compare import CANNOT_TELL, NO_REGRESSION, REGRESSED, Reason
-from npucompat.analysis.explain.entries import entries_of
-from npucompat.report import markdown, phrases, words
-from npucompat.report.check import content
+from npucompat.analysis.program.compare import ProgramComparison
+from npucompat.report import markdown, words
+from npucompat.report.check import content, program_content
+from npucompat.report.check.trials import brief
 from npucompat.report.data import column_facts, pretty_json
 from npucompat.report.phrases import phrase
 from npucompat.report.terminal import printable
@@ -28,24 +29,17 @@ class Search(NamedTuple):
     remembered_on: str = ""
     # The search was confined to this range.
     within: str = ""
-
-
-def _causes(trial: Trial) -> list[tuple[str, list[str]]]:
-    entries = entries_of(trial.comparison, Kind.REGRESSION).get(Kind.REGRESSION, [])
-    return [(content.title(entry), [finding.op for finding in entry.findings]) for entry in entries]
-
-
-def _was_cut_short(trial: Trial) -> bool:
-    return any(doubt.reason in (Reason.INCOMPLETE, Reason.NOT_RUN) for doubt in trial.comparison.doubts)
+    shapes_only: bool = False
 
 
 def _why_blocked(trial: Trial, room: int) -> str:
+    told = brief(trial.comparison)
     if trial.outcome == CANNOT_TELL:
-        doubts = " ".join(words.doubts(trial.comparison, new_side="It"))
+        doubts = " ".join(told.doubts)
         return textwrap.shorten(f"Cannot be judged. {doubts}", room, placeholder=" …")
-    causes = [f"{title} ({words.listed(ops, _ROOM_FOR_OPERATORS)})" for title, ops in _causes(trial)]
+    causes = [f"{title} ({words.listed(ops, _ROOM_FOR_OPERATORS)})" for title, ops in told.causes]
     text = words.listed(causes, room, "; ")
-    return f"{text}. Its run was cut short, so there may be more." if _was_cut_short(trial) else text
+    return f"{text}. Its run was cut short, so there may be more." if told.was_cut_short else text
 
 
 def _blockers(advice: Advice, room: int) -> Iterator[tuple[str, str]]:
@@ -73,6 +67,8 @@ def _headline(advice: Advice, search: Search) -> str:
     if advice.exit_code == CANNOT_TELL:
         return f"CANNOT TELL for sure, but no regression was seen in {found.release}" if found else "CANNOT TELL"
     if found and loaded:
+        if isinstance(found.comparison, ProgramComparison):
+            return f"MOVE TO {found.release}: {program_content.no_regression(found.comparison)}"
         return f"MOVE TO {found.release}: {content.no_regression(found.comparison, loaded.evidence)}"
     newer = f"newer release in {search.within}" if search.within else "newer release"
     why = f"every {newer} has a regression" if advice.releases else f"there is no {newer}"
@@ -81,8 +77,8 @@ def _headline(advice: Advice, search: Search) -> str:
 
 def _doubts(advice: Advice) -> Iterator[str]:
     if advice.obstacle:
-        yield from words.doubts(advice.obstacle)
-        if advice.obstacle.findings:
+        yield from brief(advice.obstacle, "The new side").doubts
+        if advice.obstacle.of_kind(*BLOCKING):
             yield "To judge the rest, accept these in matrix.toml. `npucompat check OLD OLD --all` prints the entries."
     if advice.unjudged:
         yield f"These could not be judged, and may be fine: {', '.join(trial.release for trial in advice.unjudged)}."
@@ -92,6 +88,8 @@ def _doubts(advice: Advice) -> Iterator[str]:
 
 def _caveats(advice: Advice, search: Search) -> Iterator[str]:
     yield from words.caveats(content.sides(advice.old))
+    if search.shapes_only:
+        yield phrase("caveat", "shapes-only").en
     if search.within:
         yield f"Only the releases in {search.within} were considered."
     if search.remembered_on:
@@ -112,9 +110,9 @@ def _closing(advice: Advice) -> Iterator[str]:
     if partial:
         yield "* There may be more: only the operators that blocked a newer release were measured."
     for trial in {one.release: one for one in (advice.same_torch, advice.overall) if one}.values():
-        parts = []
+        parts, to_review = [], brief(trial.comparison).to_review
         for kind in TO_REVIEW:
-            if ops := list(dict.fromkeys(finding.op for finding in trial.comparison.of_kind(kind))):
+            if ops := list(dict.fromkeys(op for own, op, _ in to_review if own is kind)):
                 parts.append(f"{phrase('kind', kind).en.lower()} ({words.listed(ops, _ROOM_FOR_OPERATORS)})")
         if parts:
             yield f"To review in {trial.release}: {', '.join(parts)}."
@@ -158,21 +156,19 @@ def as_markdown(advice: Advice, search: Search) -> str:
 
 
 def _described(trial: Trial) -> dict[str, Any]:
-    found = trial.comparison
+    found, told = trial.comparison, brief(trial.comparison)
     return {
         "torch_npu": trial.release,
         **{name: getattr(found.new.asked, name) for name in ("torch", "cann", "python", "unlisted")},
         "combination": found.new.asked.id,
         "outcome": _OUTCOMES[trial.outcome],
-        "compared_cases": found.compared_cases,
-        "without_verdict": len(found.without_verdict),
-        "partial": bool(trial.only) or _was_cut_short(trial),
+        "compared_cases": told.compared_cases,
+        "without_verdict": told.without_verdict,
+        "partial": bool(trial.only) or told.was_cut_short,
         "measured_only": trial.only,
-        "blockers": [{"cause": title, "operators": ops} for title, ops in _causes(trial)],
-        "doubts": words.doubts(found, new_side="It"),
-        "to_review": [
-            {"kind": one.kind, "op": one.op, "cause": phrases.topic(one.topic).en} for one in found.of_kind(*TO_REVIEW)
-        ],
+        "blockers": [{"cause": title, "operators": ops} for title, ops in told.causes],
+        "doubts": told.doubts,
+        "to_review": [{"kind": kind, "op": op, "cause": cause} for kind, op, cause in told.to_review],
     }
 
 

@@ -12,7 +12,6 @@ from npucompat.model.facts import Evidence, Variant
 from npucompat.model.names import PROGRAM
 from npucompat.model.privacy import for_publishing, source_without_data, without_data
 from npucompat.model.program import line_of
-from npucompat.model.records import FORMAT, Run
 from npucompat.report import words
 from npucompat.report.check import content
 from npucompat.report.costs import size
@@ -100,8 +99,7 @@ def summary(answer: Answer, room: int | None = _ROOM_FOR_NAMES) -> list[str]:
 
 
 def sides(*shown: Side) -> Grid:
-    runs = (Run(format=FORMAT, asked=side.asked, date="", suite="", loaded=side.verdicts.loaded) for side in shown)
-    return content.sides(*runs)
+    return content.sides(*(side.column for side in shown))
 
 
 def caveats(found: ProgramComparison) -> list[str]:
