@@ -51,7 +51,8 @@ class JudgedCall(_Note, frozen=True, kw_only=True):
     inputs: str = ""
     outputs: str = ""
     output_dtypes: tuple[str, ...] = ()
-    # It is no view and no call in place, yet its result shares memory with an input.
+    requires_grad: bool = False
+    # It is no call in place, yet its result shares memory with an input.
     is_alias: bool = False
     # The first result has this NPU format.
     npu_format: int | None = None

@@ -82,6 +82,8 @@ def _differences(before: JudgedCall, call: JudgedCall, overwritten: frozenset[st
     if before.output_dtypes != call.output_dtypes and before.result.status is not Status.FAIL:
         dtypes = (", ".join(one.output_dtypes) for one in (before, call))
         yield _finding(Kind.BEHAVIOUR, "other-dtype", Check.DTYPE, call, *dtypes)
+    if before.requires_grad and call.output_dtypes and not call.requires_grad:
+        yield _finding(Kind.REGRESSION, "no-graph", Check.MISSING_GRADIENT, call)
     if before.is_alias != call.is_alias and call.key in overwritten:
         kind, key = (Kind.REGRESSION, "now-alias") if call.is_alias else (Kind.BEHAVIOUR, "now-copy")
         yield _finding(kind, key, Check.VIEW, call)

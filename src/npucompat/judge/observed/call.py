@@ -75,7 +75,7 @@ class ObservedCall:
         self.operator = self._operator(function)
         self.tensors: list[torch.Tensor] = []
         self.sample = self._sample(list(args), {name: kwargs[name] for name in kwargs if name not in _LEFT_OUT})
-        self._check_size(self.tensors)
+        self._check_readable(self.tensors)
         self.inputs = [snapshot(tensor) for tensor in self.tensors]
         self.outputs: list[Snapshot] = []
 
@@ -89,7 +89,9 @@ class ObservedCall:
             return replace(operator, differentiable=known.differentiable, accuracy=known.accuracy)
         return replace(operator, program=functools.partial(_on_copies if self.is_in_place else _plainly, function))
 
-    def _check_size(self, tensors: list[torch.Tensor]) -> None:
+    def _check_readable(self, tensors: list[torch.Tensor]) -> None:
+        if not all(torch_internals.has_storage(tensor) for tensor in tensors):
+            raise NotJudged(Gap.ARGUMENT, "a tensor of torch.func")
         if not all(readable(tensor.dtype) for tensor in tensors):
             raise NotJudged(Gap.ARGUMENT, "a dtype that the suite cannot read")
         if sum(tensor.numel() for tensor in tensors) > self.most_elements:
@@ -142,7 +144,7 @@ class ObservedCall:
 
     def finish(self, result: Any) -> None:
         results = self.results_in(result)
-        self._check_size(results)
+        self._check_readable(results)
         # Reading the inputs also waits for a copy to the host that does not block.
         changed = self._changed_inputs()
         self.result_count = len(results)

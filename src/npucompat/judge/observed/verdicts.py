@@ -16,13 +16,14 @@ from npucompat.judge.bounds import Deviation
 from npucompat.judge.comparison import compare_outputs
 from npucompat.judge.derivatives import differentiated
 from npucompat.judge.observed.call import NotJudged, ObservedCall
+from npucompat.judge.observed.real_reference import RealReference
 from npucompat.judge.observed.snapshots import Snapshot
 from npucompat.judge.reference import NoReference, Reference
 from npucompat.model.facts import Check, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.program import Gap
 from npucompat.model.records import Worst
-from npucompat.suite.cases import Case, Operator
+from npucompat.suite.cases import Operator
 from npucompat.suite.dtypes import Array, encode
 from npucompat.workload.definite import RANKING, setting
 from npucompat.workload.randomness import DROPOUTS, JUDGES
@@ -49,21 +50,6 @@ class Gradients(NamedTuple):
     of_inputs: dict[int, list[Snapshot]]
     # Inputs with the same number here are one tensor, and share their gradient.
     identities: dict[int, int]
-
-
-class _RealReference(Reference):
-    """This reference has the program's inputs in place of generated ones."""
-
-    def __init__(self, case: Case, call: ObservedCall, identities: Sequence[int] = ()) -> None:
-        super().__init__(case, [taken.stored for taken in call.inputs])
-        self._identities = identities
-        # The device's autocast has lists of its own, and the CPU would refuse the mixed dtypes.
-        if call.is_autocast and not case.operator.reference:
-            self.refusal, self._dtypes = None, [taken.dtype for taken in call.outputs]
-
-    def _backward(self, arrays: Sequence[Array]) -> list[Array]:
-        parts = list(zip(self._identities, super()._backward(arrays), strict=True))
-        return [np.asarray(sum(part for other, part in parts if other == one)) for one in self._identities]
 
 
 @contextmanager
@@ -150,7 +136,7 @@ def judge_results(call: ObservedCall, arithmetic: Arithmetic, tolerances: Sequen
         canonical = functools.partial(_in_order, case.operator.canonical)
         case = replace(case, operator=replace(case.operator, canonical=canonical))
     with _needing_a_reference(call), _keeping_random_state() as has_drawn:
-        reference = _RealReference(case, call)
+        reference = RealReference(case, call)
         outputs = _specified_outputs(call, reference)
         if fault := _metadata_fault(call, reference, outputs):
             return fault
@@ -164,23 +150,26 @@ def judge_results(call: ObservedCall, arithmetic: Arithmetic, tolerances: Sequen
         return outcome._replace(reference=reference.forward_fingerprint)
 
 
-def _gathered(indices: Array, dim: int, input: torch.Tensor, *_: Any, **__: Any) -> Any:
+def _gathered(indices: Array, dim: int, input: torch.Tensor, /, *_: Any, **__: Any) -> Any:
     chosen = torch.from_numpy(indices)
     with_dim = chosen if chosen.dim() == input.dim() else chosen.unsqueeze(dim)
     return input.gather(dim, with_dim).reshape(chosen.shape), chosen
 
 
-def _scaled(slack: Callable[..., Any], size: float, *args: Any, **kwargs: Any) -> list[Any]:
-    return [size * one for one in slack(*args, **kwargs)]
+def _scaled(slack: Callable[..., Any], size: float, identities: dict[int, int], /, *args: Any, **kwargs: Any) -> Any:
+    parts = [(identities.get(index), part) for index, part in enumerate(slack(*args, **kwargs))]
+    return [size * sum(part for other, part in parts if other == one) for one, _ in parts]
 
 
-def _for_gradients(call: ObservedCall, size: float) -> Operator:
+def _for_gradients(call: ObservedCall, size: float, identities: dict[int, int]) -> Operator:
     """The suite's allowances for terms that cancel are for a grad_output of size 1. A real one has this size."""
     operator = call.operator
     slack = 1.0 if call.is_elementwise else operator.slack
     operator = replace(operator, slack=0.0 if callable(slack) else slack * size)
     if operator.gradient_slack:
-        operator = replace(operator, gradient_slack=functools.partial(_scaled, operator.gradient_slack, size))
+        operator = replace(
+            operator, gradient_slack=functools.partial(_scaled, operator.gradient_slack, size, identities)
+        )
     if call.name in _CHOOSE and call.result_count == 2 and call.inputs[0].stored.ndim:
         # The gradient goes to the elements that the device chose.
         dim = setting(call.sample, "dim", 1, -1)
@@ -197,10 +186,10 @@ def judge_gradients(
     call: ObservedCall, flow: Gradients, arithmetic: Arithmetic, tolerances: Sequence[Tolerance]
 ) -> Outcome:
     given = [taken.values() for taken in flow.of_outputs if taken]
-    case = replace(call.case(Variant.BACKWARD), operator=_for_gradients(call, _typical_size(given)))
+    case = replace(call.case(Variant.BACKWARD), operator=_for_gradients(call, _typical_size(given), flow.identities))
     wanted = differentiated(case)
     with _needing_a_reference(call), _keeping_random_state() as has_drawn:
-        reference = _RealReference(case, call, [flow.identities[index] for index in wanted])
+        reference = RealReference(case, call, [flow.identities[index] for index in wanted])
         padded = [*flow.of_outputs, *[None] * len(reference.outputs)]
         reference.grad_outputs = [
             encode(taken.values() if taken else np.zeros(like.shape), dtype)

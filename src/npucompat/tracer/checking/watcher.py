@@ -101,13 +101,14 @@ class Checker:
             raise NotJudged(Gap.ARGUMENT, call.problem)
         if device.is_capturing(self._judging.device):
             raise NotJudged(Gap.CAPTURED)
-        return ObservedCall(call.path, call.function, call.args, call.kwargs, self._most_elements)
+        return ObservedCall(call.path or "torch.cpu", call.function, call.args, call.kwargs, self._most_elements)
 
     def _facts(self, call: TracedCall, distinct: DistinctCall) -> dict[str, Any]:
         """Returns what the two sides can compare without any value."""
         results = [] if call.problem else tensors_in(call.result)
         facts: dict[str, Any] = {"output_dtypes": tuple(dtype_name(result.dtype) for result in results)}
-        if results and torch._C._has_storage(results[0]):
+        facts["requires_grad"] = any(result.requires_grad for result in results)
+        if results and torch_internals.has_storage(results[0]):
             facts["npu_format"] = torch_internals.outside_any_operator(npu_format_of, results[0])
             is_shared = any(torch_internals.share_memory(results[0], tensor) for tensor in call.tensors)
             if is_shared and results[0].numel() and not written_by(call.name, call.args, call.kwargs):
@@ -117,7 +118,7 @@ class Checker:
 
     def _note_writes(self, call: TracedCall) -> None:
         for target in written_by(call.name, call.args, call.kwargs) if self._shared and not call.problem else ():
-            for key in self._shared.pop(_storage(target), ()) if torch._C._has_storage(target) else ():
+            for key in self._shared.pop(_storage(target), ()) if torch_internals.has_storage(target) else ():
                 Overwritten(key=key).note(self._notes)
 
     def _judge_results(self, distinct: DistinctCall, lines: Lines, observed: ObservedCall, **facts: Any) -> None:
@@ -213,7 +214,7 @@ class Checker:
             distinct.note_error(distinct.result(variant, status, detail=detail, documented=is_documented), error)
 
     def watch(self, call: TracedCall) -> Iterator[None]:
-        is_judged = bool(call.path) and not _reads_by_address(call)
+        is_judged = bool(call.path or call.name == "cpu") and not _reads_by_address(call)
         judging = None
         lines = lines_of(sys._getframe()) if (takes_device := self._uses_device(call.tensors)) else ()
         if takes_device and is_judged and (judging := self._judging_steps(call, lines)):
