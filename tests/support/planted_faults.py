@@ -169,7 +169,7 @@ def faulty_executor(launch):
 
 
 # The host side reads this file too, and may not load torch.
-if "npucompat.runner.plugin" in sys.modules:
+if "npucompat.runner.plugin" in sys.modules or "npucompat.tracer.start" in sys.modules:
     from npucompat.emulator import planning, stream
     from npucompat.emulator.computing import compute
     from npucompat.emulator.failures import INVALID_PARAMETER, CannError

@@ -7,7 +7,7 @@ import os
 import platform
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -71,13 +71,14 @@ _PLACE_MASKS = (
 _SECRET_NAME = re.compile(rf"(?i)(?:{_SECRET_WORDS})s?(?:_|\d|$)|(?:^|_)(?:key|{_SHORT_WORDS})(?:_|\d|$)")
 _TEXT = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _DEVICE_NAME = re.compile(r"""["'](?:cpu|cuda|npu)(?::\d+)?["']""")
-_VALUES = r"\[[\[\s]*-?\d[\d\s.,e+\-\[\]]*\]"
-_DATA_IN_A_MESSAGE = (
+_ROW = r"\[\s*-?\d[\d.e+-]*(?:,\s*-?\d[\d.e+-]*)+,?\s*\]"
+_VALUES = rf"\[(?:{_ROW},?\s*)+\]|{_ROW}"
+_DATA_IN_A_MESSAGE: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\b(tensor|array)\((?:[^()]|\([^()]*\))*(?:\)|$)", r"\1(…)"),
     # A list of whole numbers is a shape, unless it is long.
     (r"\[[^\[\]]*\d\.\d[^\[\]]*\]|\[(?:-?\d+, ){8}[^\[\]]*\]", "[…]"),
-    # A name in quotes has no space, and only ASCII letters.
-    (r"""(?<!\w)(["'])(?![\w.:/<>*=-]{0,80}\1)(?:(?!\1).)+\1(?!\w)|(["'])[^"'\s]*[^\x00-\x7f][^"']*\2""", '"…"'),
+    # A name in quotes has no space, and only ASCII letters. It is matched first, so that its quotes open no text.
+    (rf"""(?a)(?P<name>(["'])[\w.:/<>*=-]{{0,80}}\2)|(?<!\w){_TEXT}""", lambda found: found["name"] or '"…"'),
 )
 # A shorter value would be found in texts that have nothing to do with it.
 _SHORTEST_SECRET = 6
@@ -99,7 +100,7 @@ def _url(match: re.Match[str]) -> str:
     return match["scheme"] + match["host"] + re.split("[?#]", match["rest"])[0] if public else "<url>"
 
 
-def masked(text: str, masks: Iterable[tuple[str, str]]) -> str:
+def masked(text: str, masks: Iterable[tuple[str, str | Callable[[re.Match[str]], str]]]) -> str:
     for pattern, mask in masks:
         text = re.sub(pattern, mask, text)
     return text

@@ -47,7 +47,8 @@ class Side(Struct, frozen=True, kw_only=True):
     @property
     def column(self) -> Run:
         """Returns a run without cases, from which the reports take the side's versions and caveats."""
-        return Run(format=FORMAT, asked=self.asked, date="", suite="", loaded=self.verdicts.loaded)
+        loaded = self.verdicts.loaded and replace(self.verdicts.loaded, cann=self.asked.cann)
+        return Run(format=FORMAT, asked=self.asked, date="", suite="", loaded=loaded)
 
     @property
     def is_inconclusive(self) -> bool:

@@ -56,8 +56,12 @@ def _of_wrong_call(
     check = call.result.check
     if not _have_same_inputs(before, call):
         before = max(on_its_line, key=lambda one: (one.result.status is Status.FAIL, _share(one)), default=None)
-        if before and check is Check.VALUES and 0 < _share(call) < GROWTH * _share(before):
-            return None if before.result.status is Status.FAIL else _finding(Kind.BEHAVIOUR, "near-bound", check, call)
+        if before and check is Check.VALUES and before.result.check in (Check.NONE, Check.VALUES):
+            # Other data alone makes an error that much larger.
+            if before.result.check and _share(call) < GROWTH**2 * _share(before):
+                return None
+            if 0 < _share(call) < GROWTH * _share(before):
+                return _finding(Kind.BEHAVIOUR, "near-bound", check, call)
     if not before:
         return _finding(Kind.REGRESSION if old.ran_to_its_end else Kind.UNJUDGED, check, check, call)
     worse = [change for change in changes(before.result, call.result) if change.kind is Kind.REGRESSION]

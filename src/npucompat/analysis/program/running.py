@@ -13,6 +13,7 @@ from npucompat.model.facts import BROKEN, RAISES, Failure, Loss, Status
 from npucompat.model.job import Incident, IncidentKind
 from npucompat.model.names import PROGRAM
 from npucompat.model.program import EndedTest, JudgedCall, line_of
+from npucompat.workload.allowed import name_of
 
 # A shell adds this to the number of the signal that killed a process.
 _SIGNALLED = 128
@@ -25,6 +26,11 @@ _FAILURES: dict[IncidentKind, Failure] = {
     IncidentKind.CAPTURE_FAILED: Status.UNSUPPORTED,
 }
 _ADVISED = (Refusal.CHANNELS_LAST, Refusal.PRIVATE_FORMAT, Refusal.DTYPE)
+
+
+def _name(function: str) -> str:
+    """Returns the grid's name of a function, such as `lshift` for `__lshift__`."""
+    return name_of(f"torch.{function}")
 
 
 def _open(what: Statement, id: str, places: tuple[str, ...] = (), detail: str = "") -> Finding:
@@ -74,7 +80,7 @@ def _of_incidents(old: Side, new: Side) -> Iterator[Finding]:
     before, after = _distinct(old), _distinct(new)
     lines_with_errors = {line_of(call.places) for call in _errors(new).values()}
     for key, incident in (before | after).items():
-        op, places = incident.op or PROGRAM, incident.places
+        op, places = _name(incident.op) if incident.op else PROGRAM, incident.places
         if incident.kind in INCONCLUSIVE:
             where = Statement("old-side" if key not in after else "both-sides" if key in before else "new-side")
             yield _open(Statement(incident.kind, (op, where)), id_of(op, places), places, incident.detail)
@@ -132,7 +138,7 @@ def _endings(side: Side) -> dict[str, Finding]:
         places = verdicts.interrupted[0].places if verdicts.interrupted else ()
         return {"": _open(Statement("killed"), id_of(PROGRAM, places), places)}
     for call in verdicts.interrupted:
-        what, id = Statement("crash", (call.op,)), id_of(call.op, call.places)
+        what, id = Statement("crash", (_name(call.op),)), id_of(_name(call.op), call.places)
         found[id] = Finding(
             kind=Kind.REGRESSION,
             what=what,
@@ -143,9 +149,13 @@ def _endings(side: Side) -> dict[str, Finding]:
         )
     if found or any(test.status in BROKEN for test in verdicts.tests):
         return found
-    what, id = Statement("exit-code", (code,)), id_of(PROGRAM, label="exit-code")
+    what, id = Statement("exit-code"), id_of(PROGRAM, label="exit-code")
     failure = Status.CRASH if code in _CRASHES else Status.ERROR
-    return {id: Finding(kind=Kind.REGRESSION, what=what, id=id, failure=failure, detail=_CRASHES.get(code, ""))}
+    return {
+        id: Finding(
+            kind=Kind.REGRESSION, what=what, id=id, failure=failure, detail=_CRASHES.get(code, f"exit code {code}")
+        )
+    }
 
 
 def _of_endings(old: Side, new: Side, told: set[str]) -> Iterator[Finding]:

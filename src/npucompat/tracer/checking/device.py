@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from npucompat.devices.base import Arithmetic
-from npucompat.emulator import CANN, SOC
+from npucompat.emulator import SOC
 from npucompat.model.facts import DeviceName, Evidence
 from npucompat.model.records import Loaded
 from npucompat.workload.definite import MOST_ELEMENTS
@@ -35,7 +35,6 @@ def loaded_on(device: DeviceName) -> Loaded:
         evidence=evidence,
         torch=str(torch.__version__),
         torch_npu=torch_npu,
-        cann=CANN,
         chip=chip,
         python=platform.python_version(),
         numpy=np.__version__,

@@ -26,7 +26,7 @@ def _note_failure(name: str, error: BaseException) -> None:
     """pytest's own explanation of an assertion follows the test's message, which may hold its data."""
     detail, places = explained(error)
     is_assertion = isinstance(error, (AssertionError, pytest.fail.Exception))
-    if is_assertion and (explanation := re.search(r"^(assert |DID NOT RAISE).*(\n +\+ .*)*", str(error), re.MULTILINE)):
+    if is_assertion and (explanation := re.search(r"^(assert |DID NOT RAISE).*(\n +\+ .*)?", str(error), re.MULTILINE)):
         detail = " ".join(explanation[0].split())
     _note(name, Status.FAIL if is_assertion else Status.ERROR, detail, places)
 

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -75,10 +74,9 @@ class Checker:
     @contextlib.contextmanager
     def _judging_of(self, distinct: DistinctCall, lines: Lines, variant: Variant, **facts: Any) -> Iterator[None]:
         """Whatever keeps the judge from a verdict is noted as a gap, and the program goes on."""
-        began, outer = time.monotonic(), self._progress.current
-        self._progress.show(progress.described(distinct.op, lines, True))
         try:
-            yield
+            with self._progress.showing(distinct.op, lines, is_judging=True):
+                yield
         except NotJudged as reason:
             distinct.note_gap(variant, reason.gap, reason.detail, **facts)
             # A call that was captured may also run outside a graph.
@@ -86,9 +84,6 @@ class Checker:
         except Exception as error:
             reraise_if_from_program(error)
             distinct.note_gap(variant, Gap.NO_REFERENCE, f"the judge failed: {messages.first_lines(error)}", **facts)
-        finally:
-            self._progress.seconds_of_judging += time.monotonic() - began
-            self._progress.show(outer)
 
     def _note_outcome(self, distinct: DistinctCall, variant: Variant, outcome: Outcome, **facts: Any) -> None:
         status = Status.FAIL if outcome.check else self._right
@@ -219,12 +214,8 @@ class Checker:
         lines = lines_of(sys._getframe()) if (takes_device := self._uses_device(call.tensors)) else ()
         if takes_device and is_judged and (judging := self._judging_steps(call, lines)):
             next(judging)
-        outer = self._progress.current
-        if takes_device:
-            self._progress.show(progress.described(call.name, lines, False))
-        yield
-        if takes_device:
-            self._progress.show(outer)
+        with self._progress.showing(call.name, lines) if takes_device else contextlib.nullcontext():
+            yield
         if call.error is not None:
             self._note_error(call, lines or lines_of(sys._getframe()), call.error)
             return
