@@ -41,7 +41,8 @@ def train():
         x = model(torch.randn(2, 3, 6, 6, device="npu"))
         # At the first step, `up` is zero, and so is all that passes back through silu.
         x = x + F.linear(F.silu(F.linear(x, down)), up)  # silu
-        x[:, 0] += x[:, 1] * x[:, 1]
+        x[:, 0] += x[:, 1]
+        x = x * x
         with torch.autocast("npu", torch.bfloat16):
             y = F.linear(x, down) + F.linear(x * 2, down)
         y = checkpoint(torch.tanh, y.float() / 30, use_reentrant=False)  # tanh

@@ -112,6 +112,11 @@ def test_a_test_is_judged_unless_it_needs_more_than_the_emulator(found, name, st
     assert found[f"{ROW}test_{name}"].status == status
 
 
+def test_a_failed_test_has_pytests_own_explanation(found):
+    assert found[f"{ROW}test_wrong_shape"].detail.startswith("AssertionError: assert torch.Size([3]) == (4,)")
+    assert "assert tensor(0.8415) > 0.9" in found[f"{ROW}test_wrong_value"].detail
+
+
 def test_ids_hold_no_secret_and_stay_apart(found):
     assert [name.removeprefix(f"{ROW}test_fetch") for name in found if "test_fetch" in name] == [
         "[<url>]",

@@ -26,6 +26,7 @@ from npucompat.workload.replay import recorded_operator
 _LEFT_OUT = ("out", "pin_memory", "requires_grad", "non_blocking", "workspace")
 _IN_PLACE = re.compile(r"\w*[^_]_|__setitem__|__i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|[lr]shift)__")
 _DEVICE = re.compile(r"(cpu|cuda|npu)(:\d+)?")
+_LONG_LISTS = 2**22
 _AUTOCAST_DTYPES = ("float16", "bfloat16", "float32")
 
 
@@ -51,6 +52,20 @@ def written_by(name: str, args: Any, kwargs: dict[str, Any]) -> list[torch.Tenso
     return tensors_in(kwargs.get("out"))
 
 
+def _chosen_of_lists(name: str, args: Any, most_elements: int) -> list[int] | None:
+    """An optimiser's call on all of a large model is judged on one tensor of each shape, the smallest first."""
+    if not name.startswith(("_foreach_", "_fused_")) or sum(one.numel() for one in tensors_in(args)) <= _LONG_LISTS:
+        return None
+    first, lists = args[0], sum(isinstance(argument, (list, tuple)) for argument in args)
+    of_shapes = {(tensor.numel(), tensor.shape, str(tensor.dtype)): index for index, tensor in enumerate(first)}
+    chosen, room = [], min(most_elements, _LONG_LISTS) // lists
+    for (size, *_), index in sorted(of_shapes.items()):
+        if size <= room or not chosen:
+            chosen.append(index)
+            room -= size
+    return chosen
+
+
 def _plainly(function: Callable[..., Any], torch: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
@@ -68,6 +83,8 @@ class ObservedCall:
     def __init__(self, path: str, function: Any, args: Any, kwargs: dict[str, Any], most_elements: int) -> None:
         self.name, self.path, self.most_elements = operator_name(path), path, most_elements
         self.own_name = getattr(function, "__name__", "").partition(".")[0]
+        self._chosen = _chosen_of_lists(self.own_name, args, most_elements)
+        args = [self._part_of(argument) for argument in args]
         self.targets = written_by(self.own_name, args, kwargs)
         self.has_out = kwargs.get("out") is not None
         self.is_in_place = bool(self.targets) and not self.has_out
@@ -78,6 +95,10 @@ class ObservedCall:
         self._check_readable(self.tensors)
         self.inputs = [snapshot(tensor) for tensor in self.tensors]
         self.outputs: list[Snapshot] = []
+
+    def _part_of(self, value: Any) -> Any:
+        is_cut = self._chosen and isinstance(value, (list, tuple)) and value
+        return [value[index] for index in self._chosen or ()] if is_cut else value
 
     def _operator(self, function: Any) -> Operator:
         operator = recorded_operator(self.name, "", inplace=False)
@@ -140,7 +161,7 @@ class ObservedCall:
     def results_in(self, result: Any) -> list[torch.Tensor]:
         if self.operator.reference and self.is_in_place:
             return []
-        return self.targets or outputs_of(result, self.operator.outputs)
+        return self.targets or outputs_of(self._part_of(result), self.operator.outputs)
 
     def finish(self, result: Any) -> None:
         results = self.results_in(result)
