@@ -49,6 +49,12 @@ def _reads_by_address(call: TracedCall) -> bool:
     return is_cast_view or call.name in ("as_strided", "as_strided_")
 
 
+def _drop_frames(error: BaseException | None) -> None:
+    """A cycle through a traceback would keep the program's frames, and so its tensors, until the next collection."""
+    while error:
+        error.__traceback__, error = None, error.__context__
+
+
 class Checker:
     def __init__(self, notes: Notes, judging: Judging) -> None:
         self._notes, self._judging = notes, judging
@@ -78,11 +84,13 @@ class Checker:
             with self._progress.showing(distinct.op, lines, is_judging=True):
                 yield
         except NotJudged as reason:
+            _drop_frames(reason)
             distinct.note_gap(variant, reason.gap, reason.detail, **facts)
             # A call that was captured may also run outside a graph.
             (distinct.forward if variant is _FORWARD else distinct.backward).is_settled = reason.gap is not Gap.CAPTURED
         except Exception as error:
             reraise_if_from_program(error)
+            _drop_frames(error)
             distinct.note_gap(variant, Gap.NO_REFERENCE, f"the judge failed: {messages.first_lines(error)}", **facts)
 
     def _note_outcome(self, distinct: DistinctCall, variant: Variant, outcome: Outcome, **facts: Any) -> None:
