@@ -34,16 +34,19 @@ def _is_tracers_own(frame: FrameType | None) -> bool:
     return frame is not None
 
 
+def _lines_of_program(frame: FrameType | None) -> Lines | None:
+    return None if _is_tracers_own(frame) else lines_of(frame)
+
+
 def _launching_lines() -> Lines | None:
-    """Returns None for a launch of the tracer's own."""
-    frame: FrameType | None = sys._getframe()
-    if _is_tracers_own(frame):
-        return None
-    if lines := lines_of(frame):
+    """Returns None for a launch of the tracer's own.
+
+    No variable holds the running frame, since that cycle would keep the program's tensors alive.
+    """
+    if (lines := _lines_of_program(sys._getframe())) != ():
         return lines
     # The emulator's second thread and torch's backward threads work for the main thread, which waits for them.
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    return None if _is_tracers_own(frame) else lines_of(frame)
+    return _lines_of_program(sys._current_frames().get(threading.main_thread().ident or 0))
 
 
 def _compiled_form(launch: KernelLaunch) -> str:
