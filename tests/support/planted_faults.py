@@ -104,7 +104,7 @@ def start_compiler():
 def with_refusals(plan):
     def faulty_plan(*arguments):
         launch = plan(*arguments)
-        if not launch.outputs:
+        if not (launch.outputs and hasattr(launch.out, "shape")):
             return launch
         fault, x, out, size = fault_of(launch), launch.inputs[0], launch.out, math.prod(launch.out.shape)
         if calls := os.environ.get("PLANTED_CALLS"):

@@ -94,7 +94,7 @@ def _differences(before: JudgedCall, call: JudgedCall, overwritten: frozenset[st
 
 
 def _ops(calls: Iterable[JudgedCall]) -> list[str]:
-    return list(dict.fromkeys(call.result.op for call in calls))
+    return list(dict.fromkeys(call.result.op.removeprefix("distributed.") for call in calls))
 
 
 def _summary(calls: Calls, findings: list[Finding], always_wrong: list[JudgedCall]) -> Iterator[Statement]:

@@ -22,7 +22,7 @@ from npucompat.judge.reference import NoReference, Reference
 from npucompat.model.facts import Check, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.program import Gap
-from npucompat.model.records import Worst
+from npucompat.model.records import INFINITE, Worst
 from npucompat.suite.cases import Operator
 from npucompat.suite.dtypes import Array, encode
 from npucompat.workload.definite import RANKING, setting
@@ -87,8 +87,9 @@ def _outcome(deviation: Deviation, sizes: Sequence[int]) -> Outcome:
     if not (worst and worst.wrong):
         return Outcome(Check.VALUES, deviation.problem, worst)
     detail = f"{worst.wrong} of {sizes[worst.output]} elements are wrong"
-    if worst.share_of_bound < 1e100:
-        detail += f", by up to {worst.share_of_bound:.3g} times the allowed error"
+    # A wrong whole number, or a NaN, is infinitely wrong.
+    if worst.share_of_bound < INFINITE:
+        detail += f", by up to {worst.share_of_bound:,g} times the allowed error"
     return Outcome(Check.VALUES, detail, worst)
 
 
