@@ -55,7 +55,7 @@ def test_the_github_workflow_passes_actionlint(tmp_path, options):
     if not shutil.which("actionlint") and not os.environ.get("CI"):
         pytest.skip("actionlint is not on PATH")
     npucompat("init", "--ci", "github", *options, cwd=tmp_path)
-    assert run(["actionlint", ".github/workflows/npucompat.yml"], tmp_path).stdout == ""
+    assert run(["actionlint", *(tmp_path / ".github/workflows").iterdir()], tmp_path).stdout == ""
 
 
 def test_the_gitlab_pipeline_has_a_job_for_each_combination_without_a_result(tmp_path):
@@ -90,6 +90,34 @@ def test_the_github_workflow_is_scheduled_and_keeps_its_results(tmp_path):
     assert workflow[True]["schedule"] and len(restored) == 2
     assert all(saved["key"].startswith(one["restore-keys"]) and one["path"] == saved["path"] for one in restored)
     assert any(f"--missing {saved['path']} --limit 256" in step.get("run", "") for step in steps)
+
+
+@pytest.mark.parametrize("ci", ["github", "gitlab"])
+def test_the_job_for_pull_requests_checks_the_command_and_then_the_users_tests(tmp_path, ci):
+    """The job's script runs here, with an `npucompat` that notes each check and fails the first."""
+    (tmp_path / "requirements.txt").touch()
+    npucompat("init", "--ci", ci, "--", "python", "train.py", "--name", "a b", cwd=tmp_path)
+    with (tmp_path / "matrix.toml").open("a") as matrix:
+        matrix.write('[suite]\ntests = "noxfile.py"\n')
+    if ci == "github":
+        workflow = yaml.safe_load((tmp_path / ".github/workflows/npucompat-check.yml").read_text())
+        script, variables = workflow["jobs"]["check"]["steps"][-1]["run"], workflow["env"]
+    else:
+        job = yaml.safe_load((tmp_path / ".gitlab-ci.yml").read_text())["check"]
+        script, variables = job["script"][0], job["variables"]
+    stand_in = 'npucompat() { if [ $1 = list ]; then python -m npucompat "$@"; else echo "$@"; [ $8 = --own ]; fi; }'
+    variables |= {"GITHUB_STEP_SUMMARY": "summary", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    told = run(["sh", "-ec", f"{stand_in}\n{script}"], tmp_path, variables, expect=1).stdout
+    check = "check torch2.9.0-npu2.9.0-cann8.5.0 torch2.9.0-npu2.9.0.post2-cann9.0.0 --device dry --format md"
+    assert told.splitlines() == [
+        f"{check} --with-requirements requirements.txt -- sh -c python train.py --name 'a b'",
+        f"{check} --own",
+    ]
+
+
+def test_a_command_with_a_secret_is_not_written(tmp_path):
+    done = npucompat("init", "--ci", "github", "--", "python", "a.py", "--token", "s3cr3t99", cwd=tmp_path, expect=2)
+    assert "s3cr3t" not in done.stderr and not any(tmp_path.iterdir())
 
 
 PIPELINES = {"github": ".github/workflows/npucompat.yml", "gitlab": ".gitlab-ci.yml"}

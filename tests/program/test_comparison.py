@@ -26,7 +26,7 @@ LINE = ("train.py:7: y = f(x)",)
 def call(op="gelu", share=0.1, inputs="a", status=None, **fields):
     status, check = status or (Status.FAIL if share > 1 else Status.PASS), Check.VALUES if share > 1 else Check.NONE
     result = CaseResult(f"{op}/functional/float32/train.py:7", status, check=check, worst=Worst(0, (), share, 1, share))
-    return JudgedCall(result=result, key=op, places=LINE, inputs=inputs, **fields)
+    return JudgedCall(result=result, key=op, places=LINE, inputs=inputs, output_dtypes=("float32",), **fields)
 
 
 def costs(megabytes=100, kernels=100, out_of_memory=0):
@@ -58,7 +58,7 @@ CASES = {
     "random": (side(gap(Gap.RANDOM)), side(gap(Gap.RANDOM, inputs="b")), 0, ""),
     "no reference": (side(gap(Gap.NO_REFERENCE)), side(gap(Gap.NO_REFERENCE, inputs="b")), 3, "gap-no-reference"),
     "too large": (side(gap(Gap.TOO_LARGE, inputs="")), side(gap(Gap.TOO_LARGE, inputs="")), 3, "gap-too-large"),
-    "gradient lost": (side(call(requires_grad=True)), side(call(output_dtypes=("float32",))), 1, "no-graph"),
+    "gradient lost": (side(call(requires_grad=True)), side(call()), 1, "no-graph"),
     "new error": (side(), side(error="ImportError"), 1, "uncaught"),
     "error on both sides": (side(error="OSError"), side(error="OSError"), 3, "always-fails"),
     "wrong before an error on both sides": (

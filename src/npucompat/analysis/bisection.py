@@ -13,7 +13,8 @@ from npucompat.analysis.program.findings import Side
 from npucompat.model.facts import Status
 from npucompat.model.records import Run
 
-_Run, _Finding = TypeVar("_Run"), TypeVar("_Finding")
+_Run = TypeVar("_Run")
+_Finding = TypeVar("_Finding")
 
 
 @dataclass(frozen=True)

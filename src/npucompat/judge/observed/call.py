@@ -58,7 +58,8 @@ def _chosen_of_lists(name: str, args: Any, most_elements: int) -> list[int] | No
         return None
     first, lists = args[0], sum(isinstance(argument, (list, tuple)) for argument in args)
     of_shapes = {(tensor.numel(), tensor.shape, str(tensor.dtype)): index for index, tensor in enumerate(first)}
-    chosen, room = [], min(most_elements, _LONG_LISTS) // lists
+    chosen: list[int] = []
+    room = min(most_elements, _LONG_LISTS) // lists
     for (size, *_), index in sorted(of_shapes.items()):
         if size <= room or not chosen:
             chosen.append(index)
