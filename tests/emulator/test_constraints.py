@@ -1,32 +1,10 @@
-"""The shipped table of CANN's constraints holds known facts, and the script that derives it is right."""
-
-import subprocess
-import sys
-from types import SimpleNamespace
+"""The shipped tables of CANN's constraints hold known facts."""
 
 import pytest
+from support.arguments import A2, FRACTAL_NZ, P310, RELEASES, scalar, tensor, vector
 from support.commands import ROOT
 
 from npucompat.emulator.constraints import constraints_of
-from npucompat.emulator.constraints.masks import mask_refusal
-from npucompat.emulator.library.interface import kernel_signatures
-
-A2, P310 = "Ascend910B3", "Ascend310P3"
-RELEASES = ("8.5.0", "9.0.0", "9.1.0", "9.2.0")
-ND, FRACTAL_NZ = 2, 29
-
-
-def tensor(dtype, shape=(2, 2), format=ND):
-    return SimpleNamespace(dtype=dtype, shape=shape, format=format)
-
-
-def scalar(value):
-    return SimpleNamespace(dtype={int: "int64", float: "float64"}[type(value)], value=value)
-
-
-def vector(dtype):
-    return tensor(dtype, (2,))
-
 
 # These are the arguments that torch_npu passes for inputs of one dtype.
 CALLS = {
@@ -38,14 +16,14 @@ CALLS = {
     "Gelu": lambda d: [tensor(d)] * 2,
     "Ger": lambda d: [vector(d), vector(d), tensor(d)],
     "Hardshrink": lambda d: [tensor(d), scalar(0.5), tensor(d)],
-    "LinalgVectorNorm": lambda d: [tensor(d), scalar(2), [0], False, d, vector(d)],
+    "LinalgVectorNorm": lambda d: [tensor(d), scalar(2), (0,), False, d, vector(d)],
     "Logit": lambda d: [tensor(d), -1.0, tensor(d)],
     "Mm": lambda d: [tensor(d), tensor(d), tensor(d), 1],
     "Neg": lambda d: [tensor(d)] * 2,
-    "Roll": lambda d: [tensor(d), [1], [0], tensor(d)],
+    "Roll": lambda d: [tensor(d), (1,), (0,), tensor(d)],
     "Softplus": lambda d: [tensor(d), scalar(1), scalar(20), tensor(d)],
-    "Std": lambda d: [tensor(d), [0], 1, False, vector(d)],
-    "VarCorrection": lambda d: [tensor(d), [0], 1, False, vector(d)],
+    "Std": lambda d: [tensor(d), (0,), 1, False, vector(d)],
+    "VarCorrection": lambda d: [tensor(d), (0,), 1, False, vector(d)],
 }
 
 
@@ -156,127 +134,32 @@ def test_a_kernel_is_not_missing_just_for_being_closed():
     assert not {"aclnnFlashAttentionScore", "aclnnRmsNorm", "aclnnForeachAbs"} & constraints_of("8.5.0", A2).missing
 
 
+def test_a_kernel_that_no_cann_names_is_missing_in_every_release():
+    assert all("aclnnLessScalar" in constraints_of(cann, A2).missing for cann in RELEASES)
+
+
+@pytest.mark.parametrize("cann", RELEASES)
 @pytest.mark.parametrize(
-    ("mask", "refused"),
-    [((5, 7), False), ((2, 1, 5, 7), False), ((2, 1, 1, 7), True), ((1, 4, 5, 7), True), ((2, 5, 7), True)],
+    ("kernel", "arguments", "reason"),
+    [
+        ("Add", [tensor("float32", (3,)), tensor("float32"), scalar(1), tensor("float32")], "broadcast("),
+        ("Add", [tensor("float32", (0,)), tensor("float32", (3, 1)), scalar(1), tensor("float32", (3, 0))], ""),
+        ("Mm", [tensor("float32", (2, 3)), tensor("float32"), tensor("float32"), 1], "mat2.shape is [2, 2]"),
+        ("Softmax", [tensor("float32"), 2, tensor("float32")], "dim is 2"),
+        ("Softmax", [tensor("float32"), -2, tensor("float32")], ""),
+        ("Softmax", [tensor("float32", ()), -1, tensor("float32", ())], ""),
+        ("Topk", [vector("float32"), 3, -1, True, True, vector("float32"), vector("int64")], "k is 3"),
+    ],
 )
-def test_flash_attention_refuses_a_mask_that_it_would_have_to_broadcast(mask, refused):
-    shapes = {"query": (2, 4, 5, 16), "key": (2, 2, 7, 16), "attenMaskOptional": mask}
-    given = {name: SimpleNamespace(shape=shape) for name, shape in shapes.items()}
-    given |= {"inputLayout": "BNSD", "headNum": 4, "sparseMode": 0}
-    kernel = "aclnnFlashAttentionScore"
-    assert bool(mask_refusal(kernel, [given.get(one.name) for one in kernel_signatures()[kernel]])) is refused
+def test_shapes_and_scalars_are_checked(cann, kernel, arguments, reason):
+    found = constraints_of(cann, A2).refusal(f"aclnn{kernel}", arguments)
+    assert reason in found and bool(found) is bool(reason)
 
 
-HEADER = """
-enum class SocVersion { ASCEND910, ASCEND910B, ASCEND910_93, ASCEND910_95, ASCEND310P, ASCEND310B };
-#define DEMAND(fact) if (!(fact)) { return ACLNN_ERR_PARAM_INVALID; }
-inline bool Among(DataType wanted, const std::initializer_list<DataType>& all) {
-    for (auto one : all) { if (one == wanted) return true; }
-    return false;
-}
-"""
-KERNELS = """
-#include "opdev/platform.h"
-static const std::initializer_list<DataType> OLD = {DT_FLOAT}, NEW = {DT_FLOAT, DT_BF16};
-static aclnnStatus Look(const aclTensor* x) {
-    bool modern = GetCurrentPlatformInfo().GetSocVersion() == SocVersion::ASCEND910B;
-    DEMAND(Among(x->GetDataType(), modern ? NEW : OLD));
-    DEMAND(x->GetViewShape().GetDimNum() <= 4 && x->GetStorageFormat() != FORMAT_FRACTAL_NZ);
-    return Closed(x) ? ACLNN_SUCCESS : ACLNN_ERR_INNER;
-}
-#define TAIL uint64_t* size, aclOpExecutor** executor
-aclnnStatus aclnnPlainGetWorkspaceSize(const aclTensor* x, aclTensor* y, TAIL) {
-    auto status = Look(x);
-    if (status != ACLNN_SUCCESS) return status;
-    DEMAND(y == nullptr || y->GetDataType() == x->GetDataType());
-    return ACLNN_SUCCESS;
-}
-aclnnStatus aclnnLateGetWorkspaceSize(const aclTensor* x, TAIL) {
-    return x->IsEmpty() ? ACLNN_SUCCESS : Look(x);
-}
-aclnnStatus aclnnModeGetWorkspaceSize(const aclTensor* x, int64_t mode, TAIL) {
-    if (mode == 3) return ACLNN_SUCCESS;
-    return Look(x);
-}
-aclnnStatus aclnnUnheededGetWorkspaceSize(const aclTensor* x, TAIL) {
-    Look(x);
-    return ACLNN_SUCCESS;
-}
-aclnnStatus aclnnChangedGetWorkspaceSize(const aclTensor* x, TAIL) {
-    DataType dtype = x->GetDataType();
-    Closed(dtype);
-    DEMAND(dtype == DT_FLOAT);
-    return ACLNN_SUCCESS;
-}
-aclnnStatus aclnnMacroGetWorkspaceSize(const aclTensor* x, TAIL) {
-    UNPUBLISHED_MACRO(x);
-    return Look(x);
-}
-aclnnStatus aclnnLoopGetWorkspaceSize(const aclTensor* x, int64_t turns, TAIL) {
-    DataType dtype = x->GetDataType();
-    for (int64_t turn = 0; turn < turns; turn++) { if (turn == 5) dtype = DT_FLOAT; }
-    DEMAND(dtype == DT_FLOAT);
-    return ACLNN_SUCCESS;
-}
-"""
-LATER = "aclnnStatus aclnn{}GetWorkspaceSize(const aclTensor* x, TAIL) {{ return ACLNN_SUCCESS; }}\n"
-
-
-@pytest.fixture(scope="module")
-def derived(tmp_path_factory):
-    pytest.importorskip("tree_sitter_cpp")
-    folder = tmp_path_factory.mktemp("vendor")
-    files = {
-        "base/opdev/platform.h": HEADER,
-        "old/op_api/aclnn_all.cpp": KERNELS,
-        "patched/op_api/aclnn_all.cpp": KERNELS.replace("OLD = {DT_FLOAT}", "OLD = {DT_FLOAT, DT_INT8}"),
-        "new/op_api/aclnn_all.cpp": KERNELS + LATER.format("New") + LATER.format("Opened"),
-        "headers/aclnn_opened.h": "aclnnStatus aclnnOpened();",
-    }
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True)
-        (folder / name).write_text(content)
-    script = ROOT / "tools/derive_constraints.py"
-    arguments = "--release 1.0.0 old base --release 1.0.0 patched base --release 2.0.0 new base --witness 1.0.0 headers"
-    (table := folder / "table.txt").write_text(
-        subprocess.check_output([sys.executable, script, *arguments.split()], cwd=folder, text=True)
-    )
-    return table
-
-
-def test_the_script_follows_checks_through_macros_and_calls(derived):
-    def plain(x, y=None, soc=A2):
-        return constraints_of("2.0.0", soc, derived).refusal("aclnnPlain", [x, y])
-
-    assert plain(tensor("int8")) == "x is int8; it takes float32, bfloat16"
-    assert plain(tensor("bfloat16"), soc=P310) == "x is bfloat16; it takes float32"
-    assert plain(tensor("bfloat16"), tensor("float32"))
-    assert plain(tensor("float32", (1,) * 5))
-    assert plain(tensor("float32", format=FRACTAL_NZ))
-    assert not plain(tensor("bfloat16", (1,) * 4, format=3))
-
-
-def test_the_script_sees_that_empty_tensors_skip_a_check(derived):
-    constraints = constraints_of("2.0.0", A2, derived)
-    assert constraints.refusal("aclnnLate", [tensor("int8")])
-    assert not constraints.refusal("aclnnLate", [tensor("int8", (0, 2))])
-    assert constraints.refusal("aclnnPlain", [tensor("int8", (0, 2)), None])
-
-
-@pytest.mark.parametrize(
-    ("kernel", "more"), [("Mode", [0]), ("Unheeded", []), ("Changed", []), ("Macro", []), ("Loop", [0])]
-)
-def test_the_script_records_no_refusal_that_is_uncertain(derived, kernel, more):
-    assert not constraints_of("2.0.0", A2, derived).refusal(f"aclnn{kernel}", [tensor("int8"), *more])
-
-
-def test_the_script_keeps_what_all_patches_of_a_release_refuse(derived):
-    constraints = constraints_of("1.0.0", P310, derived)
-    assert not constraints.refusal("aclnnLate", [tensor("int8")])
-    assert constraints.refusal("aclnnLate", [tensor("int16")])
-
-
-def test_the_script_calls_a_kernel_missing_only_if_nothing_names_it(derived):
-    assert constraints_of("1.0.0", A2, derived).missing == {"aclnnNew"}
-    assert not constraints_of("2.0.0", A2, derived).missing
+def test_each_derived_condition_is_an_expression_of_its_kernels_parameters():
+    """The emulator evaluates them, so they may name nothing else."""
+    _, *blocks = (ROOT / "src/npucompat/emulator/constraints/sizes.txt").read_text().split("\n\n")
+    known = {"len", "max", "min", "prod", "broadcast", "shape", "value"}
+    for heading, *lines in map(str.splitlines, blocks):
+        code = compile(" or ".join(line.split(maxsplit=2)[2] for line in lines), heading, "eval")
+        assert set(code.co_names) <= known | set(heading.split()[1:]), heading

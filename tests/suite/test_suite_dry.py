@@ -5,6 +5,7 @@ import re
 import pytest
 from support.commands import ROOT, cases, npucompat, results
 
+from npucompat.emulator.constraints import constraints_of
 from npucompat.model.facts import RIGHT, Check, Status
 from npucompat.model.traits import Alteration
 
@@ -37,3 +38,10 @@ def test_an_option_that_this_release_ignores_is_found(whole, case_id, check):
 
 def test_nothing_passes_on_an_emulated_kernel(whole):
     assert [case.id for case in whole.cases if case.status is Status.PASS and case.kernels] == []
+
+
+def test_every_kernel_of_a_fused_operator_has_constraints(whole):
+    """No source tells the constraints of a legacy operator."""
+    constraints = constraints_of(whole.loaded.cann, whole.loaded.chip)
+    kernels = {name for case in cases(whole, "npu_").values() for name in case.kernels if name.startswith("acl")}
+    assert len(kernels) > 50 and sorted(name for name in kernels if not constraints.has_any_for(name)) == []

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from . import calls
-from .calls import ABSENT, CHIP, DTYPE, END, FILLED, FORMAT, RANK, STATES, Call
-from .diagrams import Choice, Value, both, choice, either, for_some, negation
+from .evaluation import calls
+from .evaluation.calls import ABSENT, CHIP, DTYPE, END, FILLED, FORMAT, RANK, STATES, Call
+from .evaluation.diagrams import Choice, Value, both, choice, either, fixed, for_some, negation
 
 # Past this, refusals are left out.
 _MOST_CONSTRAINTS = 40
@@ -14,14 +14,9 @@ _PRESENT = frozenset(range(len(calls.DTYPES)))
 Box = dict[int, frozenset[int]]
 
 
-def _fixed(condition: Value, variable: int, state: int) -> Value:
-    """Sets a variable to one state. The variable must come before all others in the diagram."""
-    return condition.options[state] if isinstance(condition, Choice) and condition.variable == variable else condition
-
-
 def _possible(condition: Value, variable: int, width: int) -> list[int]:
     alone = for_some(condition, frozenset(range(END)) - {variable})
-    return [state for state in range(width) if _fixed(alone, variable, state)]
+    return [state for state in range(width) if fixed(alone, variable, state)]
 
 
 def _meets(condition: Value, box: Box, cleared: set[Value]) -> bool:
@@ -121,7 +116,7 @@ def _constraints(call: Call, accepted: Value) -> list[str]:
     found: list[str] = []
     dtype_constraints = _DtypeConstraints(call)
     for filled, prefix in enumerate(("", "filled ")):
-        part = _fixed(accepted, FILLED, filled)
+        part = fixed(accepted, FILLED, filled)
         constraints = (
             [*dtype_constraints.constraints(for_some(part, range(RANK, END))), *_layout_constraints(call, part)]
             if part
@@ -132,6 +127,6 @@ def _constraints(call: Call, accepted: Value) -> list[str]:
 
 
 def constraints_by_chip(call: Call, accepted: Value) -> dict[str, list[str]]:
-    parts = {chip: _fixed(accepted, CHIP, number) for number, chip in enumerate(calls.CHIPS)}
+    parts = {chip: fixed(accepted, CHIP, number) for number, chip in enumerate(calls.CHIPS)}
     constraints = {part: _constraints(call, part) for part in set(parts.values())}
     return {chip: constraints[part] for chip, part in parts.items()}

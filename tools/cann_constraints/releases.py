@@ -2,13 +2,13 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from . import kernels
-from .calls import CHIPS
-from .declared import generated_kernels
-from .kernels import KernelConstraints
-from .parsing.program import Program
+from .declared import installed_operators, operators
+from .evaluation.calls import CHIPS
+from .kernels import Definition, KernelConstraints
+from .parsing.program import Program, text
 from .parsing.sources import Source
 from .table import Release
 
@@ -17,51 +17,62 @@ Snapshot = Sequence[Source]
 _MAY_NAME_KERNELS = r"(^|/)(acl[^/]*\.(h|cpp|md)|op_api_list\.md)$|^op_plugin/.*\.(cpp|h|yaml)$"
 
 
-def _agreed(versions: Sequence[KernelConstraints]) -> KernelConstraints | None:
-    first, *others = versions
-    if any(other.parameters != first.parameters for other in others):
-        return None
-    constraints = {
-        chip: [r for r in first.constraints[chip] if all(r in other.constraints[chip] for other in others)]
-        for chip in CHIPS
-    }
-    return KernelConstraints(first.parameters, constraints)
+def _text_of(definition: Definition) -> tuple[str, ...]:
+    """Returns all that a definition's constraints depend on. Most are the same in each state of a branch."""
+    function, operator = definition
+    files = [*function.file.visible, *function.file.linked] if function else []
+    return repr(operator), text(function and function.node), *(file.content for file in files)
 
 
-def _generated(snapshots: Sequence[Snapshot]) -> dict[str, KernelConstraints | None]:
-    generated: dict[str, list[KernelConstraints]] = {}
-    for source in (source for sources in snapshots for source in sources):
-        for name, kernel in generated_kernels(source):
-            generated.setdefault(name, []).append(kernel)
-    return {name: _agreed(versions) for name, versions in generated.items()}
-
-
-def _written(snapshots: Sequence[Snapshot]) -> dict[str, KernelConstraints | None]:
-    programs = [Program(sources) for sources in snapshots]
-    return {name: kernels.derive(name, programs) for name in sorted({n for p in programs for n in p.entries})}
+def _definitions(snapshots: Sequence[Snapshot], installed: Mapping[str, set[str]]) -> dict[str, list[Definition]]:
+    found = defaultdict(list)
+    for sources in snapshots:
+        program = Program(sources)
+        declared = dict(pair for source in sources for pair in operators(source, installed))
+        for name, files in program.entries.items():
+            # A declaration may belong to only one of two definitions.
+            operator = declared.get(name) if len(files) == 1 else None
+            for function in (f for file in files for f in file.definitions.functions[f"{name}GetWorkspaceSize"]):
+                found[name].append(Definition(function, operator))
+        for name, operator in declared.items():
+            if operator.is_generated and name not in program.entries:
+                found[name].append(Definition(None, operator))
+    return {name: list({_text_of(one): one for one in own}.values()) for name, own in found.items()}
 
 
 def _named(sources: Iterable[Source]) -> set[str]:
-    texts = (text for source in sources for text in source.read(_MAY_NAME_KERNELS).values())
-    return {name.removesuffix("GetWorkspaceSize") for text in texts for name in re.findall(r"\bacl\w+", text)}
+    texts = (one for source in sources for one in source.read(_MAY_NAME_KERNELS).values())
+    return {name.removesuffix("GetWorkspaceSize") for one in texts for name in re.findall(r"\bacl\w+", one)}
 
 
-def releases(snapshots: Mapping[str, Sequence[Snapshot]], witnesses: Mapping[str, Sequence[Source]]) -> list[Release]:
+def _probed(sources: Iterable[Source]) -> set[str]:
+    """Returns the kernels that torch_npu looks for, and does without if CANN lacks them."""
+    texts = (one for source in sources for one in source.read(r"^op_plugin/.*\.cpp$").values())
+    return {name for one in texts for name in re.findall(r"DO_COMPATIBILITY\(\s*(aclnn\w+)", one)}
+
+
+def releases(
+    snapshots: Mapping[str, Sequence[Snapshot]],
+    witnesses: Mapping[str, Sequence[Source]],
+    installed: Sequence[Source],
+    derive: Callable[[str, Sequence[Definition]], KernelConstraints | None],
+) -> list[Release]:
     """Returns the releases from the oldest to the newest."""
     found: list[Release] = []
     later: set[str] = set()
+    operators_by_chip = installed_operators(installed)
+    in_old_cann = _named(source for source in installed if not _probed([source]))
+    never_shipped = _probed(installed) - in_old_cann
     for name in reversed(list(snapshots)):
-        written = _written(snapshots[name])
-        every = _generated(snapshots[name]) | written
-        read = {kernel: constraints for kernel, constraints in every.items() if constraints}
-        missing: set[str] = set()
-        if name in witnesses:
-            own = [source for sources in snapshots[name] for source in sources]
-            missing = later - set(every) - _named([*own, *witnesses[name]])
+        defined = _definitions(snapshots[name], operators_by_chip)
+        read = {kernel: own for kernel in sorted(defined) if (own := derive(kernel, defined[kernel]))}
+        named = set(defined) | in_old_cann | _named(source for sources in snapshots[name] for source in sources)
+        never_shipped -= named
+        missing = later - named - _named(witnesses[name]) if name in witnesses else set()
         # Support for the 950 was still being written in 8.5.
         chips = [chip for chip in CHIPS if chip != "950" or not name.startswith("8.")]
         found.insert(0, Release(name, chips, read, sorted(missing)))
         # A generated kernel leaves too few traces to show that it was not there before.
-        later |= set(written)
-        print(f"{name}: read {len(read)} of {len(every)} kernels; {len(missing)} are missing", file=sys.stderr)
-    return found
+        later |= {kernel for kernel, definitions in defined.items() if any(one.function for one in definitions)}
+        print(f"{name}: read {len(read)} of {len(defined)} kernels; {len(missing)} are missing", file=sys.stderr)
+    return [release._replace(missing=sorted({*release.missing, *never_shipped})) for release in found]

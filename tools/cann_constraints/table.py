@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from .calls import CHIPS, DTYPES
+from .evaluation.calls import CHIPS, DTYPES, PLACEHOLDERS
 from .kernels import KernelConstraints
 
 
@@ -36,13 +36,16 @@ def _block(name: str, parameters: tuple[str, ...], releases: Sequence[Release], 
             yield f" {_among(sources, every)} {group} {constraint}"
 
 
-def lines(releases: Sequence[Release]) -> Iterator[str]:
-    yield "# Written by tools/derive_constraints.py."
+def head(releases: Sequence[Release]) -> Iterator[str]:
+    yield f"placeholders {' '.join(PLACEHOLDERS)}"
     yield "dtypes " + " ".join(f"{short}={name}" for short, (name, _) in DTYPES.items())
     for release in releases:
         yield f"release {release.source} {' '.join(chip for chip in CHIPS if chip in release.chips)}"
     for release in releases:
         yield from (f"missing {release.source} {name}" for name in release.missing)
+
+
+def blocks(releases: Sequence[Release]) -> Iterator[str]:
     for name in sorted({name for release in releases for name in release.kernels}):
         by_parameters = defaultdict(list)
         for release in releases:

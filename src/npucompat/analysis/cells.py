@@ -71,6 +71,8 @@ class Cell(Struct, frozen=True, gc=False, eq=False):
     column_wide: frozenset[ColumnWide] = frozenset()
     # These invalid calls were not refused. They have no part in the cell's state.
     unrefused: tuple[CaseResult, ...] = ()
+    # So many cases work on a kernel whose constraints are unknown. A real CANN may refuse them.
+    unconstrained: int = 0
 
     @property
     def damage(self) -> int:
@@ -173,6 +175,7 @@ def cell_of(results: Sequence[CaseResult]) -> Cell:
         results,
         shared,
         tuple(unrefused),
+        sum([case.unconstrained and case.status in WORKS for case in results]),
     )
 
 
@@ -208,4 +211,5 @@ def combined(cells: Sequence[Cell]) -> Cell:
         sum([cell.cases for cell in cells]),
         sum([cell.calls for cell in cells]),
         tuple(failures),
+        unconstrained=sum([cell.unconstrained for cell in cells]),
     )

@@ -109,7 +109,7 @@ def _now_broken(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     failure = failure_of(new)
     if old.status is Status.ABSENT and old.check is not Check.RIGHTLY_REFUSED:
         yield Change(Kind.NEW_AND_BROKEN, Cause.BROKE, failure)
-    elif new.documented and old.unconstrained:
+    elif (new.documented or new.narrowed) and old.unconstrained:
         # The old CANN may well have refused it too.
         if old.status not in RAISES:
             yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, failure, old.status)
@@ -210,7 +210,7 @@ def changes(old: CaseResult, new: CaseResult) -> Iterator[Change]:
             yield Change(Kind.FIX, Cause.NEW)
     elif old.status in BROKEN:
         # Without constraints the emulator accepts every call, though the new CANN may still refuse this one.
-        if not (old.documented and new.unconstrained):
+        if not ((old.documented or old.narrowed) and new.unconstrained):
             yield Change(Kind.FIX, Cause.FIXED, was=failure_of(old))
     else:
         yield from _still_works(old, new)

@@ -28,6 +28,7 @@ class Caveat(Text):
     """Names what a reader must know to read the cells rightly."""
 
     NO_CONSTRAINTS = "no-constraints"
+    UNCONSTRAINED_KERNELS = "unconstrained-kernels"
     OTHER_JUDGING = "other-judging"
     OTHER_CASES = "other-cases"
     OTHER_PROCESSORS = "other-processors"
@@ -239,12 +240,23 @@ class Grid:
                 names += own if len(own) <= _MOST_NAMED else [f"{own[0]} – {own[-1]}"]
         return ", ".join(dict.fromkeys(names))
 
+    def _unconstrained_operators(self) -> list[str]:
+        """Returns first those that have the most such cases."""
+        counts: Counter[str] = Counter()
+        for column in self.columns:
+            if column.loaded and column.loaded.cann_constraints:
+                for key, cell in column.cells.items():
+                    counts[key.op] += cell.unconstrained
+        return [op for op, count in counts.most_common() if count]
+
     def caveats(self) -> Iterator[tuple[Caveat | ColumnWide, tuple[object, ...]]]:
         measured = {column: column.loaded for column in self.columns if column.loaded}
         unconstrained = [one for one in measured.values() if one.evidence is Evidence.DRY and not one.cann_constraints]
         if unconstrained:
             stacks = dict.fromkeys(f"{one.cann} / {one.chip}" for one in unconstrained)
             yield Caveat.NO_CONSTRAINTS, (", ".join(stacks),)
+        if ops := self._unconstrained_operators():
+            yield Caveat.UNCONSTRAINED_KERNELS, (len(ops), ", ".join(ops[:3]))
         if len({(column.evidence, column.judging_version) for column in measured}) > len(self.evidence):
             yield Caveat.OTHER_JUDGING, (", ".join(sorted({column.judging_version for column in measured})),)
         if unlike := self._unlike_cases():

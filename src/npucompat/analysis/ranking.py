@@ -62,4 +62,4 @@ def rank(fault: Fault, cases: Sequence[CaseResult], was_broken: bool = False) ->
 
 def case_rank(case: CaseResult) -> tuple[bool, bool, int]:
     """The most telling case was seen and not only documented, is ordinary, and is called most."""
-    return case.documented, case.edge, -case.calls
+    return case.documented or case.narrowed, case.edge, -case.calls

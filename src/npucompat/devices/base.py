@@ -118,6 +118,10 @@ class Device:
         """Returns what CANN's constraints say against this case, which has raised `error`."""
         return ""
 
+    def documented_narrowing(self) -> str:
+        """Says so if CANN's source has a kernel of this case compute in a narrower dtype than it got."""
+        return ""
+
     def why_doubtful(self) -> str:
         """Returns a reason if a real CANN may well have refused a call of this case that the emulator let in."""
         return ""

@@ -32,6 +32,7 @@ class _Seen:
     refusal: str = ""
     doubt: str = ""
     has_spared_a_fallback: bool = False
+    narrowing: str = ""
 
 
 class Dry(Npu):
@@ -54,6 +55,8 @@ class Dry(Npu):
         seen = self._seen
         if isinstance(event, KernelLaunch):
             seen.has_kernels, seen.doubt = True, event.doubt or seen.doubt
+            if event.narrowings:
+                seen.narrowing = event.narrowings[0].text
         elif isinstance(event, Collective):
             seen.has_kernels = True
         elif isinstance(event, Incident) and event.kind is IncidentKind.REFUSED:
@@ -136,7 +139,10 @@ class Dry(Npu):
         return self._seen.doubt
 
     def lacks_constraints_for(self, kernels: Sequence[str]) -> bool:
-        return not all(map(self.constraints.of_kernel, kernels)) if self.constraints else bool(kernels)
+        return not all(map(planning.has_constraints, kernels))
+
+    def documented_narrowing(self) -> str:
+        return self._seen.narrowing
 
     def best_status(self) -> Status:
         if self.why_no_values():

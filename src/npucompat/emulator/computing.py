@@ -51,6 +51,18 @@ def _promoted(values: list[Any], inputs: Sequence[Any]) -> list[Any]:
     ]
 
 
+def _through(values: torch.Tensor, dtype: str) -> torch.Tensor:
+    return values.to(getattr(torch, dtype)).to(values.dtype)
+
+
+def _as_narrow_as_inputs(target: Any, result: Any, launch: KernelLaunch) -> Any:
+    """A result has only the precision in which the kernel computed it."""
+    for narrowing in launch.narrowings:
+        if isinstance(result, torch.Tensor) and getattr(target, "dtype", "") == launch.inputs[narrowing.index].dtype:
+            return _through(result, narrowing.dtype)
+    return result
+
+
 def _write(target: Any, result: Any, resized: list[Tensor] | None) -> None:
     """If there is a list `resized`, the target takes the result's shape, and is added to the list."""
     if target is None or result is None:
@@ -69,6 +81,8 @@ def _write(target: Any, result: Any, resized: list[Tensor] | None) -> None:
 def results_of(kernel: Kernel, launch: KernelLaunch, read: _Reader = Tensor.read) -> Sequence[Any]:
     """Returns the formula's value for each output."""
     values = [value_of(argument, not kernel.exact, read) for argument in launch.inputs]
+    for narrowing in launch.narrowings:
+        values[narrowing.index] = _through(values[narrowing.index], narrowing.dtype)
     named = _keywords(kernel.formula)
     keywords = {name: value_of(value, False, read) for name, value in launch.attributes.items() if name in named}
     if "launch" in named:
@@ -80,7 +94,7 @@ def results_of(kernel: Kernel, launch: KernelLaunch, read: _Reader = Tensor.read
 def write_results(kernel: Kernel, launch: KernelLaunch, results: Sequence[Any]) -> list[Tensor] | None:
     resized: list[Tensor] | None = [] if kernel.resizes else None
     for target, result in zip(launch.outputs, results, strict=True):
-        _write(target, result, resized)
+        _write(target, _as_narrow_as_inputs(target, result, launch) if launch.narrowings else result, resized)
     return resized
 
 

@@ -14,6 +14,15 @@ class Launch(Struct, frozen=True):
     name: str
 
 
+class Narrowing(Struct, frozen=True):
+    """The kernel casts its input with this index to a dtype that loses values."""
+
+    index: int
+    dtype: str
+    # This says so, and names the release whose source has it.
+    text: str
+
+
 class KernelLaunch(Launch, frozen=True):
     """An aclnn kernel or a legacy operator. An argument is a `Tensor`, a `Scalar`, a plain value or a tuple of them."""
 
@@ -25,6 +34,7 @@ class KernelLaunch(Launch, frozen=True):
     doubt: str = ""
     # These are copies of the inputs that were constants on the host. The inputs point to them.
     host_data: tuple[object, ...] = ()
+    narrowings: tuple[Narrowing, ...] = ()
 
     @property
     def is_legacy(self) -> bool:

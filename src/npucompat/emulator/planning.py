@@ -4,30 +4,43 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from npucompat.emulator import CANN, IS_950, SOC
-from npucompat.emulator.constraints import constraints_of, masks, nearest_constraints
+from npucompat.emulator import CANN, SOC
+from npucompat.emulator.constraints import Constraints, constraints_of, nearest_constraints
 from npucompat.emulator.failures import INVALID_PARAMETER, CannError
 from npucompat.emulator.kernels import argument_indices
-from npucompat.emulator.launches import KernelLaunch
+from npucompat.emulator.launches import KernelLaunch, Narrowing
 
 constraints = constraints_of(CANN, SOC)
 nearest = None if constraints else nearest_constraints(CANN, SOC)
 
 
-def _refusal(name: str, reason: str, source: str) -> CannError:
-    return CannError(INVALID_PARAMETER, f"{name}: {reason} (documented in {source}, not measured)")
+def _documented(name: str, fact: str, source: Constraints) -> str:
+    return f"{name}: {fact} (documented in CANN {source.source} for {SOC}, not measured)"
+
+
+def _narrowings(name: str, arguments: Sequence[Any], source: Constraints) -> tuple[Narrowing, ...]:
+    inputs, _ = argument_indices(name)
+    return tuple(
+        Narrowing(inputs.index(at), narrow, _documented(name, f"{which} is {wide}; it is computed in {narrow}", source))
+        for at, which, wide, narrow in source.casts(name, arguments)
+        if at in inputs
+    )
+
+
+def has_constraints(name: str) -> bool:
+    """A kernel or a legacy operator that has none accepts every call here, whatever a real CANN does."""
+    return bool(constraints and constraints.has_any_for(name))
 
 
 def plan_aclnn(name: str, arguments: Sequence[Any]) -> KernelLaunch:
     if constraints and (reason := constraints.refusal(name, arguments)):
-        raise _refusal(name, reason, f"CANN {constraints.source} for {SOC}")
-    if constraints and not IS_950 and (reason := masks.mask_refusal(name, arguments)):
-        raise _refusal(name, reason, masks.SOURCE)
+        raise CannError(INVALID_PARAMETER, _documented(name, reason, constraints))
     doubt = ""
     if nearest and (reason := nearest.refusal(name, arguments)):
         doubt = f"this CANN's constraints are unknown, and CANN {nearest.source} refuses the call ({name}: {reason})"
     inputs, outputs = (tuple([arguments[index] for index in indices]) for indices in argument_indices(name))
-    return KernelLaunch(name, inputs, outputs, doubt=doubt)
+    narrowings = _narrowings(name, arguments, constraints) if constraints and constraints.casts(name, arguments) else ()
+    return KernelLaunch(name, inputs, outputs, doubt=doubt, narrowings=narrowings)
 
 
 def plan_legacy(

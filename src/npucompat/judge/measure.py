@@ -300,6 +300,8 @@ class Measurer:
             verdict, result.documented = Verdict(Status.UNSUPPORTED, refusal), True
         if verdict.status in (Status.FAIL, Status.ERROR) and (doubt := self.device.why_doubtful()):
             verdict, result.worst = Verdict(Status.NEEDS_DEVICE, doubt), None
+        if verdict.check is Check.VALUES and (narrowing := self.device.documented_narrowing()):
+            verdict, result.narrowed = Verdict(Status.FAIL, narrowing, Check.VALUES), True
         result.status, result.detail = verdict.status, verdict.detail
         result.check, result.expected = verdict.check, verdict.expected
         result.unconstrained = self.device.lacks_constraints_for(result.kernels)

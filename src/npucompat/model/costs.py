@@ -54,6 +54,10 @@ class Costs(Struct, frozen=True, kw_only=True):
     cards: tuple[CardMemory, ...] = ()
     # Only a dry run sees launches.
     lines: tuple[LineCosts, ...] | None = None
+    # These kernels and legacy operators have no known constraints, so a real CANN may refuse what the emulator took.
+    unconstrained: tuple[str, ...] = ()
+    # Each says that CANN's source has a kernel compute in a narrower dtype.
+    narrowings: tuple[str, ...] = ()
     # Only an NPU has a time. It runs from the import of torch_npu, and includes the tracer's own work.
     seconds: float | None = None
 

@@ -98,6 +98,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     flaky: bool = False
     # It is unsupported by CANN's published source, which the emulator follows. No CANN was asked.
     documented: bool = False
+    # Its values are wrong because that source has a kernel compute in a narrower dtype. No CANN was asked.
+    narrowed: bool = False
     # In a dry run, it reached a kernel of which that source says nothing, so a real CANN may refuse it.
     unconstrained: bool = field(default=False, name="unruled")
     # A recorded workload makes this call so many times.

@@ -23,6 +23,7 @@ from npucompat.report.terminal import printable_json, printable_lines
 _CSV_COLUMNS = (
     "combination", "op", "variant", "dtype", "status", "route", "evidence", "cases", "state", "failing", "calls",
     "kernels", "chip", "versions", "unlisted", "case", "detail", "note", "routes", "documented",
+    "unconstrained",
 )  # fmt: skip
 _COLUMN_FIELDS = ("evidence", "asked", "loaded", "date", "suite", "selection", "not_run", "not_replayed")
 # These cells hold the cases that are told once for their column, and not for their operators.
@@ -70,7 +71,7 @@ def _csv_parts(key: CellKey, cell: Cell) -> tuple[str, str, str]:
     return (
         f"{_fields(*key)},{cell.status.value},{cell.summary.slowest or ''}",
         _fields(cell.cases, cell.state, failing, cell.calls, " ".join(cell.kernels)),
-        f"{routes},{sum([case.documented for case in cell.failures])}",
+        f"{routes},{sum([case.documented for case in cell.failures])},{cell.unconstrained}",
     )
 
 
@@ -103,6 +104,7 @@ class GridCell(msgspec.Struct, omit_defaults=True):
     failures: tuple[CaseResult, ...] = ()
     notes: tuple[str, ...] = ()
     routes: dict[Route, int] = {}
+    unconstrained: int = 0
 
 
 class GridColumn(msgspec.Struct):
@@ -132,7 +134,8 @@ class GridDocument(msgspec.Struct):
 
 def _json_cell(key: CellKey, cell: Cell, notes: tuple[str, ...]) -> GridCell:
     counts = cell.cases, cell.kernels, cell.calls
-    return GridCell(*key, cell.status, cell.state, cell.summary.slowest, *counts, cell.failures, notes, cell.routes)
+    rest = cell.failures, notes, cell.routes, cell.unconstrained
+    return GridCell(*key, cell.status, cell.state, cell.summary.slowest, *counts, *rest)
 
 
 def as_json(grid: Grid) -> str:

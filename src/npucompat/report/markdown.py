@@ -41,6 +41,7 @@ def _cell(grid: Grid, column: Column, row: Row, cell: Cell) -> str:
     usual, shown = cell.usual_route, cell.summary.shown
     routes = [str(usual)] if usual in (Route.ACLNN, Route.ACLOP, Route.CPU_FALLBACK) else []
     routes += [f"{route} in {cell.routes[route]}" for route, _ in cell.summary.marks if route is not usual]
+    routes += [f"no known constraints in {cell.unconstrained}"] if cell.unconstrained else []
     route = f" ({', '.join(routes)})" if routes else ""
     notes = dict.fromkeys(note for key in row.keys for note in grid.notes_on(column, key))
     return f"{SYMBOLS[shown]} {shown}{route}" + "".join(f"; {text(f'{note.text} {note.link}')}" for note in notes)

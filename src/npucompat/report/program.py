@@ -7,6 +7,7 @@ from npucompat.model.job import Incident, IncidentKind, ProgramRun
 from npucompat.report.costs import cost_lines
 from npucompat.report.phrases import phrase
 from npucompat.report.terminal import printable
+from npucompat.report.words import listed
 
 _TITLES = {
     IncidentKind.NOT_EMULATED: "Not emulated",
@@ -40,6 +41,14 @@ def is_inconclusive(incidents: Sequence[Incident]) -> bool:
     return any(incident.kind in _INCONCLUSIVE for incident in _distinct(incidents))
 
 
+def _constraint_lines(ran: ProgramRun) -> Iterator[str]:
+    if narrowings := dict.fromkeys(text for costs in ran.costs for text in costs.narrowings):
+        yield "Computed in a narrower dtype:"
+        yield from (f"  {text}" for text in narrowings)
+    if kernels := sorted({name for costs in ran.costs for name in costs.unconstrained}):
+        yield f"No constraints are known for these kernels, so CANN may refuse their calls: {listed(kernels, 200)}"
+
+
 def _lines(ran: ProgramRun, is_dry: bool) -> Iterator[str]:
     incidents, code = ran.incidents, ran.code
     for kind, title in _TITLES.items():
@@ -65,6 +74,7 @@ def _lines(ran: ProgramRun, is_dry: bool) -> Iterator[str]:
     is_host_full = code == _KILLED or IncidentKind.HOST_MEMORY in kinds
     if is_host_full and is_dry and not ran.shapes_only:
         yield "With --shapes-only, large tensors take no memory on the host, but no value is checked."
+    yield from _constraint_lines(ran)
     yield from cost_lines(ran.costs)
     if ran.discarded:
         names = ", ".join(ran.discarded[:_MOST_FILES]) + (" and more" if ran.discarded[_MOST_FILES:] else "")

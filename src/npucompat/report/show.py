@@ -34,6 +34,9 @@ def _outcome(outcome: Outcome, keys: Sequence[CellKey]) -> tuple[str, ...]:
     lines = [f"  {words.SYMBOLS[shown]} {shown}. {phrases.phrase('state', shown).en}"]
     if routes:
         lines.append(f"  Route: {words.routes(routes)}.")
+    if count := sum(outcome.cells[key].unconstrained for key in keys):
+        told = phrases.phrase("page", "unconstrained").en, phrases.phrase("page", "mayRefuse").of(count).en
+        lines.append(f"  {': '.join(told)}")
     return *lines, *(line for problem in outcome.problems_in(keys) for line in _problem(problem))
 
 

@@ -147,6 +147,8 @@ class FileRun:
             result.unconstrained = self.device.lacks_constraints_for(kernels)
             if status is Status.FAIL:
                 result.check = Check.ASSERTION
+                if narrowing := self.device.documented_narrowing():
+                    result.detail = f"{narrowing}. {detail}"
             elif status is Status.UNSUPPORTED and (refusal := self.device.documented_refusal(self.problems[0])):
                 result.detail, result.documented = refusal, True
             self._note(result)

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from npucompat import torch_internals
-from npucompat.emulator import SHAPES_ONLY_ABOVE, SOC, stream
+from npucompat.emulator import SHAPES_ONLY_ABOVE, SOC, planning, stream
 from npucompat.emulator.launches import Copy, KernelLaunch, NotComputed, Wait
 from npucompat.emulator.memory import Tensor
 from npucompat.model.chips import capacity_of
@@ -70,6 +70,8 @@ class CostMeter:
         self._began, self._next_save = time.monotonic(), 0.0
         self._counts: dict[Lines, Counts] = collections.defaultdict(Counts)
         self._compiled: set[str] = set()
+        self._kernels: set[str] = set()
+        self._narrowings: set[str] = set()
         self._cards: dict[int, CardMemory] = {}
 
     def count(self, event: object) -> None:
@@ -82,6 +84,9 @@ class CostMeter:
         counts = self._counts[lines]
         if isinstance(event, KernelLaunch):
             counts.kernels += 1
+            self._kernels.add(event.name)
+            for narrowing in event.narrowings:
+                self._narrowings.add(narrowing.text)
             if event.is_legacy:
                 counts.legacy += 1
                 counts.legacy_compiles += (form := _compiled_form(event)) not in self._compiled
@@ -125,7 +130,12 @@ class CostMeter:
             )
             if SOC:
                 lines = (LineCosts(places_of(lines), counts) for lines, counts in self._counts.copy().items())
-                costs = replace(costs, lines=tuple(lines))
+                costs = replace(
+                    costs,
+                    lines=tuple(lines),
+                    unconstrained=tuple(name for name in sorted(self._kernels) if not planning.has_constraints(name)),
+                    narrowings=tuple(sorted(self._narrowings)),
+                )
             else:
                 costs = replace(costs, seconds=time.monotonic() - self._began)
             write_costs(self._notes, self._process, costs)

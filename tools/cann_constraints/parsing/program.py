@@ -18,7 +18,7 @@ _WANTED = r"(^|/)op_api/.*\.(h|cpp)$|^common/inc/.*\.h$|opdev/(op_common/)?\w+\.
 # Every kernel sees these, some of them through headers that are not published.
 _CHECKING_MACROS = "aclnn_kernels/common/op_error_check.h"
 _ALWAYS_INCLUDED = ("op_log.h", "platform.h", "data_type_utils.h", "format_utils.h")
-_ENTRY = re.compile(r"aclnnStatus\s+(acl\w+)GetWorkspaceSize\s*\([^;{}]*\)\s*\{")
+ENTRY = re.compile(r"aclnnStatus\s+(acl\w+)GetWorkspaceSize\s*\([^;{}]*\)\s*\{")
 _NAMES = ("identifier", "field_identifier", "type_identifier", "qualified_identifier")
 
 
@@ -217,7 +217,7 @@ class Program:
                 file = File(self, f"{number}/{path}", content)
                 self._by_name[posixpath.basename(path)].append(file)
                 if path.endswith(".cpp"):
-                    for kernel in dict.fromkeys(_ENTRY.findall(content)):
+                    for kernel in dict.fromkeys(ENTRY.findall(content)):
                         self.entries[kernel].append(file)
         self.prelude = [found for name in _ALWAYS_INCLUDED if (found := self.header(f"opdev/{name}", ""))]
 

@@ -13,6 +13,7 @@ class Refusal(Text):
     """Names the exceptions that many operators share."""
 
     DOCUMENTED = "documented"
+    NARROWED = "narrowed"
     CHANNELS_LAST = "channels-last"
     OUT_RESIZE = "out-not-resizable"
     PRIVATE_FORMAT = "private-format"
@@ -79,6 +80,8 @@ def fault_of(case: CaseResult) -> Fault:
         return Fault(lapse)
     if case.documented:
         return _DOCUMENTED
+    if case.narrowed:
+        return Fault(Refusal.NARROWED)
     if case.status in RAISES and case.check is not Check.NOT_CAPTURED:
         return _of_exception(case.status, case.detail)
     return Fault(case.check or case.status)

@@ -9,6 +9,8 @@ A constraint refuses a call that meets all its conditions. A list of tensors is 
     self.format=29   self is stored in one of these formats
     filled           no tensor is empty, placeholders aside
     always           any call
+
+The line `narrows self f64 f32` refuses nothing. It says that the kernel casts a float64 self to float32.
 """
 
 import re
@@ -18,10 +20,31 @@ from typing import Any, NamedTuple
 
 _CONDITION = re.compile(r"(\w+)(=|\^|!=|\.rank>|\.format=)(.*)")
 _FORMATS = {3: "NC1HWC0", 4: "FRACTAL_Z", 29: "FRACTAL_NZ", 32: "NDC1HWC0", 33: "FRACTAL_Z_3D"}
-# Batch norm gets these empty outside training, and checks the call all the same.
-_PLACEHOLDERS = ("saveMean", "saveInvstd")
 # This gives the dtype of each parameter, or None for a null pointer.
 _Dtypes = Mapping[str, str | None]
+
+
+class Head(NamedTuple):
+    """What the table says before its first kernel."""
+
+    # The keys are the table's short names.
+    dtypes: Mapping[str, str]
+    # These parameters are empty in ordinary calls, which are checked all the same.
+    placeholders: frozenset[str]
+
+    @classmethod
+    def of(cls, text: str) -> "Head":
+        placeholders = text.partition("\nplaceholders ")[2].partition("\n")[0]
+        return cls(dict(re.findall(r"(\w+)=(\w+)", text)), frozenset(placeholders.split()))
+
+
+class Cast(NamedTuple):
+    """The kernel casts its argument at `position` to a dtype that loses values, if it has the dtype `wide`."""
+
+    position: int
+    name: str
+    wide: str
+    narrow: str
 
 
 class _DtypeConstraint(NamedTuple):
@@ -41,13 +64,18 @@ class _DtypeConstraint(NamedTuple):
 
 
 class KernelConstraints:
-    def __init__(self, parameters: Sequence[str], lines: Sequence[Sequence[str]], dtypes: Mapping[str, str]) -> None:
-        self._parameters, self._dtypes = parameters, dtypes
+    def __init__(self, parameters: Sequence[str], lines: Sequence[str], head: Head) -> None:
+        self._parameters, self._dtypes, self._placeholders = parameters, head.dtypes, head.placeholders
+        self.casts: list[Cast] = []
         self._on_dtypes: list[_DtypeConstraint] = []
         self._on_ranks: list[tuple[str, int, bool]] = []
         self._on_formats: list[tuple[str, set[int], bool]] = []
-        for conditions in lines:
-            self._add(conditions)
+        for line in lines:
+            match line.split():
+                case "narrows", name, wide, narrow:
+                    self.casts.append(Cast(parameters.index(name), name, self._dtypes[wide], self._dtypes[narrow]))
+                case conditions:
+                    self._add(conditions)
         self._on_dtypes.sort(key=lambda one: len(one.names))
         self._dtype_refusal = cache(self._find_dtype_refusal)
 
@@ -67,6 +95,11 @@ class KernelConstraints:
                 among[name] = listed if relation == "=" else set(self._dtypes.values()) - listed
         return self._on_dtypes.append(_DtypeConstraint(among, differing, needs_filled))
 
+    def casts_of(self, arguments: Sequence[Any]) -> list[Cast]:
+        if len(arguments) != len(self._parameters):
+            return []
+        return [cast for cast in self.casts if getattr(arguments[cast.position], "dtype", "") == cast.wide]
+
     def refusal(self, arguments: Sequence[Any]) -> str:
         if len(arguments) != len(self._parameters):
             return ""
@@ -74,7 +107,7 @@ class KernelConstraints:
         for name, argument in zip(self._parameters, arguments, strict=True):
             items = argument if type(argument) is tuple else (argument,)
             for item in items:
-                if 0 in getattr(item, "shape", ()) and name not in _PLACEHOLDERS:
+                if 0 in getattr(item, "shape", ()) and name not in self._placeholders:
                     is_filled = False
             if name != "_":
                 if items is argument and (not items or items[0] is None):
@@ -103,7 +136,7 @@ class KernelConstraints:
 
     def _sentence(self, broken: _DtypeConstraint, dtypes: _Dtypes) -> str:
         if not broken.names:
-            return "it does not run on this chip"
+            return "this chip does not have this kernel"
         *others, name = broken.names
         if broken.differing:
             return f"{name} is {dtypes[name]}; it takes the dtype of {others[0]}, {dtypes[others[0]]}"

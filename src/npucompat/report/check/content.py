@@ -14,10 +14,10 @@ from npucompat.analysis.explain.faults import ColumnWide, column_wide
 from npucompat.analysis.findings import Finding, rank_of
 from npucompat.analysis.grid import Grid
 from npucompat.errors import suggestion
-from npucompat.model.facts import Evidence, Failure
+from npucompat.model.facts import WORKS, Evidence, Failure
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import Run
+from npucompat.model.records import CaseResult, Run
 from npucompat.report import phrases, words
 from npucompat.report.phrases import phrase
 
@@ -84,12 +84,19 @@ def _api_change(change: ApiChange) -> str:
     return for_publishing(text)
 
 
+def unconstrained(found: Comparison) -> list[CaseResult]:
+    """Returns the cases that work on the new side, though its CANN may refuse them. A caveat tells of a whole CANN."""
+    is_known = found.new.loaded and found.new.loaded.cann_constraints
+    return [case for case in found.new.cases if case.unconstrained and case.status in WORKS] if is_known else []
+
+
 def lists(found: Comparison) -> dict[str, list[str]]:
     """Returns what the answer lists beside its findings, by heading."""
     known, unjudged = found.new.families, found.without_verdict
     return {
         "Operators with calls that have no verdict": names_of(case for case in unjudged if not case.invalid),
         "Operators that leave it to CANN to refuse an invalid call": names_of(one for one in unjudged if one.invalid),
+        "Operators on a kernel with no known constraints": names_of(unconstrained(found)),
         "Kernels newly needed from CANN": found.new_kernels,
         "torch_npu API": list(map(_api_change, found.api_changes)),
         "[[accept]] entries that match nothing": [

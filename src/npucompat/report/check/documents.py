@@ -100,6 +100,7 @@ def as_json(found: Comparison) -> str:
         standing_failures=len(found.existing_failures),
         existing_failures=[case.id for case in found.existing_failures],
         without_verdict=[case.id for case in found.without_verdict],
+        unconstrained=[case.id for case in content.unconstrained(found)],
         new_kernels=new_kernels,
         api_changes=api_changes,
         unused_acceptances=unused,

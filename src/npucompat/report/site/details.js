@@ -57,10 +57,12 @@ function historyView(scope, columns) {
 function detailsView(scope, column) {
   const cells = cellsOf(scope, column);
   const routes = [...Map.groupBy(cells.flatMap((cell) => cell.routes), ([route]) => route)].map(([route, own]) => [route, total(own, ([, count]) => count)]);
+  const unconstrained = total(cells, (cell) => cell.unconstrained);
   const facts = [
     ["tested", cells.some((cell) => cell.cases) && `${counted("cases", total(cells, (cell) => cell.cases))} · ${distinct(scope.indices.map((index) => scope.op.keys[index][1])).join(", ")}`],
     ["route", routes.sort((one, other) => other[1] - one[1]).map(([route, count]) => label("inCases", label(route), count)).join(label(";"))],
     ["kernels", distinct(cells.flatMap((cell) => cell.kernels)).join(", ")],
+    ["unconstrained", unconstrained && label("mayRefuse", unconstrained)],
     ["history", historyView(scope, data.columns)],
   ].filter(([, value]) => value);
   return [

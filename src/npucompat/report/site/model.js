@@ -3,8 +3,8 @@
 const packed = Uint8Array.from(atob(document.getElementById("data").textContent), (letter) => letter.charCodeAt(0));
 const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 data.columns.forEach((column, index) => { column.index = index; });
-data.cells = data.cells.map(([summary, routes, kernels, cases, calls, look]) => (
-  { summary: data.summaries[summary], routes, kernels, cases, calls, look }
+data.cells = data.cells.map(([summary, routes, kernels, cases, calls, look, unconstrained]) => (
+  { summary: data.summaries[summary], routes, kernels, cases, calls, look, unconstrained }
 ));
 const STATES = new Map(data.states.map(([state, symbol, means]) => [state, { symbol, means }]));
 const operators = new Map(data.operators.map((op) => [op.name, op]));

@@ -103,7 +103,7 @@ class _Payload:
     def _cell(self, cell: Cell) -> int:
         look = cell.look and self.looks[cell.look] + 1
         summary, routes = self.summaries[cell.summary], tuple(cell.routes.items())
-        return self.cells[summary, routes, cell.kernels, cell.cases, cell.calls, look]
+        return self.cells[summary, routes, cell.kernels, cell.cases, cell.calls, look, cell.unconstrained]
 
     def _outcome(
         self, outcome: Outcome, scopes: dict[str, list[CellKey]], numbers: dict[Cell, int], device: DeviceName

@@ -83,6 +83,11 @@ def leaves(value: Value) -> tuple[Value, ...]:
     return tuple(dict.fromkeys(leaf for option in value.options for leaf in leaves(option)))
 
 
+def fixed(condition: Value, variable: int, state: int) -> Value:
+    """Sets a variable to one state. The variable must come before all others in the diagram."""
+    return condition.options[state] if isinstance(condition, Choice) and condition.variable == variable else condition
+
+
 def _same(first: Value, second: Value) -> bool:
     return first == second
 

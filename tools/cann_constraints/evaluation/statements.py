@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tree_sitter import Node
 
+from ..parsing.program import child, text, variables
 from .diagrams import Value, both, combine, either, leaves, where
 from .memory import Cells, merge_cells
-from .parsing.program import child, text, variables
-from .values import POSITIVE, UNKNOWN, Items, binary, may_be_false, may_be_true, merge
+from .vague import POSITIVE, UNKNOWN
+from .values import Items, binary, may_be_false, may_be_true, merge
 
 if TYPE_CHECKING:
     from .expressions import Evaluator
@@ -93,7 +94,10 @@ class Runner:
                 self.evaluator.declare(node)
                 return self._leave()
             case "return_statement":
-                return self._leave("return", self.evaluator.value(next(iter(node.named_children), None)))
+                result = self.evaluator.value(next(iter(node.named_children), None))
+                if self.evaluator.frame.result_type == "aclnnStatus":
+                    result = self.evaluator.call.status(result, self.memory)
+                return self._leave("return", result)
             case "break_statement" | "continue_statement":
                 return self._leave(node.type.partition("_")[0])
         names = self.evaluator.frame.names
@@ -186,7 +190,7 @@ class Runner:
                     return exits
                 self.memory.cells = before | dict.fromkeys(changed, UNKNOWN)
 
-        return _rename(self._sequence([turn, later_turns]), "break", "next")
+        return _rename(self._sequence([*[turn] * self.evaluator.call.exact_turns, later_turns]), "break", "next")
 
     def _for_each(self, node: Node) -> Exits:
         variable, members, body = variables(node)[0], child(node, "right"), child(node, "body")

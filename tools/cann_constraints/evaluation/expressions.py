@@ -5,13 +5,14 @@ from functools import partial, reduce
 
 from tree_sitter import Node
 
-from . import calls, containers
+from ..parsing.program import File, Variable, child, last_name, text, variables
+from . import calls, containers, terms
 from .diagrams import Value, combine, spread
 from .functions import Caller
 from .memory import Frame, Memory, Place, field_of
-from .parsing.program import File, Variable, child, last_name, text, variables
 from .statements import Unclear
-from .values import UNKNOWN, Cursor, Items, binary, join, logical_not, truth
+from .vague import UNKNOWN
+from .values import Cursor, Items, binary, join, logical_not, truth
 
 _NAMES = ("identifier", "qualified_identifier", "type_identifier")
 _LITERALS = {"true": True, "false": False, "null": 0, "nullptr": 0}
@@ -53,6 +54,7 @@ class Evaluator:
     def bind(self, variable: Variable, value: Value) -> None:
         if "structured_binding_declarator" in variable.layers:
             value = UNKNOWN
+        value = terms.converted(variable.type, value)
         for name in re.findall(r"\w+", variable.name):
             self.frame.names[name] = self.memory.new(value, variable.is_constant)
 
@@ -78,6 +80,8 @@ class Evaluator:
         if node is None:
             return Items(()) if last_name(variable.type) == "vector" and not variable.is_pointer else UNKNOWN
         value = self.value(node)
+        if last_name(variable.type) == "Shape" and isinstance(value, Items):
+            return terms.shape_of(value.members)
         if is_list and not _CONTAINER.search(variable.type):
             return UNKNOWN
         if isinstance(value, Items) and last_name(variable.type).endswith("map"):
@@ -115,14 +119,15 @@ class Evaluator:
                 return self.memory.read(place) if place else self.constant(last_name(text(node)))
             case "number_literal":
                 digits = re.fullmatch(r"(-?(?:0|[1-9]\d*))[uUlL]*", text(node))
-                return int(digits[1]) if digits else UNKNOWN
+                return int(digits[1]) if digits else self.call.float_literal(text(node))
             case "call_expression":
                 return self.caller.call(node)
             case "binary_expression":
                 return self._binary(text(part("operator")), child(node, "left"), child(node, "right"))
             case "unary_expression":
                 operand = self.value(part("argument"))
-                return combine(logical_not, operand) if text(part("operator")) == "!" else UNKNOWN
+                function = {"!": logical_not, "-": terms.negated}.get(text(part("operator")))
+                return combine(function, operand) if function else UNKNOWN
             case "parenthesized_expression" | "comma_expression" | "condition_clause":
                 if any(inner.type in ("declaration", "init_statement") for inner in node.named_children):
                     raise Unclear
@@ -145,7 +150,8 @@ class Evaluator:
             case "assignment_expression":
                 return self._assign(child(node, "left"), text(part("operator")), self.value(part("right")))
             case "update_expression":
-                return self._assign(child(node, "argument"), "++", UNKNOWN)
+                self._assign(child(node, "argument"), f"{text(part('operator'))[0]}=", 1)
+                return UNKNOWN
             case "lambda_expression":
                 if "&" in text(part("captures")) or "this" in text(part("captures")):
                     for name in re.findall(r"\w+", text(part("body"))):

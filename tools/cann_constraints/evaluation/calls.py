@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from ..parsing.program import Variable
 from .diagrams import Choice, Value, choice
-from .parsing.program import Variable
-from .values import POSITIVE, UNKNOWN, Argument, Shape
+from .memory import Memory
+from .vague import POSITIVE, UNKNOWN
+from .values import Argument, Shape
 
 # Each family's SocVersion and NpuArch.
 CHIPS = {
@@ -42,9 +44,15 @@ ABSENT = "none"
 STATES = (*DTYPES, ABSENT)
 _HAVE_DTYPES = ("aclTensor", "aclTensorList", "aclScalar", "aclDataType", "DataType")
 
+# torch_npu passes these empty in ordinary calls.
+PLACEHOLDERS = (
+    "saveMean", "saveInvstd", "softmaxOutOut", "softmaxInOptional", "softmaxLse", "dpseOut", "dqRopeOut", "dkRopeOut",
+    "dsinkOut",
+)  # fmt: skip
+
 # The variables, in the diagrams' order. The last three are followed by one for each argument.
-# FILLED is 1 where no tensor is empty, and 0 where that is not known.
-CHIP, FILLED, DTYPE, RANK, FORMAT, END = 0, 1, 100, 200, 300, 400
+# FILLED is 1 where no tensor is empty, placeholders aside, and 0 where that is not known.
+CHIP, FILLED, WATCHED, DTYPE, RANK, FORMAT, END = 0, 1, 2, 100, 200, 300, 400
 
 
 def constant(name: str) -> Value | None:
@@ -55,13 +63,20 @@ def constant(name: str) -> Value | None:
     return _CONSTANTS.get(name)
 
 
+def dtype_number(short: str) -> Value:
+    return constant(f"DT_{DTYPES[short][1]}")
+
+
 def are_layouts(*values: Value) -> bool:
     """Returns whether each value depends on a rank or a format alone."""
-    return all(isinstance(value, Choice) and value.variable >= RANK for value in values)
+    return all(isinstance(value, Choice) and RANK <= value.variable < END for value in values)
 
 
 class Call:
     """A Call stands for any call of one kernel whose dtypes are all among DTYPES."""
+
+    # So many turns of a loop are evaluated one by one, before one turn stands for the rest.
+    exact_turns = 1
 
     def __init__(self, parameters: Sequence[Variable]) -> None:
         self.names = [parameter.name for parameter in parameters]
@@ -72,20 +87,33 @@ class Call:
         if position not in self.typed:
             return UNKNOWN
         if self.types[position].endswith("DataType"):
-            return self._dtype(position)
+            return self.dtype(position)
         given = Argument(position, self.types[position] == "aclTensorList")
         return choice(DTYPE + position, [0 if state == ABSENT else given for state in STATES])
 
-    def _dtype(self, position: int) -> Value:
-        numbers = [constant(f"DT_{DTYPES[s][1]}") if s in DTYPES else UNKNOWN for s in STATES]
+    def float_literal(self, text: str) -> Value:
+        return UNKNOWN
+
+    def run_operator(self, name: str, arguments: Sequence[Value], memory: Memory) -> Value:
+        """Returns the result of one of the operators that a kernel is made of, which are not followed."""
+        return UNKNOWN
+
+    def status(self, returned: Value, memory: Memory) -> Value:
+        """Returns what counts as the status of a function that returns one."""
+        return returned
+
+    def dtype(self, position: int) -> Value:
+        numbers = [dtype_number(s) if s in DTYPES else UNKNOWN for s in STATES]
         return choice(DTYPE + position, numbers)
 
     def ask(self, subject: Argument | Shape, method: str) -> Value:
         if isinstance(subject, Argument) and subject.is_list:
             return POSITIVE if method == "Size" else UNKNOWN
+        if method in ("IsEmpty", "GetShapeSize", "Numel") and self.names[subject.position] in PLACEHOLDERS:
+            return UNKNOWN
         match method:
             case "GetDataType":
-                return self._dtype(subject.position)
+                return self.dtype(subject.position)
             case "GetViewShape":
                 return Shape(subject.position)
             case "GetDimNum":

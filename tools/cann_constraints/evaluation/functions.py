@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tree_sitter import Node
 
-from . import calls, containers
+from ..parsing.program import Class, Function, child, last_name, text
+from . import calls, containers, terms
 from .diagrams import Value, choice, combine, leaves, spread, where
 from .memory import Frame, Place
-from .parsing.program import Class, Function, child, last_name, text
 from .statements import Runner, Unclear
-from .values import UNKNOWN, Argument, Items, Record, Shape, truth
+from .terms import Term
+from .vague import UNKNOWN
+from .values import Argument, Copied, Items, Record, Shape, binary, truth
 
 if TYPE_CHECKING:
     from .expressions import Evaluator
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
 _DEEPEST = 12
 _CASTS = ("static_cast", "const_cast", "DataType", "ToOpDataType", "GetPrimaryFormat", "move", "unlikely", "likely")
 _GETTER = re.compile(r"(Get|Is|To)[A-Z]\w*|Size|Numel|get|c_str")
-_READS_ONLY = re.compile(r"ToString|ToShapeVector|CheckBroadcastShape|TypeSize|GetSizeByDataType|max|min|abs")
+_OF_TWO = {"max": "max", "min": "min", "CheckBroadcastShape": "broadcasts"}
+_READS_ONLY = re.compile(r"ToString|ToShapeVector|TypeSize|GetSizeByDataType|max|min|abs")
 _ASPECT = re.compile(r"DataType|Format|Shape")
 
 
@@ -54,7 +57,17 @@ class Caller:
             return self.construct(kind, child(node, "arguments"))
         given = self._given(child(node, "arguments"))
         if name in _CASTS and len(given) == 1:
-            return combine(truth, given[0].value) if "<bool>" in spelling else given[0].value
+            target = spelling.partition("<")[2].rstrip("> ").removeprefix("const ") or "auto"
+            return combine(truth, given[0].value) if target == "bool" else terms.converted(target, given[0].value)
+        if name in _OF_TWO and len(given) == 2:
+            return binary(_OF_TWO[name], given[0].value, given[1].value)
+        if name == "BroadcastInferShape" and len(given) == 3 and given[2].node:
+            first, second = given[0].value, given[1].value
+            self.evaluator.spoil(given[2].node)
+            self.memory.write(self.evaluator.place(given[2].node), binary("broadcast", first, second))
+            return binary("broadcasts", first, second)
+        if name == "Shape" and len(given) == 1 and isinstance(given[0].value, Items):
+            return terms.shape_of(given[0].value.members)
         if name == "find" and len(given) == 3:
             return containers.find_between(*(argument.value for argument in given))
         if _READS_ONLY.fullmatch(name):
@@ -64,7 +77,10 @@ class Caller:
                 self.memory.write(frame.this, UNKNOWN)
                 return self._opaque(given)
             return self._dispatch(frame.this, name, given)
-        if name in frame.names or "l0op" in spelling:
+        if "l0op" in spelling:
+            self._opaque([argument for argument in given if Copied not in map(type, leaves(argument.value))])
+            return self.evaluator.call.run_operator(name, [argument.value for argument in given], self.memory)
+        if name in frame.names:
             return self._opaque(given)
         scope = last_name(spelling.partition("<")[0].rpartition("::")[0]) or (frame.owner.name if frame.owner else "")
         return self._overloads(frame.file.functions(name, scope) or frame.file.functions(name), given)
@@ -87,7 +103,7 @@ class Caller:
         if name.startswith("Set") and (aspect := _ASPECT.search(name)):
             self._altered |= {(leaf.position, aspect[0]) for leaf in leaves(subject) if isinstance(leaf, Argument)}
         if _GETTER.fullmatch(name) or name in containers.READERS:
-            if not kinds & {Argument, Shape, Items}:
+            if not kinds & {Argument, Shape, Items, Term}:
                 return self._opaque(given)
             return spread(partial(self._ask, name, [argument.value for argument in given]), subject)
         place = self.evaluator.place(receiver)
@@ -105,6 +121,8 @@ class Caller:
     def _ask(self, name: str, arguments: list[Value], subject: Value) -> Value:
         if isinstance(subject, Items):
             return containers.ask(subject, name, arguments)
+        if isinstance(subject, Term):
+            return terms.ask(subject, name, arguments)
         if name == "at":
             return containers.member_at(subject, arguments[0])
         if not isinstance(subject, Argument | Shape):
@@ -204,9 +222,10 @@ class Caller:
             self._under_way.append(function)
             try:
                 self._enter(function, given, this)
+                self.evaluator.frame.result_type = result_type
                 result = Runner(self.evaluator).body(child(function.node, "body"))
                 self.memory.cells = {cell: self.memory.cells.get(cell, UNKNOWN) for cell in before}
-                return combine(truth, result) if result_type == "bool" else result
+                return combine(truth, result) if result_type == "bool" else terms.converted(result_type, result)
             except Unclear:
                 self.memory.cells = before
             finally:
@@ -223,7 +242,9 @@ class Caller:
                 place = self.evaluator.place(node)
                 if place is None:
                     self._opaque([Given(value, node)])
-            frame.names[parameter.name] = place or self.memory.new(value, parameter.is_constant)
+            frame.names[parameter.name] = place or self.memory.new(
+                terms.converted(parameter.type, value), parameter.is_constant
+            )
         self.evaluator.frame = frame
         for parameter in function.parameters[len(given) :]:
             self.evaluator.bind(parameter, self.evaluator.value(parameter.initial))

@@ -2,20 +2,12 @@
 
 import operator
 from dataclasses import dataclass
-from enum import Enum
 
+from ..parsing.program import Class
+from . import terms
 from .diagrams import Value, combine, select
-from .parsing.program import Class
-
-
-class Vague(Enum):
-    UNKNOWN = "anything"
-    POSITIVE = "a number above zero, such as an error code"
-
-    __hash__ = object.__hash__
-
-
-UNKNOWN, POSITIVE = Vague.UNKNOWN, Vague.POSITIVE
+from .terms import Kind, Term
+from .vague import POSITIVE, UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -24,6 +16,13 @@ class Argument:
 
     position: int
     is_list: bool = False
+
+
+@dataclass(frozen=True)
+class Copied:
+    """A contiguous copy of an argument, with the same values."""
+
+    position: int
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,14 @@ class Record:
         return Record(self.kind, tuple({**dict(self.fields), name: value}.items()))
 
 
+def _is_array(value: Value) -> bool:
+    return isinstance(value, Term) and value.kind is Kind.ARRAY
+
+
 def truth(value: Value) -> Value:
     if isinstance(value, int):
         return value != 0
-    return True if value is POSITIVE or isinstance(value, Argument) else UNKNOWN
+    return True if value is POSITIVE or isinstance(value, Argument | Copied) or _is_array(value) else UNKNOWN
 
 
 def may_be_true(value: Value) -> bool:
@@ -93,7 +96,7 @@ _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "&": ope
 
 
 def _is_object(value: Value) -> bool:
-    return value is POSITIVE or isinstance(value, Argument | Record)
+    return value is POSITIVE or isinstance(value, Argument | Copied | Record) or _is_array(value)
 
 
 def _binary(symbol: str, left: Value, right: Value) -> Value:
@@ -101,6 +104,8 @@ def _binary(symbol: str, left: Value, right: Value) -> Value:
         left, right = left.index, right.index
     elif symbol in _COMPARISONS and ((_is_object(left) and right == 0) or (left == 0 and _is_object(right))):
         left, right = int(left != 0), int(right != 0)
+    if isinstance(left, Term) or isinstance(right, Term):
+        return terms.apply(symbol, left, right)
     if not isinstance(left, int) or not isinstance(right, int):
         return UNKNOWN
     # Types are not followed, and a negative number wraps round where it meets an unsigned one.
@@ -114,4 +119,4 @@ def _binary(symbol: str, left: Value, right: Value) -> Value:
 
 
 def binary(symbol: str, left: Value, right: Value) -> Value:
-    return UNKNOWN if left is UNKNOWN or right is UNKNOWN else combine(_binary, symbol, left, right)
+    return UNKNOWN if left is UNKNOWN or right is UNKNOWN else terms.settled(combine(_binary, symbol, left, right))

@@ -2,8 +2,11 @@
 
 from functools import partial
 
+from . import terms
 from .diagrams import Value, combine, leaves, spread
-from .values import UNKNOWN, Argument, Cursor, Items, binary, may_be_false, may_be_true, merge
+from .terms import Term
+from .vague import UNKNOWN
+from .values import Argument, Cursor, Items, binary, may_be_false, may_be_true, merge
 
 READERS = ("begin", "cbegin", "end", "cend", "empty", "size", "find", "count", "at")
 
@@ -46,6 +49,8 @@ def member_at(container: Value, index: Value) -> Value:
         return UNKNOWN
 
     def members(whole: Value) -> Value:
+        if isinstance(whole, Term):
+            return terms.item(whole, index)
         return spread(partial(member, whole), index) if isinstance(whole, Argument | Items) else UNKNOWN
 
     return spread(members, container)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
+from ..parsing.program import Class, File
 from .diagrams import Value, combine, spread
-from .parsing.program import Class, File
-from .values import UNKNOWN, Record, may_be_false, may_be_true, merge
+from .vague import UNKNOWN
+from .values import Record, may_be_false, may_be_true, merge
 
 Cells = dict[int, Value]
 
@@ -24,6 +25,7 @@ class Frame:
     this: Place | None = None
     owner: Class | None = None
     names: dict[str, Place] = field(default_factory=dict)
+    result_type: str = ""
 
 
 def field_of(value: Value, name: str) -> Value:
@@ -66,6 +68,8 @@ class Memory:
         self.cells: Cells = {}
         self._numbers = count()
         self._lost: set[int] = set()
+        # This is true where the cast that `Narrowing` watches for has been made.
+        self.has_cast = self.new(False)
 
     def new(self, value: Value, is_constant: bool = False) -> Place:
         place = Place(next(self._numbers), (), is_constant)

@@ -1,0 +1,1 @@
+"""Evaluates the C++ of a kernel's planner for all calls at once."""
