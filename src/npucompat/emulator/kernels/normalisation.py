@@ -35,8 +35,7 @@ def through_statistics(grad_output: Tensor, standard: Tensor, rstd: Tensor, over
 
 def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float, *_: int) -> Any:
     mean, variance = moments(x, last_dims(len(shape)))
-    # CANN gives 0 as the mean of no elements.
-    mean, rstd = mean.nan_to_num() if 0 in shape else mean, (variance + eps).rsqrt()
+    rstd = (variance + eps).rsqrt()
     # The kernel gives 0 as the mean of no elements.
     return affine((x - mean) * rstd, weight, bias), mean if x.numel() else torch.zeros_like(mean), rstd
 
