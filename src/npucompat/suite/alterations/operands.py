@@ -223,7 +223,9 @@ def _indices_out_of_range(call: Call) -> Iterator[Altered]:
 def _other_outs(call: Call) -> Iterator[Altered]:
     if call.is_new_overload and call.leads:
         yield Altered(Alteration.MIXED_DTYPES, call.sample, (Variant.OUT,), out=Mode.OTHER_DTYPE)
-        yield Altered(Alteration.LAYOUT, call.sample, (Variant.OUT,), out=Mode.FLAT)
+        # `arange` and its like keep the shape of an `out=` that has the right size.
+        if call.sample.tensors():
+            yield Altered(Alteration.LAYOUT, call.sample, (Variant.OUT,), out=Mode.FLAT)
         if not call.is_first:
             yield Altered(Alteration.MIXED_DTYPES, call.sample, (Variant.OUT,), out=Mode.WIDER)
             yield Altered(Alteration.LAYOUT, call.sample, (Variant.OUT,), out=Mode.RESHAPED)

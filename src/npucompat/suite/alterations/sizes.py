@@ -13,6 +13,8 @@ from npucompat.suite.cases import Mode, Sample, Tensor
 
 Shape = tuple[int, ...]
 _BOTH_WAYS = (Variant.FUNCTIONAL, Variant.BACKWARD)
+# For an empty batch, the CPU returns memory that it has not written.
+_UNDEFINED_IF_EMPTY = ("multi_margin_loss",)
 _INDICES = ("whole", "permutation")
 
 
@@ -53,8 +55,9 @@ def _each_size_0_and_1(call: Call) -> Iterator[Altered]:
     # Another size may equal the batch's by chance.
     if sizes and call.sample.tensors()[0].shape.count(sizes[0]) > 1:
         changes = [(sizes[0], True), *changes] if call.is_new_overload else [(sizes[0], True)]
+    may_be_empty = call.leads and call.operator.name not in _UNDEFINED_IF_EMPTY
     for size, batch_only in changes:
-        if call.leads and (empty := _resized(call, {size: 0}, batch_only)):
+        if may_be_empty and (empty := _resized(call, {size: 0}, batch_only)):
             # A wrapper that returns early for an empty tensor must still resize `out=`.
             variants = (*FORWARD, Variant.BACKWARD) if call.is_new_overload else _BOTH_WAYS
             yield Altered(Alteration.EMPTY, empty, variants, out=Mode.RESHAPED)
