@@ -98,7 +98,8 @@ def combination_named(text: str, matrix: Matrix, or_else: str = "") -> Combinati
 
 def _digest_of_drawing(pipeline: Pipeline, runs: Sequence[Run], drawn: Sequence[Path]) -> bytes:
     """Digests the grid's files and all that they are made from, npucompat's own source included."""
-    files = *drawn, *sorted(pipeline.options.out.glob(f"*{SUFFIX}")), *files_below(Path(__file__).parents[1])
+    results = sorted(pipeline.options.out.glob(f"*{SUFFIX}"))
+    files: list[Path | str] = [*drawn, *results, *files_below(Path(__file__).parents[1])]
     facts = [replace(run, cases=[]) for run in runs], pipeline.matrix.notes, pipeline.matrix.ranges
     return digest_of((files_digest(files), facts)).encode()
 
