@@ -63,16 +63,16 @@ def test_every_call_with_out_gets_an_empty_and_a_strided_one(single_and_halves):
     assert {re.sub(r"-?\d+", "", one) for one in tried} == {re.sub(r"-?\d+", "", one) for one in usual}
 
 
-def test_half_precision_gets_channels_last_wherever_float32_does(single_and_halves):
-    tried = {(case.operator.name, case.variant, case.layout, case.dtype) for case in single_and_halves}
+def test_half_precision_gets_channels_last_for_each_first_call_that_takes_it(single_and_halves):
+    tried = {(case.operator.name, case.dtype) for case in single_and_halves if case.layout == "channels_last"}
     wanted = {
-        (case.operator.name, case.variant, case.layout, half)
-        for case in single_and_halves
-        for half in {"float16", "bfloat16"}.intersection(case.operator.dtypes)
-        if case.layout == "channels_last" and case.variant == "functional" and half == "float16"
-        if half in (case.sample.dtypes or case.operator.dtypes)
+        (operator.name, half)
+        for operator in catalogue.operators().values()
+        for half in {"float16", "bfloat16"}.intersection(operator.samples[0].dtypes or operator.dtypes)
+        if (operator.name, "float32") in tried and not operator.view
+        if any(len(tensor.shape) in (4, 5) for tensor in operator.samples[0].tensors()[:1])
     }
-    assert wanted - tried == set()
+    assert len(wanted) > 50 and wanted - tried == set()
 
 
 @pytest.mark.parametrize("name", ["gelu", "contiguous", "gather", "matmul", "linalg.inv"])

@@ -19,7 +19,7 @@ from npucompat.suite.values import expanded_position
 FULL_DEPTH = ("float32", "float16", "bfloat16")
 _OUT_LAYOUTS = (Layout.STRIDED, Layout.TRANSPOSED, Layout.OFFSET)
 _OUT_MODES: tuple[Mode | Layout, ...] = (Mode.EMPTY, Mode.RESHAPED, *_OUT_LAYOUTS, Mode.WIDER, Mode.REFUSED)
-_OF_EACH_KIND = ("float16", "bfloat16", "float64", "int64", "int32", "bool", "complex64")
+_OF_EACH_KIND = (*FULL_DEPTH, "float64", "int64", "int32", "bool", "complex64")
 # Outside its first dtype, a call gets only these of the sizes in samples.py: a short tail, and a long tensor.
 _FEW_SIZES = {
     "float16": (16_411, 259, 63, 17),
