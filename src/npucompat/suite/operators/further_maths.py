@@ -82,7 +82,7 @@ CALLS: dict[str, list[Sample]] = {
     "linalg.norm": [call(_BLOCK, dim=(2, 0)), call(t(3, 4, 5, fixed=True), "nuc", (2, 0)), call(_ROW, 3)],
     "linalg.matrix_norm": [call(_BLOCK, order, dim=(2, 0)) for order in (1, "fro")],
     # A zero among the factors takes the gradient down another path.
-    "prod": [only(call(literal(2, 0, -1, 0.5, 3, dtype="", shape=(3, 4)), 1), ("float32", *COMPLEX))],
+    "prod": [only(call(literal(2, 0, -1, 0.5, 3, dtype="", shape=(3, 4)), 1), (one,)) for one in ("float32", *COMPLEX)],
     **{name: [call(_X, dim=1, dtype=Dtype("float64"))] for name in ("softmax", "softmin", "log_softmax")},
     "cdist": [call(t(2, 1, 5, 6), t(3, 4, 6))],
     "cosine_similarity": [call(t(3, 1, 5), t(4, 5), dim=2)],
