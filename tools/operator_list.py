@@ -19,8 +19,8 @@ UNREACHED = {
     "They take float8": "_scaled_grouped_mm _scaled_grouped_mm_v2 _scaled_mm _scaled_mm_v2",
     "They take or give sparse or nested tensors": "_to_sparse to_padded_tensor",
     "They concern memory and streams, and compute nothing": "_lazy_clone is_set_to record_stream",
-    "Steps that torch_npu's own `cdist`, convolution and attention do not take": (
-        "_cdist_forward _conv_depthwise2d _fused_sdp_choice _nnpack_spatial_convolution "
+    "Steps that torch_npu's own convolution and attention do not take": (
+        "_conv_depthwise2d _fused_sdp_choice _nnpack_spatial_convolution "
         "convolution_backward_overrideable convolution_overrideable"
     ),
     "Only old code calls it, by name": "adaptive_avg_pool3d_backward",
