@@ -134,8 +134,8 @@ class GridDocument(msgspec.Struct):
 
 def _json_cell(key: CellKey, cell: Cell, notes: tuple[str, ...]) -> GridCell:
     counts = cell.cases, cell.kernels, cell.calls
-    rest = cell.failures, notes, cell.routes, cell.unconstrained
-    return GridCell(*key, cell.status, cell.state, cell.summary.slowest, *counts, *rest)
+    states = cell.status, cell.state, cell.summary.slowest
+    return GridCell(*key, *states, *counts, cell.failures, notes, cell.routes, cell.unconstrained)
 
 
 def as_json(grid: Grid) -> str:
