@@ -54,10 +54,10 @@ def fsdp():
     torch.distributed.destroy_process_group()
 
 
-def sample(model, new_tokens):
+def sample(model, new_tokens, padding=0):
     prompts = torch.randint(model.config.vocab_size, (2, 512)).npu()
     mask = torch.ones_like(prompts)
-    mask[0, :100] = 0
+    mask[0, :padding] = 0
     options = {"do_sample": True, "temperature": 0.7, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.1}
     tokens = model.generate(prompts, attention_mask=mask, max_new_tokens=new_tokens, pad_token_id=0, **options)
     assert tokens.shape == (2, 512 + new_tokens) and 0 <= tokens.min() <= tokens.max() < model.config.vocab_size
@@ -79,8 +79,10 @@ def write_checkpoint(config, folder):
 
 
 def generate():
+    """The attention is eager, since CANN refuses the mask that torch_npu 2.9.0 passes on for a padded batch."""
     write_checkpoint(QWEN_7B, "qwen")
-    sample(AutoModelForCausalLM.from_pretrained("qwen", dtype=torch.float16, device_map="npu"), 32)
+    options = {"dtype": torch.float16, "device_map": "npu", "attn_implementation": "eager"}
+    sample(AutoModelForCausalLM.from_pretrained("qwen", **options), 16, padding=100)
 
 
 def experts():

@@ -58,6 +58,9 @@ def variables_for(job: Job, for_suite: bool = True) -> dict[str, str]:
         wanted |= _dry_variables(job)
         wanted["NPUCOMPAT_EMULATOR_DEFERS_SIGNALS"] = "" if for_suite else "1"
     wanted[SHAPES_ONLY_VARIABLE] = str(chosen_threshold()) if job.shapes_only else ""
+    if job.shapes_only:
+        # Only small tensors are computed, where further threads would only spin.
+        wanted["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", "1")
     # The suite sets the switches itself.
     sets_switches = not for_suite and job.settings != Settings()
     wanted[SWITCHES_VARIABLE] = msgspec.json.encode(job.settings).decode() if sets_switches else ""
