@@ -42,7 +42,7 @@ def full_size(tmp_path_factory):
     folder = tmp_path_factory.mktemp("full")
     state = {f"weight{number}": torch.ones(2**20) for number in range(40)}
     torch.save(state | {"ids": torch.arange(2**18)}, folder / "weights.pt")
-    yield Trials(folder, (*AT_FULL_SIZE, "full_card"), "--shapes-only")
+    yield Trials(folder, (*AT_FULL_SIZE, "graph", "full_card"), "--shapes-only")
     (folder / "weights.pt").unlink()
 
 
@@ -81,6 +81,10 @@ def test_made_up_values_are_finite_and_the_programs_own_nan_stays(full_size):
 def test_made_up_routing_gives_each_token_four_experts_and_each_expert_tokens(full_size):
     assert [total for _, total in full_size["experts"]] == [4] * 6
     assert all(least > 0.04 for least, _ in full_size["experts"])
+
+
+def test_a_replayed_graph_counts_and_computes_as_its_calls_would(full_size):
+    assert full_size["graph"] == [True, [7]]
 
 
 def test_wrong_shapes_and_canns_refusals_are_found_in_kernels_that_are_skipped(full_size):

@@ -142,6 +142,15 @@ def experts():
     return counted
 
 
+def graph():
+    weight, tokens = torch.randn(4096, 1024, device="npu"), torch.zeros(128, dtype=torch.int64, device="npu")
+    with torch.npu.graph(captured := torch.npu.NPUGraph()):
+        chosen, following = (weight[:128] @ weight.T).argmax(-1), tokens + 1
+    tokens.fill_(6)
+    captured.replay()
+    return len(chosen.unique()) > 64, following.unique().tolist()
+
+
 def wrong_product():
     x = torch.randn(1024, 1024, device="npu")
     x @ x[:1000]

@@ -1,6 +1,7 @@
 """What the host side, the runner and the program's processes share of --shapes-only."""
 
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,7 +42,8 @@ class ChangedFiles:
             covered, changes = Path(os.fsdecode((layer / "covered").read_bytes())), layer / "changes"
             for folder, _, names in os.walk(changes):
                 for file in (Path(folder, name) for name in names if not name.endswith(".pyc")):
-                    yield file.lstat().st_size, covered / file.relative_to(changes)
+                    if not stat.S_ISSOCK((status := file.lstat()).st_mode):
+                        yield status.st_size, covered / file.relative_to(changes)
 
     def paths(self) -> list[str]:
         """Returns what the program has written or deleted, with the largest file first."""

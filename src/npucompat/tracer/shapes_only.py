@@ -69,6 +69,19 @@ def _updated(function: Any, args: Any, kwargs: dict[str, Any]) -> list[torch.Ten
     return _tensors([given.get(one.name) for one in parameters if one.alias_info and one.alias_info.is_write])
 
 
+def _makes_weights(name: str, outputs: list[torch.Tensor]) -> bool:
+    """Zeros cost nothing even where they are real, unless other elements lie between them."""
+    has_no_gaps = all(one.is_meta or len(_span(one)) == one.numel() * one.element_size() for one in outputs)
+    most = LARGE_ABOVE if name in _INITIALISING or (name in _ZEROS and has_no_gaps) else MOST_FLOATS
+    return any(_is_large_float(one) and one.numel() > most for one in outputs)
+
+
+def _may_steer(read: list[torch.Tensor], outputs: list[torch.Tensor]) -> bool:
+    """Whole numbers are computed even from zeros, since that makes them valid."""
+    has_whole_numbers = any(not (_is_large_float(one) or one.is_floating_point()) for one in outputs)
+    return has_whole_numbers and all(one.numel() <= MOST_WHOLE_NUMBERS for one in (*read, *outputs))
+
+
 class _SkippingMode(torch_internals.DispatchMode):
     """It is on for one call at a time, and never around the card's kernels, since any mode changes which are run."""
 
@@ -101,18 +114,13 @@ class _SkippingMode(torch_internals.DispatchMode):
         pages.not_to_copy.add(tensor.data_ptr())
 
     def _on_cpu(self, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        updated, read = _updated(function, args, kwargs), _tensors(args[name in (*_ZEROS, *_OVERWRITING) :])
+        updated = _updated(function, args, kwargs)
+        read = _tensors(args[1:] if name in (*_ZEROS, *_OVERWRITING) else args)
         lacks_values = any(map(_lacks_values, read))
-        if lacks_values or not read or name in _INITIALISING:
-            foreseen = self._on_meta(function, args, kwargs)
+        may_skip = lacks_values or not read or name in _INITIALISING
+        if may_skip and (foreseen := self._on_meta(function, args, kwargs)) is not NotImplemented:
             outputs = updated or _tensors(foreseen)
-            has_no_gaps = all(len(_span(one)) == one.numel() * one.element_size() for one in updated)
-            most = LARGE_ABOVE if name in _INITIALISING or (name in _ZEROS and has_no_gaps) else MOST_FLOATS
-            is_needless = lacks_values or any(_is_large_float(one) and one.numel() > most for one in outputs)
-            # Whole numbers are computed even from zeros, since that makes them valid.
-            steers = any(not _is_large_float(one) and not one.is_floating_point() for one in outputs)
-            is_huge = max(one.numel() for one in (*read, *outputs, torch.empty(0))) > MOST_WHOLE_NUMBERS
-            if foreseen is not NotImplemented and outputs and is_needless and (is_huge or not steers):
+            if outputs and (lacks_values or _makes_weights(name, outputs)) and not _may_steer(read, outputs):
                 return self._skip(name, foreseen, updated)
         result = function(*args, **kwargs)
         if not lacks_values:
