@@ -63,6 +63,16 @@ def test_every_call_with_out_gets_an_empty_and_a_strided_one(single_and_halves):
     assert {re.sub(r"-?\d+", "", one) for one in tried} == {re.sub(r"-?\d+", "", one) for one in usual}
 
 
+def test_float16_gets_channels_last_wherever_float32_does(single_and_halves):
+    cases = [case for case in single_and_halves if case.layout == "channels_last" and case.variant == "functional"]
+    wanted = {
+        case.operator.name
+        for case in cases
+        if "float16" in case.operator.dtypes and "float16" in (case.sample.dtypes or case.operator.dtypes)
+    }
+    assert wanted - {case.operator.name for case in cases if case.dtype == "float16"} == set()
+
+
 def test_half_precision_gets_channels_last_for_each_first_call_that_takes_it(single_and_halves):
     tried = {(case.operator.name, case.dtype) for case in single_and_halves if case.layout == "channels_last"}
     wanted = {

@@ -186,8 +186,13 @@ def _usable(operator: Operator, dtype: str) -> list[Sample]:
     return [sample for sample in operator.samples if sample.dtypes is None or dtype in sample.dtypes]
 
 
+def _has_channels(sample: Sample) -> bool:
+    return any(len(tensor.shape) in (4, 5) for tensor in sample.tensors()[:1])
+
+
 def _forms(operator: Operator, dtype: str) -> Iterator[_Form]:
     usable = _usable(operator, dtype)
+    first_with_channels = next((one for one in usable if _has_channels(one)), None)
     for position, written in enumerate(usable):
         leads = samples.leads(operator, written, dtype)
         deep = position == 0 or (bool(samples.symbols(written)) and (leads or dtype in FULL_DEPTH))
@@ -211,6 +216,8 @@ def _forms(operator: Operator, dtype: str) -> Iterator[_Form]:
                 yield from _of_every_call(operator, base, dtype)
             elif deep and dtype in FULL_DEPTH and not operator.view:
                 yield from _channels_last(base, every_variant=dtype == "float16")
+            elif dtype == "float16" and (deep or (written is first_with_channels and not operator.view)):
+                yield from _channels_last(base, every_variant=False)
     if general := samples.of_any_rank(operator, usable):
         leads = samples.leads(operator, general, dtype)
         yield from _higher_ranks(operator, samples.for_dtype(general, dtype), dtype, leads)
