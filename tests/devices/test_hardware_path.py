@@ -106,7 +106,8 @@ def test_correct_kernels_pass(columns):
 
 
 def test_every_fallback_is_seen_though_the_warning_is_silenced(columns):
-    ordinary = [case for case in cases(columns["old"], "special.i0e/functional/").values() if not case.edge]
+    found = cases(columns["old"], ("special.i0e/functional/", "special.i0e/out/"))
+    ordinary = [case for case in found.values() if not case.edge]
     assert len(ordinary) > 20 and {case.route for case in ordinary} == {Route.CPU_FALLBACK}
 
 

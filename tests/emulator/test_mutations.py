@@ -96,5 +96,6 @@ def test_no_case_breaks_unless_it_calls_a_faulty_kernel(caught):
 
 
 def test_a_fault_of_one_variant_or_dtype_stays_there(caught):
-    assert {case.cell[1] for case in caught if case.op == "tanh"} == {"backward"}
+    # Forward mode computes the tangent with the backward kernel.
+    assert {case.cell[1] for case in caught if case.op == "tanh"} == {"backward", "jvp"}
     assert {case.cell[2] for case in caught if case.op == "sigmoid"} == {"bfloat16"}

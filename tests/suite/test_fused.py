@@ -61,7 +61,9 @@ def test_each_reference_agrees_with_its_emulated_kernel(on_a_950):
     ordinary = [case for case in on_a_950.cases if not case.edge]
     # torch_npu has withdrawn these two from this chip.
     withdrawn = {"npu_prompt_flash_attention", "npu_incre_flash_attention"}
-    assert {case.op for case in ordinary if case.status is not Status.EMULATED} == withdrawn
+    for_a_910b = [case for case in ordinary if case.status is Status.ABSENT and "only for 910b" in case.detail]
+    assert [case.op for case in for_a_910b] == ["npu_rotary_mul"]
+    assert {case.op for case in ordinary if case.status is not Status.EMULATED and case not in for_a_910b} == withdrawn
     assert {case.op for case in ordinary} == {
         name for name, one in catalogue.operators().items() if one.family == "vendor" and "bfloat16" in one.dtypes
     }
