@@ -61,6 +61,10 @@ def node_number(node: Any) -> int:
     return int(node._sequence_nr())
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def after_backward(step: Callable[[], None]) -> None:
     """Runs a step when the backward pass that is under way has ended."""
     torch.autograd.Variable._execution_engine.queue_callback(step)

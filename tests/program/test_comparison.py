@@ -46,6 +46,7 @@ def gap(kind, **fields):
     return call(status=Status.DISPATCHED, gap=kind, **fields)
 
 
+ONLY_RANDOM = replace(side().verdicts, calls=[gap(Gap.RANDOM)])
 CASES = {
     "wrong": (side(call()), side(call(share=2)), 1, "values"),
     "wrong on other data": (side(call()), side(call(share=50, inputs="b")), 1, "values"),
@@ -70,6 +71,7 @@ CASES = {
     "always on the CPU": (side(incident=IncidentKind.CPU_FALLBACK), side(incident=IncidentKind.CPU_FALLBACK), 0, ""),
     "ranks disagree": (side(), side(incident=IncidentKind.COLLECTIVE_FAILED), 1, "collective-failed"),
     "off the device": (side(), Side(asked=side().asked), 1, "off-device"),
+    "only random calls": (side(), replace(side(), ran=ProgramRun(0, [], verdicts=ONLY_RANDOM)), 3, ""),
     "not installed": (side(), Side(asked=side().asked, not_run="no wheel"), 3, ""),
     "costlier": (side(), side(spent=costs(150, 200)), 0, "peak-memory launches"),
     "no longer fits": (side(), side(spent=costs(out_of_memory=1)), 1, "out-of-memory"),

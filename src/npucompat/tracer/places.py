@@ -20,7 +20,7 @@ def is_machinery(filename: str) -> bool:
 
 
 @functools.cache
-def _is_users_own(filename: str) -> bool:
+def is_users_own(filename: str) -> bool:
     is_generated = filename.startswith("<") and filename not in ("<string>", "<stdin>")
     return not (is_generated or "-packages/" in filename or filename.startswith(_INSTALLED))
 
@@ -30,7 +30,7 @@ def lines_among(frames: Iterable[tuple[FrameType, int]]) -> Lines:
     library: Lines = ()
     for frame, number in frames:
         if not is_machinery(filename := frame.f_code.co_filename):
-            if _is_users_own(filename):
+            if is_users_own(filename):
                 return ((filename, number), *library)
             # A context manager or a thread of the standard library only passes the call on.
             if not library and "-packages/" in filename:

@@ -98,9 +98,13 @@ def _ops(calls: Iterable[JudgedCall]) -> list[str]:
 
 
 def _summary(calls: Calls, findings: list[Finding], always_wrong: list[JudgedCall]) -> Iterator[Statement]:
-    if right := [call for call in calls.values() if call.result.status in RIGHT]:
-        backward = sum(call.result.cell.variant == Variant.BACKWARD for call in right)
-        yield Statement("right-calls", (len(right) - backward, backward))
+    right = [call for call in calls.values() if call.result.status in RIGHT]
+    backward = sum(call.result.cell.variant == Variant.BACKWARD for call in right)
+    gaps = sum(bool(call.gap) for call in calls.values())
+    if right:
+        yield Statement("right-and-unjudged" if gaps else "right-calls", (len(right) - backward, backward, gaps))
+    elif gaps:
+        yield Statement("unjudged-calls", (gaps,))
     if always_wrong:
         yield Statement(
             "always-wrong", (list(dict.fromkeys(f"{one.result.op} at {one.result.label}" for one in always_wrong)),)
@@ -110,7 +114,7 @@ def _summary(calls: Calls, findings: list[Finding], always_wrong: list[JudgedCal
         one for one in calls.values() if one.gap not in (Gap.NONE, *_NOT_ASKED) and one.result.id not in open_ids
     ):
         yield Statement("same-bits", (same,))
-    for gap in _NOT_ASKED:
+    for gap in (Gap.RANDOM, Gap.COLLECTIVE):
         if ops := _ops(call for call in calls.values() if call.gap is gap):
             yield Statement(gap, (ops,))
 
@@ -139,4 +143,6 @@ def answer(old: Side, new: Side) -> Answer:
     if calls and not new.ran_to_its_end:
         summary.append(Statement("numbers-of-a-part"))
     is_partial = new.ran.shapes_only or not (calls and new.ran_to_its_end)
-    return Answer(Question.NUMBERS, found, summary, is_partial=is_partial)
+    has_evidence = new.ran.shapes_only or any(call.gap not in _NOT_ASKED for call in calls.values())
+    doubts = [Statement("nothing-judged")] if calls and not has_evidence else []
+    return Answer(Question.NUMBERS, found, summary, doubts, is_partial=is_partial)

@@ -114,6 +114,9 @@ class ObservedCall:
     def _check_readable(self, tensors: list[torch.Tensor]) -> None:
         if not all(torch_internals.has_storage(tensor) for tensor in tensors):
             raise NotJudged(Gap.ARGUMENT, "a tensor of torch.func")
+        # FSDP frees a weight's memory and keeps its shape. A copy of it would read from nowhere.
+        if any(tensor.numel() and not tensor.untyped_storage().nbytes() for tensor in tensors):
+            raise NotJudged(Gap.ARGUMENT, "a tensor whose memory was freed")
         if not all(readable(tensor.dtype) for tensor in tensors):
             raise NotJudged(Gap.ARGUMENT, "a dtype that the suite cannot read")
         if sum(tensor.numel() for tensor in tensors) > self.most_elements:

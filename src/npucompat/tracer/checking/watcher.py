@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -31,7 +32,7 @@ from npucompat.tracer import mode
 from npucompat.tracer.calls import BACKWARD_PASSES, TracedCall, reraise_if_from_program
 from npucompat.tracer.checking import device, gradients, progress
 from npucompat.tracer.checking.distinct import DistinctCall, DistinctCalls
-from npucompat.tracer.places import Lines, lines_of, places_of
+from npucompat.tracer.places import Lines, is_users_own, lines_of, places_of
 from npucompat.tracer.untraced import count_untraced_work
 
 # torch also raises exceptions of its own kinds to steer itself, as in checkpointing.
@@ -47,6 +48,14 @@ def _reads_by_address(call: TracedCall) -> bool:
     """Such a call reads its input's memory by position or as another dtype. It makes a view, and computes nothing."""
     is_cast_view = call.name == "view" and any(type(one) is torch.dtype for one in (*call.args, *call.kwargs.values()))
     return is_cast_view or call.name in ("as_strided", "as_strided_")
+
+
+def _calling_lines() -> Lines:
+    """A thread of the backward pass has no line of the user's. It works for the main thread, which waits for it."""
+    lines = lines_of(sys._getframe())
+    if torch_internals.is_in_backward() and not (lines and is_users_own(lines[0][0])):
+        return (*lines_of(sys._current_frames().get(threading.main_thread().ident or 0))[:1], *lines)[:2]
+    return lines
 
 
 def _drop_frames(error: BaseException | None) -> None:
@@ -219,17 +228,17 @@ class Checker:
     def watch(self, call: TracedCall) -> Iterator[None]:
         is_judged = bool(call.path or call.name == "cpu") and not _reads_by_address(call)
         judging = None
-        lines = lines_of(sys._getframe()) if (takes_device := self._uses_device(call.tensors)) else ()
+        lines = _calling_lines() if (takes_device := self._uses_device(call.tensors)) else ()
         if takes_device and is_judged and (judging := self._judging_steps(call, lines)):
             next(judging)
         with self._progress.showing(call.name, lines) if takes_device else contextlib.nullcontext():
             yield
         if call.error is not None:
-            self._note_error(call, lines or lines_of(sys._getframe()), call.error)
+            self._note_error(call, lines or _calling_lines(), call.error)
             return
         # A factory, or a copy to the device, leaves its inputs as they were.
         is_made_there = is_judged and not takes_device and self._uses_device(tensors_in(call.result))
-        if is_made_there and (judging := self._judging_steps(call, lines_of(sys._getframe()))):
+        if is_made_there and (judging := self._judging_steps(call, _calling_lines())):
             next(judging)
         if takes_device:
             self._note_writes(call)
@@ -250,7 +259,7 @@ class Checker:
     def count_unrecorded(self, op: str, problem: str) -> None:
         """Notes work that passes no function mode."""
         gap = Gap.COLLECTIVE if op.startswith("distributed.") else Gap.UNSEEN if op == PROGRAM else Gap.COMPILED
-        self._note_once(op, gap, problem if gap is Gap.UNSEEN else "", lines_of(sys._getframe()))
+        self._note_once(op, gap, problem if gap is Gap.UNSEEN else "", _calling_lines())
 
 
 def start(notes: Notes) -> None:
