@@ -100,7 +100,9 @@ def _ops(calls: Iterable[JudgedCall]) -> list[str]:
 def _summary(calls: Calls, findings: list[Finding], always_wrong: list[JudgedCall]) -> Iterator[Statement]:
     right = [call for call in calls.values() if call.result.status in RIGHT]
     backward = sum(call.result.cell.variant == Variant.BACKWARD for call in right)
-    gaps = sum(bool(call.gap) for call in calls.values())
+    open_ids = {finding.id for finding in findings}
+    same = [one for one in calls.values() if one.gap not in (Gap.NONE, *_NOT_ASKED) and one.result.id not in open_ids]
+    gaps = sum(bool(call.gap) for call in calls.values()) - len(same)
     if right:
         yield Statement("right-and-unjudged" if gaps else "right-calls", (len(right) - backward, backward, gaps))
     elif gaps:
@@ -109,11 +111,8 @@ def _summary(calls: Calls, findings: list[Finding], always_wrong: list[JudgedCal
         yield Statement(
             "always-wrong", (list(dict.fromkeys(f"{one.result.op} at {one.result.label}" for one in always_wrong)),)
         )
-    open_ids = {finding.id for finding in findings}
-    if same := _ops(
-        one for one in calls.values() if one.gap not in (Gap.NONE, *_NOT_ASKED) and one.result.id not in open_ids
-    ):
-        yield Statement("same-bits", (same,))
+    if same:
+        yield Statement("same-bits", (_ops(same),))
     for gap in (Gap.RANDOM, Gap.COLLECTIVE):
         if ops := _ops(call for call in calls.values() if call.gap is gap):
             yield Statement(gap, (ops,))
