@@ -72,6 +72,7 @@ CASES = {
     "ranks disagree": (side(), side(incident=IncidentKind.COLLECTIVE_FAILED), 1, "collective-failed"),
     "off the device": (side(), Side(asked=side().asked), 1, "off-device"),
     "only random calls": (side(), replace(side(), ran=ProgramRun(0, [], verdicts=ONLY_RANDOM)), 3, ""),
+    "resumed": (side(*(replace(call(), places=(f"train.py:{n}",)) for n in (8, 9))), side(), 3, "fewer-calls"),
     "not installed": (side(), Side(asked=side().asked, not_run="no wheel"), 3, ""),
     "costlier": (side(), side(spent=costs(150, 200)), 0, "peak-memory launches"),
     "no longer fits": (side(), side(spent=costs(out_of_memory=1)), 1, "out-of-memory"),

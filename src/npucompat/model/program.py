@@ -142,3 +142,8 @@ def read_verdicts(notes: Notes) -> tuple[Verdicts, bool]:
 def line_of(places: tuple[str, ...]) -> str:
     """Returns the user's "file:number", without the line's text."""
     return places[0].partition(": ")[0] if places else "unknown-line"
+
+
+def identity_of(places: tuple[str, ...]) -> tuple[str, ...]:
+    """Names source lines alike on both sides. Another version of a library has the same text under another number."""
+    return line_of(places), *(place.partition(": ")[2] for place in places)

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from npucompat.analysis.changes import Kind
 from npucompat.matrix.model import Remark
-from npucompat.model.facts import Failure, Variant
+from npucompat.model.facts import BROKEN, Failure, Variant
 from npucompat.model.job import IncidentKind, ProgramRun
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import Redactor
-from npucompat.model.program import Verdicts, line_of
+from npucompat.model.program import Verdicts, identity_of, line_of
 from npucompat.model.records import FORMAT, Asked, Run
 
 # After one of these, the run does not show what an NPU would do.
@@ -56,12 +56,16 @@ class Side(Struct, frozen=True, kw_only=True):
 
     @property
     def ran_to_its_end(self) -> bool:
-        has_run_all_tests = bool(self.verdicts.tests) and self.ran.code == _TESTS_FAILED
-        return not self.not_run and (not self.ran.code or (has_run_all_tests and not self.verdicts.interrupted))
+        verdicts = self.verdicts
+        has_failed_tests = self.ran.code == _TESTS_FAILED and any(test.status in BROKEN for test in verdicts.tests)
+        is_whole = has_failed_tests and not (verdicts.interrupted or verdicts.uncaught)
+        return not self.not_run and (not self.ran.code or is_whole)
 
     def reached(self, places: tuple[str, ...]) -> bool:
-        """Tells whether the program would have shown a fault of this source line."""
-        return self.ran_to_its_end or any(line_of(call.places) == line_of(places) for call in self.verdicts.calls)
+        """Tells whether the program would have shown a fault of these source lines."""
+        return self.ran_to_its_end or any(
+            identity_of(call.places) == identity_of(places) for call in self.verdicts.calls
+        )
 
 
 def redacted(side: Side, variables: Mapping[str, str]) -> Side:

@@ -12,7 +12,7 @@ from npucompat.analysis.program.findings import INCONCLUSIVE, Answer, Finding, Q
 from npucompat.model.facts import BROKEN, RAISES, Failure, Loss, Status
 from npucompat.model.job import Incident, IncidentKind
 from npucompat.model.names import PROGRAM
-from npucompat.model.program import EndedTest, JudgedCall, line_of
+from npucompat.model.program import EndedTest, JudgedCall, identity_of, line_of
 from npucompat.workload.allowed import name_of
 
 # A shell adds this to the number of the signal that killed a process.
@@ -44,7 +44,9 @@ def _new_fault(old: Side, what: Statement, id: str, failure: Failure, places: tu
 
 
 def _errors(side: Side) -> dict[str, JudgedCall]:
-    return {call.result.id: call for call in reversed(side.verdicts.calls) if call.result.status in RAISES}
+    """A call is `not-run` if the card is full, which question 6 tells, or if a part of CANN is missing."""
+    statuses = RAISES if ran_out_of_memory(side) else {*RAISES, Status.NOT_RUN}
+    return {call.result.id: call for call in reversed(side.verdicts.calls) if call.result.status in statuses}
 
 
 def _fatal_details(side: Side) -> set[str]:
@@ -63,7 +65,8 @@ def _of_calls(old: Side, new: Side) -> Iterator[Finding]:
         key = str(sign) if sign in _ADVISED else "refused" if result.status is Status.UNSUPPORTED else "raises"
         is_caught = result.detail not in fatal and new.ran_to_its_end
         what = Statement(key, (result.op, Statement("caught") if is_caught else ""))
-        finding = _new_fault(old, what, result.id, result.status, call.places, result.detail)
+        failure = result.status if result.status in RAISES else Status.ERROR
+        finding = _new_fault(old, what, result.id, failure, call.places, result.detail)
         if result.documented and not (old.verdicts.loaded and old.verdicts.loaded.cann_constraints):
             finding = replace(finding, kind=Kind.UNJUDGED, what=Statement("perhaps-refused-before", (result.op,)))
         yield finding
@@ -115,9 +118,11 @@ def _of_tests(old: Side, new: Side, told: set[str]) -> Iterator[Finding]:
             yield _open(Statement("test-always-fails", (name,)), id, test.places, test.detail)
         elif test.status in BROKEN and test.detail not in told and "npucompat: " not in test.detail:
             finding = _new_fault(old, Statement("test-fails", (name,)), id, test.status, test.places, test.detail)
-            yield replace(finding, kind=Kind.UNJUDGED) if was and was.status is Status.ABSENT else finding
+            # The old side has skipped it, or has stopped before it. A file that cannot be collected names no test.
+            is_unknown = was.status is Status.ABSENT if was else old.ran.code and "::" in name
+            yield replace(finding, kind=Kind.UNJUDGED) if is_unknown else finding
     for name, test in before.items():
-        is_lost = after[name].status is Status.ABSENT if name in after else not new.ran.code
+        is_lost = after[name].status is Status.ABSENT if name in after else new.ran_to_its_end
         if test.status is Status.PASS and is_lost:
             yield _open(Statement("test-skipped", (name,)), id_of(PROGRAM, label=name))
 
@@ -161,9 +166,7 @@ def _endings(side: Side) -> dict[str, Finding]:
 def _of_endings(old: Side, new: Side, told: set[str]) -> Iterator[Finding]:
     before, after = _endings(old), _endings(new)
     for id, ending in after.items():
-        if "npucompat: " in ending.detail:
-            continue
-        if id in before and not new.ran.code:
+        if "npucompat: " in ending.detail or (id in before and not new.ran.code):
             continue
         if id in before:
             yield _open(Statement("always-fails"), ending.id, ending.places, ending.detail)
@@ -175,6 +178,20 @@ def _of_endings(old: Side, new: Side, told: set[str]) -> Iterator[Finding]:
         if id not in after and old.ran.code and ending.kind is Kind.REGRESSION and not old.is_inconclusive:
             what = Statement("failed-on-old" if new.ran.code else "runs-now")
             yield replace(ending, kind=Kind.UNJUDGED if new.ran.code else Kind.FIX, what=what)
+
+
+def _of_work_done(old: Side, new: Side) -> Iterator[Finding]:
+    """A program that ends well may have done next to nothing, as when it resumes from the old side's checkpoint."""
+    # Lines are counted, since one release may make one call of an optimiser where another makes a hundred.
+    before, after = ({identity_of(call.places): call for call in side.verdicts.calls} for side in (old, new))
+    if new.ran.code or 2 * len(after) >= len(before):
+        return
+    if not after:
+        id = id_of(PROGRAM, label="device")
+        yield Finding(kind=Kind.REGRESSION, what=Statement("off-device"), id=id, failure=Loss.CPU_FALLBACK)
+    else:
+        places = next(call.places for key, call in before.items() if key not in after)
+        yield _open(Statement("fewer-calls", (len(before), len(after))), id_of(PROGRAM, label="fewer-calls"), places)
 
 
 def _summary(old: Side, new: Side) -> Iterator[Statement]:
@@ -198,8 +215,6 @@ def answer(old: Side, new: Side) -> Answer:
         endings = [replace(one, kind=Kind.UNJUDGED) if one.kind is Kind.REGRESSION else one for one in endings]
     if not any(finding.kind in BLOCKING for finding in (*findings, *endings)):
         findings += _of_collectives(old, new)
-    if old.verdicts.loaded and not new.verdicts.loaded and not new.ran.code:
-        id = id_of(PROGRAM, label="device")
-        findings.append(Finding(kind=Kind.REGRESSION, what=Statement("off-device"), id=id, failure=Loss.CPU_FALLBACK))
+    findings += _of_work_done(old, new)
     doubts = [] if new.verdicts.loaded or old.verdicts.loaded or new.ran.code else [Statement("no-device-call")]
     return Answer(Question.RUNS, [*findings, *endings], list(_summary(old, new)), doubts)

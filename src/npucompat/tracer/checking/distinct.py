@@ -11,7 +11,7 @@ from npucompat.judge.tensors import dtype_name
 from npucompat.model.facts import Status, Variant
 from npucompat.model.names import DTYPES, NO_DTYPE
 from npucompat.model.notes import Notes
-from npucompat.model.program import Gap, JudgedCall, line_of
+from npucompat.model.program import Gap, JudgedCall, identity_of, line_of
 from npucompat.model.records import CaseResult
 from npucompat.tracer.calls import TracedCall
 from npucompat.tracer.checking.endings import NOTED_AS
@@ -65,9 +65,7 @@ class DistinctCall:
         self._dtype, self._gaps = _dtype(call.tensors), set[tuple[Variant, Gap]]()
         self._errors: set[Status] = set()
         places = places_of(lines)
-        # Another version of a library has the same line under another number.
-        identity = (line_of(places), [place.partition(": ")[2] for place in places], call.key, torch.is_grad_enabled())
-        self.key = _hashed(identity)
+        self.key = _hashed((identity_of(places), call.key, torch.is_grad_enabled()))
         self._blank = JudgedCall(
             result=CaseResult("", Status.NOT_RUN),
             key=self.key,

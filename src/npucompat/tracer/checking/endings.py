@@ -27,7 +27,10 @@ def explained(error: BaseException) -> tuple[str, tuple[str, ...]]:
     is_of_arguments = type(error) is TypeError and "() " in str(error).partition("argument")[0][:100]
     if noted := getattr(error, NOTED_AS, "") or why_not_captured(error):
         return noted, places
-    if is_of_torch or is_of_arguments or isinstance(error, _OF_NAMES) or "npucompat: " in str(error):
+    # The emulator's words come last, and tell that an incident has the cause.
+    if "npucompat: " in str(error):
+        return "npucompat: the emulator has failed this call", places
+    if is_of_torch or is_of_arguments or isinstance(error, _OF_NAMES):
         return first_lines(error), places
     return type(error).__name__, places
 
