@@ -13,6 +13,8 @@ from support.records import case, run_of
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
 from npucompat.analysis.search import operators_named, search_index
+from npucompat.devices.plain import Cpu
+from npucompat.judge.measure import Measurer
 from npucompat.model.facts import DeviceName
 from npucompat.plan.traits import traits_of
 from npucompat.report import words
@@ -56,7 +58,7 @@ def outcome_of(op, *faults):
 @pytest.mark.parametrize(
     ("op", "hit", "fields", "condition", "remedy"),
     [
-        ("max_pool2d", having("return_indices"), {"status": "fail"}, "with return_indices=True", "leave-out"),
+        ("max_pool2d", having("return_indices=True"), {"status": "fail"}, "with return_indices=True", "leave-out"),
         ("std", having("correction=1.5"), ON_THE_CPU, "with correction=1.5", None),
         (
             "scatter_reduce",
@@ -75,7 +77,9 @@ def outcome_of(op, *faults):
         ("gelu", having("/bfloat16/"), {"status": "error"}, "in bfloat16", "cast"),
         ("gelu", having("backward/float64"), DOCUMENTED, "in backward in float64", "cast"),
         ("gelu", having("/inplace/"), ON_THE_CPU, "in place", "functional"),
-        ("conv2d", having("/channels_last"), CHANNELS_LAST, "for channels_last input", "contiguous"),
+        ("conv2d", having("channels_last"), CHANNELS_LAST, "for channels_last input", "contiguous"),
+        ("conv2d", having("/channels_last"), CHANNELS_LAST, "for channels_last first input", "contiguous"),
+        ("conv2d", having("x1.channels_last"), CHANNELS_LAST, "for channels_last input after the first", "contiguous"),
         ("sin", having("functional/float16/63"), {"status": "fail"}, "in some cases as a function in float16", "cast"),
         ("sin", having("/"), {"status": "error"}, "in every call", None),
     ],
@@ -217,14 +221,25 @@ def test_a_result_file_cannot_put_code_into_a_snippet():
 
 @pytest.mark.parametrize("op", ["gelu", "max_pool2d", "scatter_reduce", "linalg.cholesky", "einsum", "nll_loss"])
 def test_the_snippets_of_an_operator_run(op):
-    operator, made = catalogue.operators()[op], 0
+    operator, made, refused = catalogue.operators()[op], 0, 0
+    measurer = Measurer(Cpu(), (), lambda: None)
     for one in (one for one in catalogue.cases_of(operator, ["float32"]) if not one.has_private_format):
-        if one.mode not in ("refused", "overlap", "wider", "reshaped") and one.id not in CPU_FAULTS:
+        if one.mode in ("refused", "overlap", "wider", "reshaped") or one.id in CPU_FAULTS:
+            continue
+        # Only the CPU can say whether an altered call is valid.
+        judged = measurer.measure(one).result if one.alteration else None
+        if judged and judged.invalid and judged.status == "pass":
+            result = case(
+                one.id, "fail", check="missing-error", invalid=True, function=functions.path_of(operator, one.variant)
+            )
+            exec(snippet(result, DeviceName.CPU), names := {})
+            refused += "torch" in names
+        elif not judged or judged.status == "pass":
             result = case(one.id, "unsupported", function=functions.path_of(operator, one.variant))
             source = snippet(result, DeviceName.CPU)
             exec(source, names := {})
             made += isinstance(names.get("result"), (torch.Tensor, tuple))
-    assert made > 10
+    assert made > 10 and refused
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from npucompat.analysis.changes import Cause
 from npucompat.analysis.columns import Column
 from npucompat.analysis.explain.conditions import Clause, Condition, Extent
 from npucompat.analysis.explain.faults import Fault
-from npucompat.analysis.explain.traits import Aspect
+from npucompat.analysis.explain.traits import PLACED_LAYOUTS, Aspect
 from npucompat.analysis.findings import Topic
 from npucompat.analysis.grid import Grid
 from npucompat.matrix.model import Expansion
@@ -48,7 +48,8 @@ def _joined(parts: Iterable[Phrase], en: str, zh: str) -> Phrase:
 
 
 def _term(aspect: Aspect, values: tuple[str, ...]) -> Phrase:
-    words = TABLE["layout"] | TABLE["out"] if aspect is Aspect.OUT else TABLE.get(key_of(aspect), {})
+    section = key_of(Aspect.LAYOUT if aspect in PLACED_LAYOUTS else aspect)
+    words = TABLE["layout"] | TABLE["out"] if aspect is Aspect.OUT else TABLE.get(section, {})
     ordered = sorted(values, key=int) if aspect is Aspect.RANK else values
     *first, last = (Phrase(*words.get(value, (value, f" {value}"))) for value in ordered)
     return phrase("aspect", aspect).of(_joined((_joined(first, ", ", "、"), last), " or ", "或") if first else last)

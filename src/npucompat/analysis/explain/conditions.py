@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from npucompat.analysis.explain.traits import Aspect, Feature, features_of
+from npucompat.analysis.explain.traits import PLACED_LAYOUTS, Aspect, Feature, features_of
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult, CellKey, cell_key
 from npucompat.model.traits import Traits
@@ -116,7 +116,12 @@ class CaseSets:
         )
 
     def _is_idle(self, feature: Feature, others: int) -> bool:
-        """A switch explains nothing if the cases fare alike with it on and off."""
+        """A switch explains nothing if the cases fare alike with it on and off.
+
+        Nor does it help to say which tensor has a layout, unless another one has it in one of the other cases.
+        """
+        if feature[0] in PLACED_LAYOUTS:
+            return not others & self._having[Aspect.LAYOUT, feature[1]] & ~self._having[feature]
         name, _, value = feature[1].partition("=")
         opposite = self._having.get((feature[0], f"{name}={_OPPOSITE[value]}")) if value in _OPPOSITE else None
         return opposite is not None and not opposite & others
@@ -166,6 +171,9 @@ class CaseSets:
         """Returns all that these cases have in common."""
         shared = (one for one in self._features_of_first(cases, others) if not cases & ~self._having[one])
         terms: dict[object, Term] = {one: (one[0], (one[1],)) for one in shared}
+        for aspect, (value,) in list(terms.values()):
+            if aspect in PLACED_LAYOUTS:
+                terms.pop((Aspect.LAYOUT, value), None)
         for aspect in (Aspect.VARIANT, Aspect.DTYPE):
             having = {value: own & cases for (kind, value), own in self._having.items() if kind is aspect}
             if len(values := tuple(value for value, own in having.items() if own)) == 2 < len(having):

@@ -10,6 +10,7 @@ from npucompat.model.traits import Alteration, Argument, Traits
 
 _HIGHEST_USUAL_RANK = 5
 _WHOLE_NUMBERS = re.compile(r"[\d\s,()\[\]]+")
+_OF_FIRST_TENSOR = ("strided", "offset", "transposed", "channels_last")
 _SHOWN_BY_TENSORS = (Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.NEW_GRADIENT)
 
 
@@ -18,6 +19,9 @@ class Aspect(IntEnum):
 
     VARIANT = auto()
     LAYOUT = auto()
+    # These say which tensor has the layout. A kernel may take it for its weight, and not for its input.
+    FIRST_LAYOUT = auto()
+    LATER_LAYOUT = auto()
     OUT = auto()
     TENSOR = auto()
     RANK = auto()
@@ -30,6 +34,7 @@ class Aspect(IntEnum):
 
 
 Feature = tuple[Aspect, str]
+PLACED_LAYOUTS = Aspect.FIRST_LAYOUT, Aspect.LATER_LAYOUT
 
 
 def as_written(argument: Argument) -> str:
@@ -55,9 +60,17 @@ def _of_argument(argument: Argument, is_first: bool, is_altered: bool) -> Iterat
         yield Aspect.RANK, str(len(tensor.shape))
     if tensor.host:
         yield Aspect.TENSOR, "cpu"
-    yield from ((Aspect.LAYOUT, one.layout) for one in argument.tensors if one.layout)
     if tensor.dtype and (not is_first or is_altered):
         yield Aspect.TENSOR, tensor.dtype
+
+
+def _of_layouts(traits: Traits) -> Iterator[Feature]:
+    if traits.layout in _OF_FIRST_TENSOR:
+        yield Aspect.FIRST_LAYOUT, traits.layout
+    for index, tensor in enumerate(traits.tensors):
+        if tensor.layout:
+            yield Aspect.LAYOUT, tensor.layout
+            yield Aspect.LATER_LAYOUT if index else Aspect.FIRST_LAYOUT, tensor.layout
 
 
 @functools.cache
@@ -69,4 +82,4 @@ def features_of(traits: Traits) -> tuple[Feature, ...]:
         features.append((Aspect.ALTERATION, traits.alteration.value))
     for index, argument in enumerate(traits.arguments):
         features += _of_argument(argument, index == 0, bool(traits.alteration))
-    return tuple(features)
+    return (*features, *_of_layouts(traits))
