@@ -147,6 +147,6 @@ def test_a_gradient_that_is_none_fails(folder, found):
 
 
 def test_a_reference_that_kills_the_process_costs_only_its_own_case(found):
-    own = {name.split("/")[3]: case for name, case in found.items() if name.startswith("dying/")}
-    assert {size: case.status for size, case in own.items()} == {"3": "emulated", "4": "not-run", "5": "emulated"}
-    assert own["4"].detail.startswith("torch's CPU reference died")
+    own = {name.removeprefix("dying/functional/float32/"): found[name] for name in found if name.startswith("dying/")}
+    assert {name: case.status for name, case in own.items() if case.status != "emulated"} == {"4": "not-run"}
+    assert own.keys() > {"3", "5"} and own["4"].detail.startswith("torch's CPU reference died")
