@@ -16,16 +16,19 @@ from npucompat.doctor.diagnoses import diagnose
 from npucompat.environment import host
 from npucompat.environment.cann.provision import cann_for
 from npucompat.environment.disk import budget, storage
+from npucompat.environment.disk.budget import NoSpaceError
+from npucompat.environment.inspection.inspector import Inspector, lines_of
 from npucompat.environment.launching import runner, smoke_test
 from npucompat.environment.launching.dependencies import dependencies
 from npucompat.environment.launching.stack import Stack, current_stack, installed_stack
-from npucompat.environment.python import installer
-from npucompat.environment.python.recipe import recipe_for
+from npucompat.environment.python import conflicts, installer
+from npucompat.environment.python.recipe import UnresolvableError, recipe_for
 from npucompat.environment.python.venv import Environment
 from npucompat.errors import InputError, SetupError
 from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.facts import DeviceName
+from npucompat.model.inspection import Inspection
 from npucompat.model.job import Job, Measured, Plan, ProgramRun
 from npucompat.model.privacy import Redactor, redact
 from npucompat.model.records import FORMAT, Run, Selection, judging_version_for, now
@@ -142,19 +145,48 @@ class Pipeline:
             stack = self._activate(combination)
             return runner.run_command(self._job(combination, stack), stack, command, watched)
 
-    def check_command(self, combination: Combination, command: Sequence[str]) -> Side:
+    def check_command(self, combination: Combination, command: Sequence[str], first: Side | None = None) -> Side:
         """Runs the command with its calls judged. Nothing of it is stored or reused, since it may read anything."""
         combination = self.resolve(combination)
         try:
-            with self._using(combination), processes.restoring_signals():
+            with self._using(combination):
                 stack = self._activate(combination)
-                combination.say(f"running your command ({combination.device})")
-                ran = runner.run_command(self._job(combination, stack), stack, command, watched=True, judged=True)
+                job, inspector = self._job(combination, stack), Inspector(combination, stack, command)
+                with contextlib.ExitStack() as lookups:
+                    lookups.enter_context(inspector.looking_up(job))
+                    # An import may open a card, and would distort the program's time there.
+                    if job.device.is_accelerator:
+                        lookups.close()
+                    combination.say(f"running your command ({combination.device})")
+                    with processes.restoring_signals():
+                        ran = runner.run_command(job, stack, command, watched=True, judged=True)
+                    if ran.was_stopped:
+                        raise KeyboardInterrupt
+                inspection = inspector.result()
         except (SetupError, OSError) as error:
-            return Side(asked=combination.asked, not_run=Redactor(combination.env)(_diagnosed(str(error), combination)))
-        if ran.was_stopped:
-            raise KeyboardInterrupt
-        return redacted(Side(asked=combination.asked, ran=ran), combination.env)
+            return self._side_without_packages(combination, command, error, first)
+        return redacted(Side(asked=combination.asked, ran=ran, inspection=inspection), combination.env)
+
+    def _side_without_packages(
+        self, combination: Combination, command: Sequence[str], error: Exception, first: Side | None
+    ) -> Side:
+        """If the user's packages cannot be installed, torch and torch_npu alone still tell of names and symbols."""
+        clean, lines, inspection = Redactor(combination.env), lines_of(combination), Inspection()
+        not_run, found = clean(_diagnosed(str(error), combination)), []
+        if lines and isinstance(error, UnresolvableError):
+            found = conflicts.find(self._environment(combination).recipe, lines, error.output)
+            not_run = "its requirements cannot be resolved."
+        if lines and not combination.current and not isinstance(error, NoSpaceError):
+            bare = replace(combination, packages=(), requirements=replace(combination.requirements, lines=()))
+            with contextlib.suppress(SetupError, OSError), self._using(bare):
+                stack = self._activate(bare)
+                inspector = Inspector(combination, stack, command, first.inspection.import_path if first else [])
+                with inspector.looking_up(self._job(bare, stack)):
+                    combination.say("its packages cannot be installed, so only names and symbols are checked")
+                inspection = inspector.result()
+        found = [replace(one, detail=clean(one.detail)) for one in found]
+        inspection = replace(inspection, install_failed=True, conflicts=found)
+        return Side(asked=combination.asked, not_run=not_run, inspection=inspection)
 
     def _environment(self, combination: Combination) -> Environment:
         return Environment(recipe_for(combination, combination.device, self.matrix.cpu_index))

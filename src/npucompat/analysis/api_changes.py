@@ -33,12 +33,27 @@ def _is_compatible(old: str, new: str) -> bool:
     return _UNKNOWN_SIGNATURE in (old, new) or (old_result == new_result and found[: len(kept)] == kept and optional)
 
 
+def _operator(name: str) -> str:
+    """Returns the bare name of a function, of a schema, or of a workload's operator."""
+    return name.partition("::")[2].partition(".")[0].rstrip("_") or name.rpartition(".")[2].rstrip("_")
+
+
+def _called_in(run: Run) -> set[str]:
+    return set(map(_operator, (*run.families, *(call.op for call in run.skipped_calls))))
+
+
 def api_changes(old: Run, new: Run) -> list[ApiChange]:
-    """Returns the changed settings, then the removed functions, and then the changed signatures."""
+    """Returns the changed settings, then the removed functions, and then the changed signatures.
+
+    For a workload, only the functions that it calls are compared.
+    """
     if not (old.loaded and new.loaded and old.loaded.torch_npu and new.loaded.torch_npu):
         return []
     was, now = old.loaded.settings, new.loaded.settings
     before, after = old.api.functions | old.api.schemas, new.api.functions | new.api.schemas
+    if old.selection.workload:
+        called = _called_in(old) | _called_in(new)
+        before = {name: text for name, text in before.items() if _operator(name) in called}
     # Not every schema of ATB can be read, and an earlier npucompat did not list its functions either.
     unknown = ("atb::", *(() if any(name.startswith(_ATB_FUNCTIONS) for name in after) else _ATB_FUNCTIONS))
     present = {*after, *(new.api.other_names or _LAZY)}

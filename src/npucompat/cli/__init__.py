@@ -30,6 +30,12 @@ COMMANDS = {
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
+def _with_editables_joined(arguments: list[str]) -> list[str]:
+    """argparse would take the `-e` of `--with -e .` for an option."""
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return [word for before, word in pairs if (before, word) not in (("--with", "-e"), ("--with", "--editable"))]
+
+
 def _dispatch(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="npucompat", description="Which operators work on which torch / torch_npu / CANN combination."
@@ -46,7 +52,7 @@ def _dispatch(arguments: list[str]) -> int:
     end = arguments.index("--") if has_program else len(arguments)
     if end == len(arguments) - 1 and arguments[0] != "exec":
         raise InputError("Name the command after --, such as: -- python train.py")
-    args = parser.parse_args(arguments[:end])
+    args = parser.parse_args(_with_editables_joined(arguments[:end]))
     args.program = getattr(args, "program", arguments[end + 1 :])
     return int(args.handler(args))
 

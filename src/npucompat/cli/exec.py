@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from npucompat.cli import options, setup
 from npucompat.cli.record import save_handed_over
+from npucompat.environment.python.requirements import read_requirements
 from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.facts import DeviceName
@@ -33,11 +34,12 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("Name the command after --: npucompat exec 2.9.0 -- python infer.py")
     matrix = read_optional_matrix(args.matrix)
     combination = setup.combination_named(args.combination.strip(), matrix)
-    if combination.current and args.packages:
+    if combination.current and (args.packages or args.requirements):
         raise InputError("The current environment is left untouched. Install these packages yourself, without --with.")
     chosen = Options(out=Path(), device=args.device, shapes_only=args.shapes_only)
     pipeline = Pipeline(setup.with_licence(matrix, args), chosen)
-    combination = pipeline.resolve(replace(combination, packages=(*combination.packages, *args.packages)))
+    requirements = read_requirements(args.packages, args.requirements)
+    combination = pipeline.resolve(replace(combination, requirements=requirements))
     if args.shapes_only:
         combination.say(phrase("caveat", "shapes-only").en)
     ran = pipeline.run_command(combination, args.program)

@@ -89,11 +89,13 @@ def add_shapes_only(parser: argparse.ArgumentParser) -> None:
 
 
 def add_packages(parser: argparse.ArgumentParser) -> None:
-    from npucompat.matrix.combinations import requirement
-
     parser.add_argument(
-        "--with", dest="packages", action="append", default=[], type=checked(requirement), metavar="PACKAGE",
-        help="also install this (repeats)",
+        "--with", dest="packages", action="append", default=[], metavar="PACKAGE",
+        help="also install this package, or this folder, such as . (repeats)",
+    )  # fmt: skip
+    parser.add_argument(
+        "--with-requirements", dest="requirements", action="append", default=[], type=Path, metavar="FILE",
+        help="also install what this requirements.txt or pyproject.toml lists (repeats)",
     )  # fmt: skip
 
 

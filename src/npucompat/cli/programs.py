@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from npucompat.analysis.program.findings import Side
 from npucompat.cli import options, setup
+from npucompat.environment.python.requirements import read_requirements
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.privacy import for_publishing
@@ -22,14 +23,17 @@ class Program:
                 "A command is checked as a whole. Leave out --op, --own, --dtype and --workload, or the command."
             )
         self._args = args
+        self._requirements = read_requirements(args.packages, args.requirements)
+        self._first: Side | None = None
         wanted = Options(out=Path(), device=args.device, shapes_only=args.shapes_only)
         self._pipeline = Pipeline(setup.with_licence(matrix, args), wanted)
 
     def side(self, combination: Combination) -> Side:
         """Runs the command once. The running environment is left untouched, and so gets no packages."""
-        if not combination.current:
-            combination = replace(combination, packages=(*combination.packages, *self._args.packages))
-        return self._pipeline.check_command(combination, self._args.program)
+        combination = replace(combination, requirements=self._requirements)
+        side = self._pipeline.check_command(combination, self._args.program, self._first)
+        self._first = self._first or side
+        return side
 
 
 def configure(parser: argparse.ArgumentParser, before_options: str) -> None:
@@ -40,12 +44,16 @@ def configure(parser: argparse.ArgumentParser, before_options: str) -> None:
 
 
 def named_in(args: argparse.Namespace, matrix: Matrix) -> Program | None:
-    if not args.program and (args.packages or args.shapes_only):
-        raise InputError(f"--with and --shapes-only need a command: npucompat {args.command} ... -- python train.py")
+    if not args.program and (args.packages or args.requirements or args.shapes_only):
+        raise InputError(
+            "--with, --with-requirements and --shapes-only need a command: "
+            f"npucompat {args.command} ... -- python train.py"
+        )
     return Program(args, matrix) if args.program else None
 
 
 def as_words(args: argparse.Namespace) -> list[str]:
     """Returns these options for a command line in a report. The command itself may hold a prompt or a secret."""
     words = [word for package in args.packages for word in ("--with", for_publishing(package))]
+    words += [word for file in args.requirements for word in ("--with-requirements", for_publishing(str(file)))]
     return [*words, *["--shapes-only"] * args.shapes_only, "--", "COMMAND"] if args.program else []

@@ -6,12 +6,12 @@ import msgspec
 
 from npucompat.emulator.constraints import constraints_of
 from npucompat.emulator.library.build import emulator_home
-from npucompat.emulator.library.symbols import kernels_of
 from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import INSTRUCTION_SETS, Job, Settings
 from npucompat.model.notes import SHAPES_ONLY_VARIABLE, SWITCHES_VARIABLE
 from npucompat.model.shapes_only import chosen_threshold
+from npucompat.symbols import kernels_of
 
 # Each of these hides a part of the error texts that the suite reads, or wraps them in a stack dump.
 _HIDE_ERRORS = ("TORCH_NPU_COMPACT_ERROR_OUTPUT", "TORCH_SHOW_CPP_STACKTRACES")

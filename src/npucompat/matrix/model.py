@@ -13,6 +13,7 @@ from npucompat.model.facts import Check, DeviceName, Failure
 from npucompat.model.job import Extras, Settings
 from npucompat.model.privacy import Redactor
 from npucompat.model.records import Asked, CellKey
+from npucompat.model.requirements import Requirements
 
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
@@ -20,6 +21,8 @@ CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 class Combination(Struct, frozen=True, kw_only=True):
     asked: Asked
     packages: tuple[str, ...] = ()
+    # These come from the command line, beside the matrix's `packages`.
+    requirements: Requirements = Requirements()
     env: dict[str, str] = {}
     settings: Settings = Settings()
     # This combination is the running environment.

@@ -9,6 +9,7 @@ from npucompat.analysis.changes import BLOCKING, Kind
 from npucompat.analysis.compare import CANNOT_TELL, NO_REGRESSION, REGRESSED
 from npucompat.analysis.program import costs, numbers, running
 from npucompat.analysis.program.findings import Answer, Finding, Side, Statement
+from npucompat.analysis.program.stack import extensions, install, names
 from npucompat.matrix.model import Remark
 from npucompat.model.facts import DeviceName
 from npucompat.model.privacy import for_publishing
@@ -16,7 +17,7 @@ from npucompat.model.records import cell_key
 
 Producer = Callable[[Side, Side], Answer]
 # Each answers one question. The first ones are asked in any case, and the others if the command ran on both sides.
-OF_THE_STACK: tuple[Producer, ...] = ()
+OF_THE_STACK: tuple[Producer, ...] = (install.answer, names.answer, extensions.answer)
 OF_THE_RUN: tuple[Producer, ...] = (running.answer, numbers.answer, costs.answer)
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from npucompat.analysis.changes import Kind
 from npucompat.matrix.model import Remark
 from npucompat.model.facts import BROKEN, Failure, Variant
+from npucompat.model.inspection import Inspection
 from npucompat.model.job import IncidentKind, ProgramRun
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import Redactor
@@ -39,6 +40,7 @@ class Side(Struct, frozen=True, kw_only=True):
     # This tells why the command was not started. It is empty if it was.
     not_run: str = ""
     ran: ProgramRun = ProgramRun(0, [])
+    inspection: Inspection = Inspection()
 
     @property
     def verdicts(self) -> Verdicts:

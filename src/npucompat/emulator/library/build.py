@@ -15,10 +15,10 @@ from filelock import FileLock
 
 from npucompat.emulator.library.functions import HARMLESS, WITHHELD, why_it_raises
 from npucompat.emulator.library.interface import C_TYPES, PLANNER, RUNTIME, code_of, kernel_signatures, kinds_of
-from npucompat.emulator.library.symbols import sections, symbols
 from npucompat.errors import SetupError
 from npucompat.files import cache_folder
 from npucompat.processes import last_lines
+from npucompat.symbols import sections, symbols
 
 _HERE = Path(__file__).parent
 _SOURCES = sorted(_HERE.glob("*.c"))

@@ -7,7 +7,7 @@ import re
 import sys
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,15 +82,18 @@ def pip_has_no_index() -> bool:
     return pip_settings().get("no-index", "").lower() in _YES
 
 
-def uv_variables() -> dict[str, str]:
-    """Translates pip's settings into uv's variables, which keep logins out of the process list. uv's own win."""
-    pip = pip_settings()
+def uv_variables(options: Sequence[tuple[str, str]] = ()) -> dict[str, str]:
+    """Translates pip's settings into uv's variables, which keep logins out of the process list. uv's own win.
+
+    `options` are those of a requirements file. As in pip, they come before all settings.
+    """
+    pip, of_file = pip_settings(), dict(options)
     translated = {"SSL_CERT_FILE": pip.get("cert"), "SSL_CLIENT_CERT": pip.get("client-cert")}
     translated |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), pip.get("proxy"))
     translated["UV_HTTP_TIMEOUT"] = pip.get("timeout", pip.get("default-timeout", "")).partition(".")[0]
     if not _uv_has_default_index():
         translated["UV_DEFAULT_INDEX"] = pip.get("index-url")
-    if "extra-index-url" in pip:
+    if "extra-index-url" in pip | of_file:
         # pip takes the best version of all indexes; uv would stop at the first that has the name.
         translated["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     variables = {
@@ -107,15 +110,22 @@ def uv_variables() -> dict[str, str]:
         if key == "find-links":
             # pip passes over a folder that is not there; uv stops.
             places = [place for place in map(os.path.expanduser, places) if "://" in place or Path(place).exists()]
+        places += [value for option, value in options if option == key]
         if places:
             variables[name] = separator.join(filter(None, [variables.get(name), *places]))
+    if "index-url" in of_file:
+        variables["UV_DEFAULT_INDEX"] = of_file["index-url"]
+    if "pre" in of_file:
+        variables["UV_PRERELEASE"] = "allow"
     return variables
 
 
-def run_uv(*arguments: object, variables: dict[str, str] | None = None) -> tuple[int, str]:
+def run_uv(
+    *arguments: object, variables: dict[str, str] | None = None, timeout: float | None = None
+) -> tuple[int, str]:
     no_index = ["--no-index"] if pip_has_no_index() and arguments[0] == "pip" else []
     command = [uv.find_uv_bin(), "--color", "never", *arguments, *no_index]
-    return processes.run(command, uv_variables() | (variables or {}))
+    return processes.run(command, uv_variables() | (variables or {}), timeout)
 
 
 class Sources(NamedTuple):

@@ -6,6 +6,7 @@ import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import msgspec
 from msgspec.structs import replace
@@ -41,6 +42,14 @@ def measure(job: Job, stack: Stack) -> Measured:
     if code:
         return Measured(not_run=f"The suite ended before it had a result ({processes.ending(code)}).")
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
+
+
+def start_aside(job: Job, stack: Stack, command: Sequence[object], log: IO[bytes]) -> subprocess.Popen[bytes]:
+    """Starts a command of npucompat's own on the job's device. What it writes stays in the job's folder."""
+    words = [*_runner(job, stack), *command]
+    search_path = (os.path.abspath(one) for one in stack.variables.get("PYTHONPATH", "").split(":") if one)  # noqa: PTH100
+    variables = stack.variables | _SAFE_PATH | {"PYTHONPATH": ":".join(search_path)}
+    return processes.start(words, variables, stdout=log, stderr=log, cwd=job.folder)
 
 
 def _judging(job: Job, verdicts: Notes, variables: dict[str, str]) -> tuple[dict[str, str], dict[str, int]]:

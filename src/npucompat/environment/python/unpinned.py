@@ -45,6 +45,12 @@ def _code_below(folder: Path) -> Iterator[str]:
         yield from (f"{parent}/{name}" for name in sorted(files) if name.endswith((".py", ".so")))
 
 
+def editable_files(import_path: list[str]) -> dict[str, tuple[Path, list[str]]]:
+    """Returns the folder and the code of each editable package, whose RECORD does not list them."""
+    editable = ((package, folder) for package, folder, is_editable in _from_urls(import_path) if is_editable)
+    return {canonicalize_name(one.name): (folder, list(_code_below(folder))) for one, folder in editable if folder}
+
+
 def digests(import_path: list[str]) -> list[str]:
     """Describes each such package by its files, because its version does not tell whether it has changed."""
     found = []

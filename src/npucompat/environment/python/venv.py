@@ -3,7 +3,10 @@
 import contextlib
 import csv
 import platform
+import re
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -21,6 +24,7 @@ from npucompat.matrix.pythons import RUNNING_PYTHON
 # This process has installed the unpinned packages of these environments, or has repaired them.
 _refreshed: set[Path] = set()
 _repaired: set[Path] = set()
+_SECONDS_TO_RESOLVE = 60
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -120,7 +124,7 @@ class Environment:
                 storage.remove(self.folder)
             else:
                 return
-        raise SetupError(wrong_build or recipe.explain(self.recipe, outputs))
+        raise SetupError(wrong_build) if wrong_build else recipe.failure(self.recipe, outputs)
 
     def _create(self) -> None:
         code, output = settings.run_uv("venv", "--quiet", "--no-project", "--python", self.interpreter, self.folder)
@@ -129,7 +133,7 @@ class Environment:
             raise SetupError(f"Python {self.recipe.python} cannot be had: {cause} Install it, or set `python`.")
 
     def _unpinned(self) -> set[str]:
-        return unpinned.names(self.recipe.packages, self.import_path())
+        return unpinned.names(self.recipe.named_packages, self.import_path())
 
     def _cache_variables(self) -> dict[str, str]:
         own = storage.uv_cache(self.recipe.torch)
@@ -138,15 +142,36 @@ class Environment:
         # Clones could not be told from copies when counting, and symbolic links would break.
         return {"UV_CACHE_DIR": str(own), "UV_LINK_MODE": "hardlink"}
 
+    def _pip_install(
+        self, source: TorchSource, words: Sequence[object], variables: dict[str, str], timeout: float | None = None
+    ) -> tuple[int, str]:
+        variables = source.variables(self.recipe) | self._cache_variables() | variables
+        with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
+            words = [*words, "--no-editable", *recipe.uv_arguments(self.recipe, source, Path(folder))]
+            code, output = settings.run_uv("pip", "install", *words, variables=variables, timeout=timeout)
+        return code, recipe.without_logins(self.recipe, output)
+
+    def resolve(self, only_wheels: Sequence[str]) -> tuple[dict[str, str], str]:
+        """Returns the versions that an install would choose, and uv's output. Nothing is installed."""
+        outputs = []
+        with tempfile.TemporaryDirectory(prefix="npucompat-") as empty:
+            words = ["--dry-run", "--python", self.interpreter, "--target", empty]
+            words += [f"--only-binary={name}" for name in only_wheels]
+            for source in recipe.torch_sources(self.recipe):
+                code, output = self._pip_install(source, words, {}, _SECONDS_TO_RESOLVE)
+                if not code:
+                    return dict(re.findall(r"^ \+ (\S+)==(\S+)", output, re.MULTILINE)), output
+                outputs.append(output)
+        return {}, next((output for output in reversed(outputs) if not recipe.lacks_torch(output)), outputs[-1])
+
     def _install_packages(self, source: TorchSource) -> tuple[int, str]:
-        command = ["pip", "install", "--quiet", "--python", self.python, "--exact", "--no-editable"]
-        command += recipe.uv_arguments(self.recipe, source, self.folder / "requirements.py")
-        variables = self._cache_variables() | source.variables()
+        command: list[object] = ["--quiet", "--python", self.python, "--exact"]
+        variables: dict[str, str] = {}
         with contextlib.ExitStack() as cleanup:
             if names := sorted(self._unpinned()):
                 command += [f"--{option}-package={name}" for name in names for option in ("reinstall", "upgrade")]
                 variables |= cleanup.enter_context(unpinned.clean_builds(self.import_path()))
-            code, output = settings.run_uv(*command, variables=variables)
+            code, output = self._pip_install(source, command, variables)
         if code and recipe.says_disk_is_full(output):
             raise NoSpaceError
         return code, output

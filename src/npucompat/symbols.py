@@ -6,8 +6,9 @@ from pathlib import Path
 
 from npucompat.errors import SetupError
 
-# This reads two fields of an Elf64_Sym: the offset of its name, and the section that defines it, or 0.
-_SYMBOL = struct.Struct("<I2xH16x")
+# This reads three fields of an Elf64_Sym: the offset of its name, its binding, and the section that defines it, or 0.
+_SYMBOL = struct.Struct("<IBxH16x")
+_WEAK = 2
 
 
 def sections(library: Path, prefix: str) -> bytes:
@@ -23,10 +24,14 @@ def sections(library: Path, prefix: str) -> bytes:
         raise SetupError(f"Cannot read the symbols of {library}: {error}") from None
 
 
-def symbols(library: Path, defined: bool) -> set[str]:
+def symbols(library: Path, defined: bool, with_weak: bool = True) -> set[str]:
     """pyelftools would take seconds to walk a large table."""
     entries, names = _SYMBOL.iter_unpack(sections(library, ".dynsym")), sections(library, ".dynstr")
-    return {names[start : names.index(0, start)].decode() for start, section in entries if bool(section) == defined}
+    return {
+        names[start : names.index(0, start)].decode(errors="replace")
+        for start, info, section in entries
+        if bool(section) == defined and (with_weak or info >> 4 != _WEAK)
+    }
 
 
 def kernels_of(libraries: Iterable[str]) -> set[str]:
