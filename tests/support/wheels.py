@@ -37,8 +37,9 @@ def add_requirements(folder):
     for package in Path(sysconfig.get_path("purelib")).iterdir():
         if not package.name.startswith("pip"):
             (real / package.name).symlink_to(package)
-    for name in REQUIREMENTS:
-        wheel(folder, Requirement(name).name, "99")
+    for name in (*REQUIREMENTS, "protobuf"):
+        # A dry run of an older release asks for a setuptools before 82.
+        wheel(folder, Requirement(name).name, "81" if name == "setuptools" else "99")
     wheel(folder, "msgspec", "99", {"real.pth": str(real)})
 
 

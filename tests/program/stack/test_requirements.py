@@ -43,7 +43,7 @@ def execute(folder, *words, **options):
 
 def installed(folder, *words):
     names = (name.removesuffix(".dist-info") for name in execute(folder, *words).stdout.split())
-    return {name for name in names if not name.endswith("-99")}
+    return {name for name in names if not name.endswith("-99") and not name.startswith("setuptools")}
 
 
 def test_a_file_as_people_write_it(tmp_path, index):
