@@ -142,6 +142,9 @@ class Checker:
             distinct.forward.is_settled = bool(outcome.check) or not observed.is_trivial()
 
     def _judge_gradients(self, distinct: DistinctCall, lines: Lines, observed: ObservedCall, flow: Gradients) -> None:
+        # Several occurrences of a call may wait for one backward pass.
+        if distinct.backward.is_settled:
+            return
         given = [taken for taken in flow.of_outputs if taken]
         facts = {
             "inputs": digest([*observed.inputs, *given]),
