@@ -1,5 +1,7 @@
 """The oldest torch_npu for Python 3.11, on torch 2.1 and numpy 1. It links CANN's graph engine, as no new one does."""
 
+import re
+
 import pytest
 from support.commands import cases, npucompat, ops, results
 
@@ -7,6 +9,13 @@ from npucompat.devices.messages import why_not_loaded
 from npucompat.model.facts import BROKEN, Check, Route, Status
 
 MATRIX = '[[combination]]\ntorch_npu = "2.1.0.post8"\n'
+TRAINING = """
+import torch, torch_npu
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2)).npu()
+model(torch.randn(3, 4).npu()).square().mean().backward()
+torch.optim.SGD(model.parameters(), lr=0.1).step()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +49,13 @@ def test_a_call_that_this_torch_does_not_have_is_absent(column):
     assert {case.status for case in cases(column, "argsort/out/").values()} == {Status.ABSENT}
 
 
+def test_it_has_forward_mode_and_altered_calls_but_no_graphs(column):
+    assert cases(column)["elu/jvp/float32/4x5/tangent"].status is Status.EMULATED
+    assert {case.status for case in cases(column, "elu/graph/").values()} == {Status.ABSENT}
+    assert any(case.invalid for case in column.cases)
+    assert [case.id for case in column.cases if case.status is Status.NOT_RUN] == []
+
+
 def test_a_call_that_a_later_cann_refuses_is_no_fault_of_the_release(column):
     case = cases(column)["linalg.vector_norm/functional/complex64/3x35,dim=-1"]
     assert case.status is Status.NEEDS_DEVICE and "CANN 8.5.0 refuses" in case.detail
@@ -54,6 +70,13 @@ def test_it_finds_canns_version_and_so_takes_the_foreach_optimisers(tmp_path):
     (tmp_path / "matrix.toml").write_text(MATRIX)
     program = "import torch, torch_npu, sys; print(sys.modules['torch.optim.optimizer']._get_foreach_kernels_supported_devices())"  # noqa: E501
     assert "'npu'" in npucompat("exec", "2.1.0.post8", "--", "python", "-c", program, cwd=tmp_path).stdout
+
+
+def test_a_programs_calls_are_judged_forward_and_backward(tmp_path):
+    (tmp_path / "matrix.toml").write_text(MATRIX)
+    (tmp_path / "train.py").write_text(TRAINING)
+    done = npucompat("check", "2.1.0.post8", "2.1.0.post8", "--device", "dry", "--", "python", "train.py", cwd=tmp_path)
+    assert re.search(r"calls that are right: [1-9]\d* forward, [1-9]\d* backward", done.stdout)
 
 
 def test_a_release_that_does_not_load_is_not_blamed_on_the_users_set_up():
