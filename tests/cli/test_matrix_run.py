@@ -28,6 +28,7 @@ SELECTION = ops(
     "mm", "addmv",
 )  # fmt: skip
 GELU_OF_INFINITY = "gelu/out/float32/127@special/prefilled"
+NOT_RESIZED = "aclnnGelu: self.shape is [4, 5], out.shape is [0]"
 OLD, NEW = "torch2.9.0-npu2.9.0-cann8.5.0-910B1", "torch2.9.0-npu2.9.0.post2-cann9.0.0-910B1"
 
 
@@ -58,7 +59,8 @@ def test_each_combination_has_a_session(folder):
 def test_gelu_out_is_resized_in_one_release_and_not_in_the_next(columns):
     before, after = (cases(columns[name])["gelu/out/float32/4x5/empty"] for name in (OLD, NEW))
     assert (before.status, before.route) == (Status.PASS, Route.CPU_FALLBACK)
-    assert (after.status, after.check, after.kernels) == (Status.FAIL, "out-resize", ("aclnnGelu",))
+    assert (after.status, after.documented) == (Status.UNSUPPORTED, True)
+    assert after.detail.startswith(NOT_RESIZED)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +189,7 @@ def test_bisect_finds_the_release(folder):
 
 def test_a_repro_script_shows_the_fault_only_where_it_is(folder):
     shown = npucompat("repro", "gelu/out/float32/4x5/empty", "--run", "-o", "bug.py", cwd=folder, expect=None)
-    assert shown.returncode == 1 and "AssertionError: expected float32 [4, 5]" in shown.stderr
+    assert shown.returncode == 1 and NOT_RESIZED in shown.stderr
     assert "npucompat" not in (folder / "bug.py").read_text()
     assert "no fault seen" in npucompat("repro", "gelu/functional/float16/4x5", "--run", cwd=folder).stdout
 

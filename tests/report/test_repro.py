@@ -81,8 +81,8 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder):
 
 
 def test_run_ends_in_the_scripts_own_assertion(folder):
-    done = npucompat("repro", "gelu/out/float32/4x5/empty", "--run", cwd=folder, expect=None)
-    assert done.returncode == 1 and "AssertionError: expected float32 [4, 5], got torch.float32 [0]" in done.stderr
+    done = npucompat("repro", "linalg.svd/out/float32/2x4x4/empty", "--run", cwd=folder, expect=None)
+    assert done.returncode == 1 and "AssertionError: expected float32 [2, 4, 4], got torch.float32 [0]" in done.stderr
     assert "not emulated" not in done.stderr
 
 
@@ -102,7 +102,10 @@ def first_cases(has):
 def test_a_right_distribution_passes_and_a_wrong_one_fails(tmp_path):
     call = {"op": "torch.randn", "args": [[64, 64]], "kwargs": {"dtype": {"dtype": "float32"}}}
     (tmp_path / "workload.json").write_text(json.dumps({"workload_format": 1, "calls": [call]}))
-    random = [*first_cases(lambda one: one.family == "random"), *replay_of(tmp_path / "workload.json").cases["randn"]]
+    random = [
+        *first_cases(lambda one: one.family == "random" and one.verify),
+        *replay_of(tmp_path / "workload.json").cases["randn"],
+    ]
     assert len(random) > 15
     for one in random:
         source = script(one, case(one.id, "fail", check="values"), None, DeviceName.CPU)
