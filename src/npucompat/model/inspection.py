@@ -37,6 +37,8 @@ class Reply(Struct, frozen=True):
     fits: bool | None = None
     # These are the parameters that can be given by position, if there is only one signature.
     positional: tuple[str, ...] = ()
+    # Another module has a member of the missing name.
+    namesake: str = ""
 
 
 class Request(Struct, frozen=True):

@@ -33,8 +33,8 @@ SECRET_LABEL = (
 _QUOTE = r"""(?:\\{0,3}['"])"""
 _LABEL = rf"(?:{SECRET_LABEL})(?:_?\d{{1,2}}|_value|_str)?"
 _BEFORE_SECRET = (
-    # A label stands before a value in an assignment, a table, a header or XML.
-    rf"{_LABEL}{_QUOTE}?\]?[ \t]{{0,40}}(?:=>|:=|[=:：]|(?<!<secret)>(?=[^<]{{1,200}}</))[ \t]{{0,40}}"
+    # A label stands before a value in an assignment, a table, a header or XML. `tiktoken==0.7` is a pin.
+    rf"{_LABEL}(?!==\d+\.\d){_QUOTE}?\]?[ \t]{{0,40}}(?:=>|:=|[=:：]|(?<!<secret)>(?=[^<]{{1,200}}</))[ \t]{{0,40}}"
     # An option stands before it in a command, or in a list of its words. Megatron lists options with dots.
     rf"|--(?:[\w-]{{0,40}}?){_LABEL}(?: +|{_QUOTE}, ?)(?!-)|{_LABEL} \.{{3,80}} "
     r"|\bbearer |\b(?:password|passphrase|api key) is |\b(?:sshpass|login|mysql)\b[^\n]{0,100}? -p ?"

@@ -94,12 +94,24 @@ def _misfit(signature: inspect.Signature, call: Call) -> str:
     return ""
 
 
+def _namesake(path: str) -> str:
+    """Finds where a name may have moved. If several different things have that name, none is suggested."""
+    name = path.rpartition(".")[2]
+    root = "torch_npu" if path.startswith(("torch_npu.", "torch.npu.")) else "torch"
+    modules = [(home, module) for home, module in list(sys.modules.items()) if home.partition(".")[0] == root]
+    found = {
+        f"{home}.{name}": vars(module)[name] for home, module in modules if name in getattr(module, "__dict__", ())
+    }
+    homes = [one for one, member in found.items() if one == f"{getattr(member, '__module__', '')}.{name}"]
+    return homes[0] if len(homes) == 1 else ""
+
+
 def look_up(query: Query) -> Reply:
     found: object = None
     parts = query.name.split(".")
     for path in (".".join(parts[: end + 1]) for end in range(len(parts))):
         if (found := _member(found, path)) is _ABSENT:
-            return Reply(State.MISSING, path)
+            return Reply(State.MISSING, path, namesake=_namesake(path))
     if not query.call or not (signatures := _signatures(query.name, found)):
         return Reply(State.PRESENT)
     misfits = [_misfit(signature, query.call) for signature in signatures]

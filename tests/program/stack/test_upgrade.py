@@ -141,7 +141,10 @@ def test_other_code_ranks_lower_and_nothing_is_passed_in_silence(answer):
         == "The arguments no longer fit the parameters of torch.ring: it has no parameter mesh."
     )
     assert told["unused.py:3"] == ("meaning", "torch.gone is gone. The command does not import this file.")
-    assert told["ops.py:2"] == ("meaning", "torch.gone is gone. The package plugin uses it.")
+    assert told["ops.py:2"] == (
+        "meaning",
+        "torch.gone is gone. The package plugin uses it, and may need a newer release.",
+    )
     assert told["broken.py"][0] == told["train.py:3"][0] == "unjudged"
     assert "torch.never" in summary(answer, 2) and "never.py:3" in summary(answer, 2)
 

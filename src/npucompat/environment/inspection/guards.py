@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 from npucompat.model.inspection import Condition
 
-_VERSION = re.compile(r"(?i)version|torch\w*_(?:ge|gt|le|lt|eq|greater|less|newer|older|at_least|\d)")
+# The versions of a chip, a model or its data do not change with an upgrade.
+_VERSION = re.compile(
+    r"(?i)^(?!.*(?:soc|chip|model|data|weight|quant)).*(?<!con)version"
+    r"|torch\w*_(?:ge|gt|le|lt|eq|greater|less|newer|older|at_least|\d)"
+)
 _ANY_ERROR = ("Exception", "BaseException")
 IMPORT_ERRORS = frozenset({"ImportError", "ModuleNotFoundError", *_ANY_ERROR})
 ATTRIBUTE_ERRORS = frozenset({"AttributeError", *_ANY_ERROR})
@@ -102,13 +106,16 @@ def caught_by(types: ast.AST | None) -> frozenset[str]:
     return frozenset(map(last_name, types.elts if isinstance(types, ast.Tuple) else [types]))
 
 
+def _last_called(block: list[ast.stmt]) -> str:
+    last = block[-1]
+    return last_name(last.value.func) if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call) else ""
+
+
 def raises(block: list[ast.stmt]) -> bool:
-    return bool(block) and isinstance(block[-1], ast.Raise)
+    return bool(block) and (isinstance(block[-1], ast.Raise) or _last_called(block) in ("exit", "_exit"))
 
 
 def leaves(block: list[ast.stmt]) -> bool:
     """Tells whether the code after this block is skipped, and the program goes on."""
-    last = block[-1] if block else None
-    if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):
-        return last_name(last.value.func) in ("skip", "skipTest")
-    return isinstance(last, ast.Return | ast.Continue | ast.Break)
+    jumps = ast.Return | ast.Continue | ast.Break
+    return bool(block) and (isinstance(block[-1], jumps) or _last_called(block) in ("skip", "skipTest"))

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from npucompat.environment.python import recipe
 from npucompat.environment.python.recipe import Recipe
 from npucompat.environment.python.venv import Environment
+from npucompat.errors import SetupError
 from npucompat.model.requirements import Conflict, Line
 
 # uv tells of one conflict at a time.
@@ -55,7 +56,7 @@ def find(wanted: Recipe, lines: list[Line], output: str) -> list[Conflict]:
     base = tuple(text for text in wanted.packages if text not in {line.text for line in lines})
     conflicts: dict[str, Conflict] = {}
     # A search through many releases can be slow, and the conflicts found so far are worth telling.
-    with contextlib.suppress(subprocess.TimeoutExpired):
+    with contextlib.suppress(subprocess.TimeoutExpired, SetupError):
         for _ in range(_MOST_ROUNDS):
             conflict = _conflict_in(output, wanted, lines)
             conflicts.setdefault(conflict.name, conflict)

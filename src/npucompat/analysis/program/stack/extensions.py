@@ -22,12 +22,14 @@ def _finding(library: Library, kind: Kind, key: str, *facts: object) -> Finding:
     )
 
 
-def _is_one_of_several_builds(library: Library, old: Inspection, new: Inspection) -> bool:
+def _loaded_before(library: Library, old: Inspection, new: Inspection) -> bool:
     """A wheel may ship one library for each torch version, and load the one that fits."""
-    broken_before = {one.path for one in old.libraries if one.package == library.package and one.lacking_of_torch}
-    return bool(library.package) and any(
-        one.path in broken_before and not one.lacking_of_torch for one in new.libraries
-    )
+    kin = [one for one in old.libraries if one.package == library.package]
+    broken = {one.path for one in kin if one.lacking_of_torch}
+    if library.path in broken:
+        return False
+    has_other_build = any(one.path in broken and not one.lacking_of_torch for one in new.libraries)
+    return not library.package or (bool(kin) and not has_other_build)
 
 
 def _torch_release(side: Inspection) -> list[str]:
@@ -42,14 +44,11 @@ def _findings(old: Inspection, new: Inspection) -> Iterator[Finding]:
     has_other_torch = has_other_abi or _torch_release(old) != _torch_release(new)
     for library in new.libraries:
         was = before.get((library.package, library.path))
-        if was and was.lacking_of_torch and library.lacking_of_torch:
-            continue
-        gone = [
-            text for name, text in library.lacking.items() if name in found_before or name in library.lacking_of_torch
-        ]
-        if gone:
-            is_sure = any(one.package == library.package for one in old.libraries) or not library.package
-            kind = Kind.REGRESSION if is_sure and not _is_one_of_several_builds(library, old, new) else Kind.BEHAVIOUR
+        newly = library.lacking.keys() - (was.lacking if was else ())
+        if gone := sorted(
+            library.lacking[name] for name in newly if name in found_before or name in library.lacking_of_torch
+        ):
+            kind = Kind.REGRESSION if _loaded_before(library, old, new) else Kind.BEHAVIOUR
             yield _finding(
                 library,
                 kind,

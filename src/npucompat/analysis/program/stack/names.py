@@ -38,7 +38,7 @@ def _change(use: Use, was: Reply, now: Reply) -> Statement | None:
         # If more than the last part is gone, the line has another use that tells so.
         return Statement("patch-lost", (name,)) if now.detail == name else None
     if now.state is State.MISSING and not use.may_be_missing:
-        return Statement("name-gone", (now.detail,))
+        return Statement("name-gone", (now.detail, Statement("namesake", (now.namesake,)) if now.namesake else ""))
     if now.state is State.UNKNOWN and not (use.may_be_missing or use.is_patch):
         return Statement("name-fails", (name,))
     if was.fits and now.fits is False and not use.may_not_fit:
