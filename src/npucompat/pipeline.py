@@ -151,18 +151,14 @@ class Pipeline:
         try:
             with self._using(combination):
                 stack = self._activate(combination)
-                job, inspector = self._job(combination, stack), Inspector(combination, stack, command)
-                with contextlib.ExitStack() as lookups:
-                    lookups.enter_context(inspector.looking_up(job))
-                    # An import may open a card, and would distort the program's time there.
-                    if job.device.is_accelerator:
-                        lookups.close()
-                    combination.say(f"running your command ({combination.device})")
-                    with processes.restoring_signals():
-                        ran = runner.run_command(job, stack, command, watched=True, judged=True)
-                    if ran.was_stopped:
-                        raise KeyboardInterrupt
-                inspection = inspector.result()
+                job = self._job(combination, stack)
+                combination.say(f"running your command ({combination.device})")
+                with processes.restoring_signals():
+                    ran = runner.run_command(job, stack, command, watched=True, judged=True)
+                if ran.was_stopped:
+                    raise KeyboardInterrupt
+                # This comes last, since the command may build a library.
+                inspection = Inspector(combination, stack, command).inspect(job, ran.verdicts.modules)
         except (SetupError, OSError) as error:
             return self._side_without_packages(combination, command, error, first)
         return redacted(Side(asked=combination.asked, ran=ran, inspection=inspection), combination.env)
@@ -180,10 +176,9 @@ class Pipeline:
             bare = replace(combination, packages=(), requirements=replace(combination.requirements, lines=()))
             with contextlib.suppress(SetupError, OSError), self._using(bare):
                 stack = self._activate(bare)
-                inspector = Inspector(combination, stack, command, first.inspection.import_path if first else [])
-                with inspector.looking_up(self._job(bare, stack)):
-                    combination.say("its packages cannot be installed, so only names and symbols are checked")
-                inspection = inspector.result()
+                combination.say("its packages cannot be installed, so only names and symbols are checked")
+                borrowed = first.inspection.import_path if first else []
+                inspection = Inspector(combination, stack, command, borrowed).inspect(self._job(bare, stack))
         found = [replace(one, detail=clean(one.detail)) for one in found]
         inspection = replace(inspection, install_failed=True, conflicts=found)
         return Side(asked=combination.asked, not_run=not_run, inspection=inspection)

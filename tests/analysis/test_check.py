@@ -159,6 +159,16 @@ def test_removed_and_changed_api_is_listed_but_a_new_option_is_not():
     assert found.new_kernels == ["aclnnNew"]
 
 
+def test_a_workload_is_told_only_of_the_functions_that_it_calls():
+    api = Api(
+        {"torch_npu.npu_a": "(x)", "torch_npu.npu_b": "(x)"}, {"npu::npu_a.out": "npu::npu_a.out(Tensor x) -> ()"}
+    )
+    old, new = run_of("2.9.0", case(SIN), api=api), run_of("2.10.0", case(SIN), api=Api({"other": "()"}))
+    for run in (old, new):
+        run.selection, run.families = Selection(workload="digest"), {"sin": "unary", "npu_a": "fused"}
+    assert [one.name for one in compare(old, new).api_changes] == ["torch_npu.npu_a", "npu::npu_a.out"]
+
+
 @pytest.fixture
 def sides(tmp_path):
     many = [f"op{number}/out/float32/4x5" for number in range(300)]

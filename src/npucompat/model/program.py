@@ -86,6 +86,12 @@ class Opened(_Note, frozen=True, kw_only=True):
     loaded: Loaded
 
 
+class Modules(_Note, frozen=True, kw_only=True):
+    """A process has imported these installed modules, so they need not be tried again."""
+
+    names: list[str]
+
+
 class CallUnderWay(Struct, frozen=True):
     """A process keeps this in a mapped file while a call runs, since it can write no note once it has crashed."""
 
@@ -107,6 +113,7 @@ class Verdicts(Struct, frozen=True, kw_only=True):
     overwritten: frozenset[str] = frozenset()
     uncaught: list[Uncaught] = []
     tests: list[EndedTest] = []
+    modules: frozenset[str] = frozenset()
     # A process ended in the middle of each of these.
     interrupted: list[CallUnderWay] = []
     # This is the longest time that judging took in any process.
@@ -125,7 +132,7 @@ def _progress(file: Path) -> tuple[float, CallUnderWay | None]:
 def read_verdicts(notes: Notes) -> tuple[Verdicts, bool]:
     """Also returns whether the notes are complete."""
     lines, is_complete = notes.read()
-    found = msgspec.convert(lines, list[JudgedCall | Overwritten | Uncaught | EndedTest | Opened])
+    found = msgspec.convert(lines, list[JudgedCall | Overwritten | Uncaught | EndedTest | Opened | Modules])
     progress = [_progress(file) for file in sorted(notes.file.parent.glob(f"*{PROGRESS_SUFFIX}"))]
     verdicts = Verdicts(
         loaded=next((note.loaded for note in found if isinstance(note, Opened)), None),
@@ -133,6 +140,7 @@ def read_verdicts(notes: Notes) -> tuple[Verdicts, bool]:
         overwritten=frozenset(note.key for note in found if isinstance(note, Overwritten)),
         uncaught=[note for note in found if isinstance(note, Uncaught)],
         tests=[note for note in found if isinstance(note, EndedTest)],
+        modules=frozenset(name for note in found if isinstance(note, Modules) for name in note.names),
         interrupted=[call for _, call in progress if call],
         seconds=max((seconds for seconds, _ in progress), default=0.0),
     )

@@ -1,20 +1,21 @@
 """Hands a job to the runner in a combination's own Python."""
 
+import contextlib
 import os
 import subprocess
 import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 import msgspec
 from msgspec.structs import replace
 
 from npucompat import processes
 from npucompat.environment.launching.stack import Stack, pip_folder
-from npucompat.errors import InputError
+from npucompat.errors import InputError, SetupError
 from npucompat.model.costs import read_costs
+from npucompat.model.inspection import Reply, Request
 from npucompat.model.job import Incident, IncidentKind, Job, Judging, Measured, ProgramRun
 from npucompat.model.notes import INCIDENTS_VARIABLE, JUDGING_VARIABLE, VERDICTS_VARIABLE, Notes
 from npucompat.model.program import Verdicts, read_verdicts
@@ -23,6 +24,7 @@ from npucompat.model.shapes_only import ChangedFiles, handed_over
 # No file in the working folder may take the place of a module.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
 _STANDARD_ERROR = 2
+_SECONDS_TO_IMPORT_TORCH = 600
 
 
 def _runner(job: Job, stack: Stack) -> list[object]:
@@ -44,12 +46,30 @@ def measure(job: Job, stack: Stack) -> Measured:
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
 
 
-def start_aside(job: Job, stack: Stack, command: Sequence[object], log: IO[bytes]) -> subprocess.Popen[bytes]:
-    """Starts a command of npucompat's own on the job's device. What it writes stays in the job's folder."""
-    words = [*_runner(job, stack), *command]
-    search_path = (os.path.abspath(one) for one in stack.variables.get("PYTHONPATH", "").split(":") if one)  # noqa: PTH100
+def look_up(job: Job, stack: Stack, request: Request) -> list[Reply]:
+    """Returns a reply for each query, and then for each module. What an import writes goes into a temporary folder."""
+    search_path = (str(Path(one).absolute()) for one in stack.variables.get("PYTHONPATH", "").split(":") if one)
     variables = stack.variables | _SAFE_PATH | {"PYTHONPATH": ":".join(search_path)}
-    return processes.start(words, variables, stdout=log, stderr=log, cwd=job.folder)
+    with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
+        asked, replied, log = (Path(folder, name) for name in ("request.json", "replies.json", "log"))
+        asked.write_bytes(msgspec.json.encode(request))
+        words = _runner(replace(job, folder=folder, shapes_only=False), stack)
+        words += [stack.python, "-m", "npucompat.runner.lookups", asked, replied]
+        with (
+            log.open("wb") as output,
+            processes.start(words, variables, stdout=output, stderr=output, cwd=folder) as process,
+        ):
+            # Each task has its own limit, so this one is for an import of torch that hangs.
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_SECONDS_TO_IMPORT_TORCH + request.timeout * len(request.modules))
+            finally:
+                process.kill()
+        if replied.exists():
+            return msgspec.json.decode(replied.read_bytes(), type=list[Reply])
+        raise SetupError(
+            f"{processes.ending(process.returncode)}. {processes.last_lines(log.read_text(errors='replace'), 300)}"
+        )
 
 
 def _judging(job: Job, verdicts: Notes, variables: dict[str, str]) -> tuple[dict[str, str], dict[str, int]]:

@@ -1,9 +1,10 @@
-"""Notes the exception that ends a process. It is installed before the program imports anything."""
+"""Notes the exception that ends a process, and what it has imported. It is installed before the program imports anything."""
 
 import atexit
 import os
 import sys
 import traceback
+from types import ModuleType
 from typing import Any
 
 from npucompat.model.notes import Notes
@@ -42,11 +43,26 @@ def _note(notes: Notes, error: BaseException) -> None:
     Uncaught(detail=detail, places=places).note(notes)
 
 
+def _note_modules(notes: Notes) -> None:
+    from npucompat.model.program import Modules
+
+    # Any attribute of a lazy module may load it, so its dictionary is read directly.
+    near_top = [(name, one) for name, one in list(sys.modules.items()) if name.count(".") < 2]
+    files = {
+        name: object.__getattribute__(one, "__dict__").get("__file__")
+        for name, one in near_top
+        if issubclass(type(one), ModuleType)
+    }
+    Modules(names=[name for name, file in files.items() if "-packages/" in str(file)]).note(notes)
+
+
 def _end_interpreter(notes: Notes) -> None:
     # Python keeps the traceback of an exception that nothing caught. Those that pytest keeps begin further down.
     uncaught, error = getattr(sys, "last_traceback", None), getattr(sys, "last_value", None)
     if error and uncaught and uncaught.tb_frame.f_back is None:
         _note(notes, error.with_traceback(uncaught))
+    if "torch" in sys.modules:
+        _note_modules(notes)
 
 
 def _watch_children(notes: Notes) -> None:
