@@ -1,5 +1,7 @@
 """--with and --with-requirements take what people write. The wheels are tiny, and uv is real."""
 
+import base64
+import functools
 import hashlib
 import http.server
 import threading
@@ -104,10 +106,14 @@ def test_a_bad_line_is_named(tmp_path, line, message):
         read_requirements([], [tmp_path / "r.txt"])
 
 
-class Failing(http.server.BaseHTTPRequestHandler):
+class Folder(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
-        self.server.logins.append(self.headers["Authorization"])
-        self.send_error(400)
+        if self.headers["Authorization"] != f"Basic {base64.b64encode(b'me:s3cr3t').decode()}":
+            self.send_error(401)
+        elif "t0ken" in self.path:
+            self.send_error(400)
+        else:
+            super().do_GET()
 
     def log_message(self, *_):
         pass
@@ -115,14 +121,22 @@ class Failing(http.server.BaseHTTPRequestHandler):
 
 def test_a_login_reaches_the_index_and_nothing_else(tmp_path, index, monkeypatch):
     monkeypatch.delenv("PIP_NO_INDEX")
-    with http.server.HTTPServer(("127.0.0.1", 0), Failing) as server:
-        server.logins = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        (tmp_path / "r.txt").write_text(f"-i http://me:${{WORD}}@127.0.0.1:{server.server_port}/t0ken/simple\nb")
+    (served := tmp_path / "served" / "private").mkdir(parents=True)
+    wheel(served, "private")
+    wheel(served.parent, "direct")
+    variables = {"WORD": "s3cr3t", "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Folder, directory=served.parent)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        url = f"http://me:${{WORD}}@127.0.0.1:{server.server_port}"
+        (tmp_path / "r.txt").write_text(f"-i {url}\nprivate\n{url}/direct-1-py3-none-any.whl")
+        works = execute(tmp_path, "--with-requirements", "r.txt", env=variables)
+        (tmp_path / "r.txt").write_text(f"-i {url}/t0ken/simple\nb")
         words = ["2.9.0", "2.9.0", "--device", "cpu", "--with-requirements", "r.txt", "--", "true"]
-        variables = {"WORD": "s3cr3t", "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
-        done = npucompat("check", *words, cwd=tmp_path, env=variables, expect=3)
+        fails = npucompat("check", *words, cwd=tmp_path, env=variables, expect=3)
         server.shutdown()
-    assert "Basic bWU6czNjcjN0" in server.logins
+    assert "private-1" in works.stdout and "direct-1" in works.stdout
     stored = b"".join(file.read_bytes() for file in (tmp_path / "cache").rglob("*") if file.is_file())
-    assert not any(word in done.stdout + done.stderr or word.encode() in stored for word in ("s3cr3t", "t0ken"))
+    told = (works.stderr + fails.stdout + fails.stderr).encode()
+    assert [word for word in (b"s3cr3t", b"t0ken") if word in told + stored] == []

@@ -170,13 +170,16 @@ def test_a_symbol_that_is_gone_is_named(answer):
 
 def test_all_conflicts_are_named_and_the_other_questions_still_answered(index, tmp_path):
     (tmp_path / "train.py").write_text(SNIPPETS["branch"])
-    answer = check(tmp_path, "# serving\nvllm==0.11.0\nvision<0.24\nplugin")
+    for version, needs in (("0.1", []), ("1", ["torch==2.8.0"])):
+        wheel(index, "stuck", version, requires=needs)
+    answer = check(tmp_path, "# serving\nvllm==0.11.0\nvision<0.24\nplugin\nstuck==1")
     told = {one["lines"][0]: (one["kind"], one["cause"], one["advice"]) for one in of_question(answer, 1)}
     assert told["requirements.txt:2: vllm==0.11.0"] == (
         "regression",
         "vllm==0.11.0 needs torch==2.8.0, but there is torch==2.9.0 on the new side.",
         "Change the pin. vllm 0.12.0 resolves there.",
     )
+    assert told["requirements.txt:5: stuck==1"][2].startswith("No release that fits")
     assert "vision 0.24.0" in told["requirements.txt:3: vision<0.24"][2]
     assert [one["id"].split("/")[-1] for one in of_question(answer, 2)] == ["train.py:3", "ops.py:2"]
     assert [one["op"] for one in of_question(answer, 3)] == ["plugin"]

@@ -6,7 +6,9 @@ import subprocess
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from npucompat.environment.python import recipe
 from npucompat.environment.python.recipe import Recipe
@@ -45,9 +47,16 @@ def _conflict_in(output: str, wanted: Recipe, lines: list[Line]) -> Conflict:
     return replace(conflict, name=line.name, asked=asked, place=line.place)
 
 
-def _without_pin(line: Line) -> Line:
+def _versions_in(pin: str) -> list[Version]:
+    return sorted(map(Version, re.findall(r"[=<>~](\d+(?:\.\d+)*)", pin)))
+
+
+def _without_pin(line: Line, conflict: Conflict) -> Line:
+    """A release from years ago may resolve only because it pins nothing. That is no answer to a newer torch."""
     parsed = Requirement(line.text)
-    parsed.specifier = type(parsed.specifier)()
+    is_upgrade = _versions_in(conflict.needs) < _versions_in(conflict.has)
+    lowest = _versions_in(str(parsed.specifier))[:1] if is_upgrade else []
+    parsed.specifier = SpecifierSet("".join(f">={version}" for version in lowest))
     return replace(line, text=str(parsed), hashes=())
 
 
@@ -64,7 +73,8 @@ def find(wanted: Recipe, lines: list[Line], output: str) -> list[Conflict]:
             if not culprits:
                 break
             # The pin goes first. If no version fits, the package goes, so that further conflicts show.
-            freed = list(map(_without_pin, culprits)) if any(map(_is_pinned, culprits)) else []
+            is_first_try = conflicts[conflict.name] is conflict and any(map(_is_pinned, culprits))
+            freed = [_without_pin(line, conflict) for line in culprits if is_first_try]
             lines = [line for line in lines if line not in culprits] + freed
             attempt = recipe.with_lines(replace(wanted, packages=base), lines)
             versions, output = Environment(attempt).resolve(only_wheels=[name for name in conflicts if name])

@@ -1,4 +1,4 @@
-"""Notes the exception that ends a process, and what it has imported. It is installed before the program imports anything."""
+"""Notes a process's last exception and its modules. It is installed before the program imports anything."""
 
 import atexit
 import os

@@ -74,4 +74,6 @@ def answer(old: Side, new: Side) -> Answer:
         summary.append(Statement("libraries-never-load", (never,)))
     if after.unread_libraries:
         summary.append(Statement("files-unread", (len(after.unread_libraries), after.unread_libraries)))
-    return Answer(Question.EXTENSIONS, list(_findings(before, after)), summary, is_partial=bool(never))
+    return Answer(
+        Question.EXTENSIONS, list(_findings(before, after)), summary, is_partial=bool(never) or after.install_failed
+    )

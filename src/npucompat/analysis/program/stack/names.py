@@ -92,6 +92,8 @@ def _summary(old: Inspection, new: Inspection) -> Iterator[Statement]:
     own = sum(source.owner is not Owner.PACKAGE for source in new.sources)
     packages = sorted({source.package for source in new.sources} - {""})
     yield Statement("names-with-packages" if packages else "names", (len(names), own, packages or ""))
+    if old.install_failed and new.install_failed:
+        yield Statement("packages-unread")
     if unresolved := list(dict.fromkeys(_unresolved(old, new))):
         yield Statement("names-unresolved", (len(unresolved), unresolved))
     if computed := list(dict.fromkeys(line_of((place,)) for source in new.sources for place in source.computed)):
