@@ -114,6 +114,7 @@ def test_a_refusal_that_the_program_catches_and_a_lost_format_are_regressions(ol
         ("half", "functional", "channels_last", "unsupported"),
         ("npu_format_cast", "functional", "format", "format-lost"),
     ]
+    assert program.as_text(found, 80, 24).count("REGRESSION: ") == 2
     refusal, lost = found.of_kind(Kind.REGRESSION)
     assert "catches" in program_content.what(refusal)
     assert "allow_internal_format = True" in program_content.advice(lost)

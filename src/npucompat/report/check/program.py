@@ -28,39 +28,37 @@ def _also(entry: told.Entry, room: int | None) -> str:
 
 
 def _in_full(finding: Finding, width: int | None) -> Iterator[Block]:
-    """The lines of a finding that holds nothing back give way first."""
+    """On a small screen, the message gives way first, then the advice, and last what happened and where."""
     need = _NEED_OF_KIND.get(finding.kind, Need.FURTHER_CAUSE)
-    own, *library = told.places(finding) or [""]
-    lines = [*wrapped(_title(finding), width, 3), *([cut(f"     {own}", width)] if own else [])]
-    if width and finding.kind is Kind.FIX:
-        yield Block(need, lines, told.in_brief(finding))
-        return
-    if library:
-        lines.append(cut(f"     {library[0]}", width))
-    if detail := told.detail(finding):
-        lines += wrapped(detail, width, 5, most_lines=2)
+    places = [cut(f"     {place}", width) for place in told.places(finding)]
+    yield Block(need, [*wrapped(_title(finding), width, 3), *places], told.in_brief(finding))
+    if (detail := told.detail(finding)) and not (width and finding.kind is Kind.FIX):
+        yield Block(max(need, Need.CALL), wrapped(detail, width, 5, most_lines=2))
     if advice := told.advice(finding):
-        lines += wrapped(f"To do: {advice}", width, 5)
-    yield Block(need, lines, told.in_brief(finding))
+        yield Block(max(need, Need.WORKAROUND), wrapped(f"To do: {advice}", width, 5))
 
 
-def _section(answer: Answer, width: int | None) -> Iterator[Block]:
-    first, *rest = told.summary(answer, width and width // 2) or [""]
-    yield Block(Need.QUESTION, wrapped(f"{told.question(answer)} {first}".strip(), width, 3, hanging=True))
-    for line in rest:
-        yield Block(Need.CALL, wrapped(line, width, 3), "notes")
+def _section(answer: Answer, width: int | None, is_tight: bool) -> Iterator[Block]:
+    """Where room is tight, a question keeps only one line."""
+    question, notes = told.question(answer), told.summary(answer, width and width // 2)
+    if notes and not (is_tight and width and len(f"{question} {notes[0]}") > width):
+        question += f" {notes.pop(0)}"
+    yield Block(Need.QUESTION, wrapped(question, width, 3, hanging=True))
+    yield from (Block(Need.MESSAGE, wrapped(note, width, 3), "notes") for note in notes)
     for entry in told.entries(answer):
-        (block,) = _in_full(entry.first, width)
+        blocks = list(_in_full(entry.first, width))
+        yield from blocks
         if entry.others and width:
-            block.lines.append(cut(f"     {_also(entry, width - 11)}", width))
-        yield block
+            yield Block(
+                blocks[0].need, [cut(f"     {_also(entry, width - 11)}", width)], told.in_brief(entry.others[0])
+            )
         for finding in () if width else entry.others:
             yield from _in_full(finding, width)
 
 
-def _blocks(found: ProgramComparison, width: int | None) -> Iterator[Block]:
+def _blocks(found: ProgramComparison, width: int | None, is_tight: bool = False) -> Iterator[Block]:
     for answer in found.answers:
-        yield from _section(answer, width)
+        yield from _section(answer, width, is_tight)
     if unused := told.unused_acceptances(found):
         yield Block(Need.MESSAGE, wrapped(f"{_UNUSED}: {', '.join(unused)}", width), "unused entries")
     if entries := told.accept_entries(found)[: 1 if width else None]:
@@ -84,8 +82,9 @@ def as_text(found: ProgramComparison, width: int, height: int | None) -> str:
         lines += wrapped(note, screen)
     blocks = list(_blocks(found, screen))
     is_abridged = any(entry.others for answer in found.answers for entry in told.entries(answer))
-    if height and (is_abridged or len(lines) + sum(len(block.lines) for block in blocks) >= height):
-        blocks = fitted(blocks, width, height - len(lines) - 1)
+    is_too_long = height and len(lines) + sum(len(block.lines) for block in blocks) >= height
+    if height and (is_abridged or is_too_long):
+        blocks = fitted(list(_blocks(found, screen, bool(is_too_long))), width, height - len(lines) - 1)
     lines += [line for block in blocks for line in block.lines]
     return "".join(f"{printable(line)}\n" for line in lines)
 
