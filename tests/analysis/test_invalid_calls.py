@@ -6,7 +6,8 @@ from support.records import case, run_of
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
-from npucompat.model.records import Selection
+from npucompat.model.facts import Check, Status
+from npucompat.model.records import Excused, Selection
 from npucompat.model.traits import Alteration, Traits
 from npucompat.report import phrases, words
 
@@ -49,11 +50,31 @@ def test_a_new_refusal_is_a_fix(lapse):
 
 @pytest.mark.parametrize(
     ("status", "check", "exit_code"),
-    [("absent", "no-reference", 0), ("absent", "refused", 0), ("dispatched", "", 3), ("fail", "values", 1)],
+    [("absent", "no-reference", 0), ("absent", "refused", 1), ("dispatched", "", 3), ("fail", "values", 1)],
 )
 def test_a_valid_altered_call_counts_unless_it_is_no_longer_a_call(status, check, exit_code):
     name = "mm/functional/float32/4,4x5"
     assert compared([case(name, **ALTERED)], [case(name, status, check=check, **ALTERED)]).exit_code == exit_code
+
+
+@pytest.mark.parametrize(
+    ("status", "fields", "exit_code"),
+    [
+        ("pass", {"invalid": True}, 1),
+        ("crash", {"invalid": True}, 1),
+        ("fail", {"invalid": True, "check": "missing-error"}, 0),
+        ("absent", {"invalid": True, "check": "no-reference", "excused": Excused(Status.FAIL, Check.VALUES)}, 1),
+        ("needs-device", {"invalid": True, "check": "missing-error", "excused": Excused(Status.FAIL, Check.SHAPE)}, 1),
+        ("needs-device", {"invalid": True, "check": "missing-error", "excused": Excused(Status.DISPATCHED)}, 3),
+        ("absent", {"check": "refused", "excused": Excused(Status.UNSUPPORTED)}, 1),
+    ],
+)
+def test_no_excuse_holds_for_a_call_that_used_to_work(status, fields, exit_code):
+    name = "mm/functional/float32/4,4x5"
+    new = case(name, status, **fields, **ALTERED)
+    found = compared([case(name, **ALTERED)], [new])
+    assert found.exit_code == exit_code and compared([new], [new]).exit_code == 0
+    assert not any("invalid call" in phrases.topic(finding.topic).en for finding in found.findings)
 
 
 def test_every_alteration_that_a_condition_names_has_its_words():

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec.structs import asdict, replace
+
 from npucompat.analysis.explain.faults import Lapse, lapse_of
 from npucompat.model.facts import (
     BROKEN,
@@ -66,7 +68,6 @@ class Cause(Enum):
     NOT_COMPARED = auto()
     NOW_ACCEPTED = auto()
     NOW_INVALID = auto()
-    NOW_REFUSED = auto()
     OTHER_REFERENCE = auto()
     OTHER_DTYPE = auto()
     OTHER_STRIDES = auto()
@@ -94,6 +95,21 @@ class Change(NamedTuple):
 
 def failure_of(case: CaseResult) -> Failure:
     return case.check or case.status
+
+
+def held_to(old: CaseResult, new: CaseResult) -> CaseResult:
+    """Returns the new result without its excuses if the call used to work, since a program may then rely on it."""
+    if not (new.invalid or new.excused) or not new.traits.alteration or old.invalid or old.status not in WORKS:
+        return new
+    if new.excused:
+        return replace(new, invalid=False, excused=None, **asdict(new.excused))
+    if new.check is Check.MISSING_ERROR:
+        return new
+    if new.status in BROKEN:
+        return replace(new, invalid=False)
+    if new.status in WORKS or new.check is Check.RIGHTLY_REFUSED:
+        return replace(new, invalid=False, status=Status.ERROR, check=Check.NONE, detail="torch now refuses this call")
+    return new
 
 
 def _fail_alike(old: CaseResult, new: CaseResult) -> bool:
@@ -138,9 +154,6 @@ def _now_absent(old: CaseResult, new: CaseResult) -> Iterator[Change]:
         is_told = new.traits.alteration.is_blind or new.cell.variant == Variant.GRAPH
         if old.status is not Status.NEEDS_DEVICE and not is_told:
             yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.check, old.status)
-    elif new.check is Check.RIGHTLY_REFUSED and new.traits.alteration:
-        if old.status in WORKS:
-            yield Change(Kind.BEHAVIOUR, Cause.NOW_REFUSED)
     # A refusal that a dry run had left to CANN is no loss; one of a call that used to work is.
     elif old.status in WORKS or (old.status not in BROKEN and new.check is not Check.RIGHTLY_REFUSED):
         yield Change(Kind.REGRESSION, Cause.GONE, Loss.GONE)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from npucompat.analysis.changes import OPEN, Cause, Change, Kind, Pair, changes
+from npucompat.analysis.changes import OPEN, Cause, Change, Kind, Pair, changes, held_to
 from npucompat.analysis.explain.faults import Fault, fault_of, lapse_of
 from npucompat.analysis.ranking import Rank, rank
 from npucompat.matrix.model import Remark
@@ -72,7 +72,7 @@ def hosts_of(old: Loaded, new: Loaded) -> Hosts:
 
 def paired(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> list[Pair]:
     earlier = {(case.id, case.digest): case for case in old}
-    return [(before, case) for case in new if (before := earlier.get((case.id, case.digest)))]
+    return [(before, held_to(before, case)) for case in new if (before := earlier.get((case.id, case.digest)))]
 
 
 def changes_between(

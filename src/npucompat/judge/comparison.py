@@ -12,6 +12,7 @@ from npucompat.judge.derivatives import differentiated
 from npucompat.judge.reference import Reference
 from npucompat.model.facts import DIFFERENTIATING, Variant
 from npucompat.model.job import Tolerance
+from npucompat.model.traits import Alteration
 from npucompat.suite.cases import Accuracy, Case
 from npucompat.suite.dtypes import FORMATS, Array
 from npucompat.suite.limits import LIMITS
@@ -42,8 +43,8 @@ def _scales(case: Case, reference: Reference, expected: Array, index: int) -> It
         yield operator.slack
     if case.variant is Variant.BACKWARD and operator.gradient_slack and not case.alteration.is_blind:
         yield dict(enumerate(reference.apply(operator.gradient_slack))).get(differentiated(case)[index], 0.0)
-    if operator.elementwise and backward:
-        # Derivatives such as 1 - y * y cancel against a constant, and grad_output is of size 1.
+    if backward and (operator.elementwise or (operator.reference and case.alteration is Alteration.SIZE_ONE)):
+        # Derivatives such as 1 - y * y, or that of a norm over one element, cancel. grad_output is of size 1.
         yield 1.0
     elif not operator.elementwise and (backward or operator.accuracy is Accuracy.CONDITIONED):
         yield _typical_size(expected)

@@ -1,6 +1,7 @@
 """Gives one case its result."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,13 +20,13 @@ from npucompat.judge.comparison import compare_outputs
 from npucompat.judge.graphs import Caller, judge_in_graph
 from npucompat.judge.reference import NoReference, Reference
 from npucompat.judge.reference_cache import ReferenceCache
-from npucompat.judge.refusals import is_undocumented, why_invalid
+from npucompat.judge.refusals import is_bound_by_reference, is_in_doubt, why_invalid
 from npucompat.judge.tensors import dtype_name
 from npucompat.judge.without_values import judge_without_values
 from npucompat.model.chips import package_family
 from npucompat.model.facts import BROKEN, DIFFERENTIATING, RAISES, RIGHT, Check, Evidence, Route, Status, Variant
 from npucompat.model.job import Tolerance
-from npucompat.model.records import CaseResult
+from npucompat.model.records import CaseResult, Excused
 from npucompat.model.traits import Alteration
 from npucompat.plan.traits import new_result
 from npucompat.suite import functions
@@ -163,7 +164,7 @@ class Measurer:
         reference, like, invalid = self._prepared(case, result, function)
         if invalid:
             result.invalid, result.reference = True, None
-        if invalid or is_undocumented(case):
+        if invalid or is_in_doubt(case):
             self.on_invalid()
         self.on_device()
         if case.operator.verify:
@@ -182,7 +183,7 @@ class Measurer:
             return Verdict(Status.NEEDS_DEVICE, f"torch_npu reads a kernel's output, and {device.why_no_values()}")
         if invalid:
             if raised is None:
-                return self._judge_acceptance(is_undocumented(case), invalid)
+                return self._judge_acceptance(is_in_doubt(case), invalid)
             return self._judge_refusal(attempt, function, raised)
         if raised is not None:
             return self._judge_error(case, raised)
@@ -243,16 +244,20 @@ class Measurer:
             # A user's formula may raise anything. That is no verdict on the device.
             return Verdict(Status.NOT_RUN, f"the suite could not judge this case: {first_lines(error)}")
 
-    def _on_undocumented_call(self, verdict: Verdict, result: CaseResult) -> Verdict:
-        """A reference is no contract. So an altered call of a fused operator is valid only if it turns out right."""
+    def _on_call_in_doubt(self, case: Case, verdict: Verdict, result: CaseResult) -> Verdict:
+        """A reference is a contract only for some altered calls. Any other is valid only if it turns out right."""
         if verdict.status in (*RIGHT, Status.ABSENT):
+            return verdict
+        if verdict.status is Status.FAIL and is_bound_by_reference(case, verdict.check):
             return verdict
         if verdict.status is Status.NOT_RUN:
             return absent(verdict.detail)
         result.invalid, result.reference = True, None
         if self._is_a_refusal(verdict):
-            return Verdict(self.device.best_status(), "")
-        return verdict if verdict.status in RAISES else self._judge_acceptance(True, "the vendor does not document it")
+            return Verdict(self.device.best_status(), verdict.detail)
+        if verdict.status in RAISES:
+            return verdict
+        return self._judge_acceptance(True, f"nothing documents this call ({verdict.detail})")
 
     def _second_opinion(self, case: Case, device: Device) -> Verdict:
         return Measurer(device, self.tolerances, lambda: None)._verdict(case, new_result(case))
@@ -282,16 +287,8 @@ class Measurer:
             return absent("the result has the shape of the operator's formula, and the CPU's has another")
         return verdict
 
-    def measure(self, case: Case) -> Measurement:
-        result = new_result(case)
-        verdict = self._verdict(case, result)
-        if case.alteration and not result.invalid:
-            verdict = (
-                self._on_undocumented_call(verdict, result)
-                if is_undocumented(case)
-                else self._on_altered_call(case, verdict)
-            )
-            result.worst = None if result.invalid or verdict.status is Status.ABSENT else result.worst
+    def _record(self, verdict: Verdict, result: CaseResult) -> Verdict:
+        """Fills in the verdict, as far as the device's knowledge of CANN lets it stand."""
         if (
             verdict.status in RAISES
             and not verdict.check
@@ -304,7 +301,24 @@ class Measurer:
             verdict, result.narrowed = Verdict(Status.FAIL, narrowing, Check.VALUES), True
         result.status, result.detail = verdict.status, verdict.detail
         result.check, result.expected = verdict.check, verdict.expected
+        return verdict
+
+    def measure(self, case: Case) -> Measurement:
+        result = new_result(case)
+        verdict = observed = self._verdict(case, result)
+        if case.alteration and not result.invalid:
+            strict = copy.copy(result)
+            self._record(observed, strict)
+            if is_in_doubt(case):
+                verdict = self._on_call_in_doubt(case, observed, result)
+            else:
+                verdict = self._on_altered_call(case, observed)
+            if verdict is not observed and observed.status is not Status.NOT_RUN:
+                result.excused = Excused(*(getattr(strict, field) for field in Excused.__struct_fields__))
+            result.worst = None if result.invalid or verdict.status is Status.ABSENT else result.worst
+        verdict = self._record(verdict, result)
         result.unconstrained = self.device.lacks_constraints_for(result.kernels)
-        if result.status in BROKEN or result.check is Check.MISSING_ERROR or result.route is Route.CPU_FALLBACK:
+        is_told = result.status in BROKEN or result.excused or result.check is Check.MISSING_ERROR
+        if is_told or result.route is Route.CPU_FALLBACK:
             result.function = functions.path_of(case.operator, case.outside_graph.variant) or ""
         return Measurement(result, verdict.may_be_flaky())

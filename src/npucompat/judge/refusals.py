@@ -10,16 +10,41 @@ from npucompat.devices.plain import Cpu
 from npucompat.judge.attempt import Attempt, absent
 from npucompat.judge.reference import Reference
 from npucompat.model.facts import DIFFERENTIATING, Check, Variant
+from npucompat.model.names import USER_OPERATORS
 from npucompat.model.traits import Alteration
-from npucompat.suite.cases import Accuracy, Case, Mode
-from npucompat.suite.dtypes import FORMATS
+from npucompat.suite.cases import Accuracy, Case, Mode, Sample
+from npucompat.suite.dtypes import FORMATS, INTEGERS
 
 Function = Callable[..., Any]
+_OF_FORM = (Check.SHAPE, Check.DTYPE, Check.OUT_RESIZE, Check.OUTPUTS)
 
 
-def is_undocumented(case: Case) -> bool:
+def is_in_doubt(case: Case) -> bool:
     """Tells whether it is a blindly altered call of an operator that the CPU does not have."""
     return bool(case.operator.reference) and case.alteration.is_blind and case.alteration is not Alteration.ALIAS
+
+
+def _has_free_sizes(sample: Sample, declared: Sample) -> bool:
+    """Tells whether no other argument depends on the altered sizes, as a count of heads or a list of lengths does."""
+    pairs = zip(declared.tensors(), sample.tensors(), strict=True)
+    altered = {was for old, new in pairs for was, now in zip(old.shape, new.shape, strict=False) if was != now}
+    for value in (*sample.args, *sample.kwargs.values()):
+        if (type(value) is int and value in altered) or (type(value) in (list, tuple) and int in map(type, value)):
+            return False
+    return not any(tensor.domain.kind == "literal" and tensor.dtype in INTEGERS for tensor in sample.tensors())
+
+
+def is_bound_by_reference(case: Case, failed: Check) -> bool:
+    """Tells whether it is a fault that a call in doubt returns, and fails this check."""
+    alteration, is_users = case.alteration, case.operator.family == USER_OPERATORS
+    if is_users and alteration is not Alteration.OPTION and failed not in _OF_FORM:
+        # The user's reference is the only description of the operator, but its shapes and dtypes may be torch's chance.
+        return True
+    if alteration is Alteration.SIZE_ONE or (
+        alteration is Alteration.EMPTY and is_users and not case.operator.needs_elements
+    ):
+        return case.origin is None or _has_free_sizes(case.sample, case.origin.sample)
+    return alteration is Alteration.ARGUMENT
 
 
 def _cpu_error(case: Case, reference: Reference, function: Function, like: Reference | None = None) -> Exception | None:

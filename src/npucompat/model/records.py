@@ -57,6 +57,17 @@ class Expected(Struct, frozen=True, omit_defaults=True, gc=False):
     shape: tuple[int, ...] = ()
 
 
+class Excused(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Keeps what became of an altered call that nobody promises. It counts where an older release got it right."""
+
+    status: Status
+    check: Check = Check.NONE
+    expected: Expected | None = None
+    worst: Worst | None = None
+    documented: bool = False
+    narrowed: bool = False
+
+
 class CellKey(NamedTuple):
     """Names the cell of the grid that a case belongs to."""
 
@@ -85,6 +96,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     edge: bool = False
     # The call is invalid on purpose, and must be refused. No working program makes it.
     invalid: bool = False
+    # These fields would take the place of those below, if the call were promised.
+    excused: Excused | None = None
     check: Check = Check.NONE
     expected: Expected | None = None
     detail: str = ""

@@ -76,7 +76,7 @@ def _gradient_from_sums(grad_output: Any, x: Any, *statistics: Any) -> Any:
 
 def _lstm_gates(from_input: Any, from_state: Any, cell: Any, bias: Any, other_bias: Any) -> Any:
     keep_new, keep_old, new, show = (from_input + from_state + bias + other_bias).chunk(4, -1)
-    cell = keep_old.sigmoid() * cell + keep_new.sigmoid() * new.tanh()
+    cell = keep_old.sigmoid() * cell.view_as(keep_old) + keep_new.sigmoid() * new.tanh()
     return show.sigmoid() * cell.tanh(), cell
 
 
