@@ -27,6 +27,21 @@ UNREACHED = {
     "A step of the CPU fallback, whose calls are not counted": "_copy_from_and_resize",
     "Its forward operator raises, in the cases of `thnn_conv2d`": "_slow_conv2d_backward",
 }
+# These rows choose among their outputs. Each output that they do not judge is named here.
+UNJUDGED_OUTPUTS = {
+    "The mask, which the row `native_dropout.mask` judges": "native_dropout native_dropout.rare",
+    "The saved statistics, which the row `_native_batch_norm_legit.statistics` judges": "_native_batch_norm_legit",
+    "The saved statistics outside training, which are empty on the CPU and not on a GPU": "native_batch_norm.eval",
+    "A workspace, which only the device's own backward reads": "_batch_norm_with_update _thnn_fused_lstm_cell",
+    "The residuals, the rank and the singular values, which depend on the device's driver": "linalg.lstsq",
+    "A reserved output, and the state of dropout's generator": "npu_fusion_attention",
+    "The gradients of `pse` and `sink`, which no reference computes": "npu_fusion_attention_grad",
+    "The second quantised result and its scale, which no call asks for": "npu_add_rms_norm_dynamic_quant",
+    "The last outputs, in a call that does not ask for them": (
+        "npu_fused_infer_attention_score npu_fused_infer_attention_score.out npu_fused_infer_attention_score_v2 "
+        "npu_fused_infer_attention_score_v2.out npu_kv_rmsnorm_rope_cache npu_moe_init_routing_v2"
+    ),
+}
 NOT_COVERED = {
     "Variants": (
         "`out=` of adaptive_max_pool, fractional_max_pool, max_unpool and the overloads that only `torch.ops.aten` can "
@@ -35,8 +50,8 @@ NOT_COVERED = {
     "Fused operators": (
         "those with a collective inside, ATB operators, sparse attention and its indexers, `npu_mla_prolog*` and "
         "the rarer `npu_*` operators; of those listed, dropout in attention, int8 activations with int4 weights, "
-        "hifloat8, four-bit weights in FRACTAL_NZ, a quantised cache in `npu_kv_rmsnorm_rope_cache`, and outputs "
-        "that are saved only for backward. float8, float4 and microscaling are tried on a 950 alone"
+        "hifloat8, four-bit weights in FRACTAL_NZ, and a quantised cache in `npu_kv_rmsnorm_rope_cache`. "
+        "float8, float4 and microscaling are tried on a 950 alone"
     ),
     "dtypes": (
         "float8 and int4 outside the fused operators, complex32, complex128 as an input, and unsigned types wider "
@@ -89,6 +104,20 @@ def _arguments() -> Iterator[str]:
     yield from (f"| `{'`, `'.join(patterns)}` | {why} |" for why, patterns in EXCEPTIONS.items())
 
 
+def _outputs() -> Iterator[str]:
+    choosing = {name for name, operator in catalogue.operators().items() if operator.outputs}
+    explained = {name for names in UNJUDGED_OUTPUTS.values() for name in names.split()}
+    if differing := sorted(choosing ^ explained):
+        raise SystemExit(f"UNJUDGED_OUTPUTS and the catalogue differ in {', '.join(differing)}.")
+    yield from ("", "## Outputs", "")
+    yield (
+        "Each output is judged. Where its content is not specified, its shape and its dtype still are. "
+        "These are the exceptions:"
+    )
+    yield from ("", "| Operators | What is not judged |", "|---|---|")
+    yield from (f"| `{'`, `'.join(names.split())}` | {what} |" for what, names in UNJUDGED_OUTPUTS.items())
+
+
 def _opinfo() -> Iterator[str]:
     yield from ("", "## What PyTorch tests", "")
     yield "Each entry of OpInfo, PyTorch's own table of operators, has a row here. These are the exceptions:"
@@ -109,6 +138,7 @@ def _lines() -> Iterator[str]:
     yield from _reach()
     yield from _opinfo()
     yield from _arguments()
+    yield from _outputs()
     yield from ("", "## Not covered", "", *(f"- **{what}:** {which}." for what, which in NOT_COVERED.items()))
     for family, members in itertools.groupby(operators, lambda operator: operator.family):
         yield from (

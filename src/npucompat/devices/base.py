@@ -126,6 +126,10 @@ class Device:
         """Returns a reason if a real CANN may well have refused a call of this case that the emulator let in."""
         return ""
 
+    def has_seen_wrong_arguments(self) -> bool:
+        """Tells whether a kernel of this case got an index or a length that is out of range."""
+        return False
+
     def lacks_constraints_for(self, kernels: Sequence[str]) -> bool:
         """Tells whether one of these kernels accepts every call only because CANN's source says nothing of it."""
         return False

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from npucompat.devices.base import Observation
 from npucompat.devices.npu import Npu, on_emulator
 from npucompat.emulator import planning, stream
-from npucompat.emulator.failures import BAD_PARAMETER, INTERNAL_ERROR, CannError, CollectiveError, incident_of
+from npucompat.emulator.failures import (
+    BAD_PARAMETER,
+    INTERNAL_ERROR,
+    CannError,
+    CollectiveError,
+    WrongArguments,
+    incident_of,
+)
 from npucompat.emulator.launches import Collective, Copy, KernelLaunch, Launch, ShapeRead
 from npucompat.emulator.memory import Tensor
 from npucompat.emulator.shapes_only import counting
@@ -32,6 +39,7 @@ class _Seen:
     refusal: str = ""
     doubt: str = ""
     has_spared_a_fallback: bool = False
+    has_wrong_arguments: bool = False
     narrowing: str = ""
 
 
@@ -74,7 +82,7 @@ class Dry(Npu):
         except Exception as error:
             if self._stops_without_values or isinstance(error, CannError | CollectiveError):
                 raise
-            self._seen.has_garbage = True
+            self._seen.has_garbage, self._seen.has_wrong_arguments = True, isinstance(error, WrongArguments)
             self._seen.not_emulated = self._seen.not_emulated or incident_of(launch.name, error).detail
             return None
 
@@ -137,6 +145,9 @@ class Dry(Npu):
 
     def why_doubtful(self) -> str:
         return self._seen.doubt
+
+    def has_seen_wrong_arguments(self) -> bool:
+        return self._seen.has_wrong_arguments
 
     def lacks_constraints_for(self, kernels: Sequence[str]) -> bool:
         return not all(map(planning.has_constraints, kernels))

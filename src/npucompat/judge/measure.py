@@ -20,7 +20,7 @@ from npucompat.judge.comparison import compare_outputs
 from npucompat.judge.graphs import Caller, judge_in_graph
 from npucompat.judge.reference import NoReference, Reference
 from npucompat.judge.reference_cache import ReferenceCache
-from npucompat.judge.refusals import is_bound_by_reference, is_in_doubt, why_invalid
+from npucompat.judge.refusals import is_bound_by_reference, is_in_doubt, may_leave_a_range, why_invalid
 from npucompat.judge.tensors import dtype_name
 from npucompat.judge.without_values import judge_without_values
 from npucompat.model.chips import package_family
@@ -273,6 +273,8 @@ class Measurer:
             return absent(f"this call is not promised, and is refused: {verdict.detail}", Check.RIGHTLY_REFUSED)
         if case.optional and verdict.status in (Status.DISPATCHED, Status.NEEDS_DEVICE, Status.NOT_RUN):
             return absent(f"this call is not promised, and has no result here: {verdict.detail}")
+        if may_leave_a_range(case) and self.device.has_seen_wrong_arguments():
+            return absent(f"the CPU does not check this call's ranges: {verdict.detail}")
         if case.operator.reference or self.device.damaged or verdict.status not in (*BROKEN, Status.NOT_RUN):
             return verdict
         on_cpu = self._second_opinion(case, Cpu())

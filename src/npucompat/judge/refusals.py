@@ -47,6 +47,16 @@ def is_bound_by_reference(case: Case, failed: Check) -> bool:
     return alteration is Alteration.ARGUMENT
 
 
+def may_leave_a_range(case: Case) -> bool:
+    """Tells whether an index, a label or a size may now be outside a range that the CPU does not check."""
+    if case.alteration is Alteration.INDICES:
+        # Other operators count a negative index from the end, and torch_npu must then do so too.
+        return case.operator.family == "losses"
+    if case.alteration is Alteration.NUMBER:
+        return case.operator.name.startswith("max_unpool")
+    return case.alteration in (Alteration.EMPTY, Alteration.SIZE_ONE, Alteration.OTHER_SIZE)
+
+
 def _cpu_error(case: Case, reference: Reference, function: Function, like: Reference | None = None) -> Exception | None:
     """Returns what the CPU raises for the same variant of the call."""
     if case.operator.reference:

@@ -52,7 +52,8 @@ def _depthwise(x: Tensor, weight: Tensor, window: list[int], bias: Tensor | None
 
 def _time_first(x: Tensor, weight: Tensor, bias: Tensor, pad: int, *_: int) -> Tensor:
     """This is a sum over the taps, since torch's convolutions take no empty tensor and no negative padding."""
-    x, steps = F.pad(x, (0, 0, 0, 0, pad, pad)), len(x) + 2 * pad - len(weight) + 1
+    zeros, cut = x.new_zeros(max(pad, 0), *x.shape[1:]), max(-pad, 0)
+    x, steps = torch.cat([zeros, x[cut : len(x) - cut], zeros]), len(x) + 2 * pad - len(weight) + 1
     start = bias.expand(steps, x.shape[1], -1)
     return sum((x[tap : tap + steps] @ weight[tap] for tap in range(len(weight))), start)
 

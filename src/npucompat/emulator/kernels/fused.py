@@ -212,6 +212,8 @@ KERNELS = [
     Legacy(
         "AddLayerNorm", lambda x, y, gamma, beta, *, epsilon: _add_layer_norm(x, y, gamma, beta, None, epsilon, True)
     ),
+    Legacy("AddLayerNormGrad", _add_layer_norm_backward),
+    Legacy("DeepNormGrad", lambda *tensors, alpha: _deep_norm_backward(*tensors, alpha)),
     Legacy("DeepNorm", lambda x, gx, beta, gamma, *, alpha, epsilon: _deep_norm(x, gx, beta, gamma, alpha, epsilon)),
     Legacy(
         "GroupNormSwish",

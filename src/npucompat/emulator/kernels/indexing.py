@@ -128,6 +128,16 @@ def _embedding_bag(
     )
 
 
+def _legacy_embedding_bag(
+    weight: Tensor, indices: Tensor, offsets: Tensor, factors: Tensor | None = None, *,
+    mode: str, include_last_offset: bool, padding_idx: int, launch: KernelLaunch,
+) -> tuple[Tensor | None, ...]:  # fmt: skip
+    number = ("sum", "mean", "max").index(mode)
+    return _embedding_bag(
+        weight, indices, offsets, False, number, False, factors, include_last_offset, padding_idx, launch
+    )
+
+
 def _fill_ranges(x: Tensor, starts: Tensor, ends: Tensor, values: Tensor, *, axis: int) -> Any:
     """Each row of `starts` has a position for each item of the batch."""
     positions = torch.arange(x.shape[axis], dtype=torch.int64).reshape(
@@ -198,6 +208,7 @@ KERNELS = [
     ),
     Kernel("InplaceMaskedScatter", lambda x, mask, source: x.masked_scatter_(mask.bool(), source), exact=True),
     Kernel("InplaceFillDiagonal", lambda x, value, wrap: x.fill_diagonal_(_like(x, value).item(), wrap), exact=True),
+    Legacy("EmbeddingBag", _legacy_embedding_bag),
     Legacy("MaskedFillRange", _fill_ranges, exact=True),
     Legacy("FillDiagonal", lambda x, *, fill_value, wrap: x.fill_diagonal_(fill_value, wrap), exact=True),
     # It serves `take`, which counts a negative index from the end.

@@ -12,6 +12,7 @@ from torch import Tensor
 from npucompat.emulator.declare import Formula, Kernel, Legacy, aten
 from npucompat.emulator.kernels.gradients import gradient, linear_gradient
 from npucompat.emulator.kernels.padding import padded
+from npucompat.emulator.kernels.validation import in_range
 from npucompat.emulator.launches import KernelLaunch
 
 Sizes = Sequence[int]
@@ -55,7 +56,7 @@ def _max_with_mask_backward(grad_output: Tensor, x: Tensor, mask: Tensor, window
 def _unpool(x: Tensor, indices: Tensor, size: list[int], *_: Any) -> Tensor:
     rank = len(size)
     planes = x.new_zeros((*x.shape[:-rank], math.prod(size)))
-    return planes.scatter_(-1, indices.flatten(-rank).long(), x.flatten(-rank))
+    return planes.scatter_(-1, in_range(indices.flatten(-rank), planes.shape[-1], "index"), x.flatten(-rank))
 
 
 def _unpool_backward(grad_output: Tensor, x: Tensor, indices: Tensor, size: list[int], *_: Any) -> Tensor:

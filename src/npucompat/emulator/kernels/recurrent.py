@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from npucompat.emulator.declare import Kernel, Legacy
+from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.kernels.gradients import gradient
 from npucompat.emulator.launches import KernelLaunch
 
@@ -94,6 +95,8 @@ def _require_plain(direction: str, lengths: Tensor | None) -> None:
 def _lstm(x: Tensor, w_x: Tensor, w_h: Tensor, bias: Tensor | None, h: Tensor, c: Tensor, order: str) -> list[Tensor]:
     """Returns y, h, c, the gates i, j, f and o, and tanh(c)."""
     h, c = h.reshape(h.shape[-2:]), c.reshape(c.shape[-2:])
+    if w_h.shape[1] != 4 * h.shape[1]:
+        raise WrongArguments(f"the weights have {w_h.shape[1]} gates for a state of {h.shape[1]}")
     steps = []
     for given in x @ w_x + (0 if bias is None else bias):
         (h, c), saved = _lstm_cell(given, h @ w_h, h, c, order.replace("c", "j"))

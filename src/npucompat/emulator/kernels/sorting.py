@@ -52,6 +52,12 @@ def _unique(x: Tensor, *, return_inverse: bool, return_counts: bool) -> tuple[Te
     return values, inverse if return_inverse else None, counts if return_counts else None
 
 
+def _unique_along(x: Tensor, axis: Tensor) -> tuple[Tensor, ...]:
+    """The second and the fourth output both tell which distinct slice each slice is."""
+    values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True, dim=int(axis))
+    return values, inverse, counts, inverse
+
+
 def _runs(x: Tensor, *, return_idx: bool, return_counts: bool, axis: int | None = None) -> tuple[Any, ...]:
     values, inverse, counts = torch.unique_consecutive(x, return_inverse=True, return_counts=True, dim=axis)
     return values, inverse if return_idx else None, counts if return_counts else None
@@ -90,5 +96,6 @@ KERNELS = [
     Legacy("SortV2", lambda x, *, axis, descending: x.sort(axis, descending).values),
     Legacy("SearchSorted", lambda ordered, x, *, right: torch.searchsorted(ordered, x, right=right)),
     Legacy("UniqueWithCountsAndSorting", _unique, resizes=True),
+    Legacy("UniqueWithCountsExt2", _unique_along, resizes=True),
     Legacy("UniqueConsecutive", _runs, resizes=True),
 ]

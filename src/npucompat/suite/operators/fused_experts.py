@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from npucompat.suite.declare import BACKWARD, DISTINCT, EXACT, POSITIVE, PROBABILITY, call, index, literal, only, t
 from npucompat.suite.operators.fused_quantisation import per_row
-from npucompat.suite.operators.fused_shared import DTYPES, HALVES, counting, fused, slots, unused
+from npucompat.suite.operators.fused_shared import DTYPES, HALVES, counting, fused, single, slots, unused
 from npucompat.suite.outputs import Output
 
 
@@ -38,7 +38,8 @@ def _gating(
     )
     weights = shares.gather(1, chosen)
     weights = weights / (weights.sum(1, keepdim=True) + eps) if norm_type else weights
-    return (weights * routed_scaling_factor).type_as(x), chosen.int()
+    all_shares = Output(single(shares, x), specified=(shares >= 0) & bool(rest.get("out_flag")))
+    return (weights * routed_scaling_factor).type_as(x), chosen.int(), all_shares
 
 
 def _permute(tokens: Any, indices: Any, num_out_tokens: int | None = None, padded_mode: bool = False) -> Any:
@@ -118,7 +119,13 @@ def _finalize(
 
 
 def _gating_softmax(x: Any, finished: Any = None, k: int = 1) -> Any:
-    return x.softmax(-1).topk(k).values
+    """Experts whose shares are equal after rounding may come in any order, and a finished row has none."""
+    shares = x.double().softmax(-1)
+    top, experts = shares.topk(k)
+    is_clear = ((shares[..., None, :] - top[..., None]).abs() <= top[..., None] / 64 + 1e-7).sum(-1) == 1
+    is_clear = is_clear if finished is None else is_clear & ~finished[..., None]
+    rows = counting(x, experts.numel()).reshape(k, -1).t().reshape(experts.shape)
+    return top.type_as(x), Output(experts.int(), specified=is_clear), rows.int()
 
 
 _TOKENS, _CHOICES, _ROUTED = t(6, 64), slots(6, 2, below=8), t(12, 64)
@@ -136,7 +143,6 @@ OPERATORS = [
         [call(t("N", 16), None, 2), call(t(3, 16), literal(0, 1, 0, dtype="bool"), 2)],
         _gating_softmax,
         dtypes=DTYPES,
-        outputs=(0,),
     ),
     fused(
         "npu_moe_gating_top_k",
@@ -147,7 +153,6 @@ OPERATORS = [
         ],
         _gating,
         dtypes=DTYPES,
-        outputs=(0, 1),
         edges=(),
     ),
     fused(

@@ -30,6 +30,7 @@ from npucompat.suite.operators.fused_shared import (
     single,
     unused,
 )
+from npucompat.suite.outputs import Output
 
 _ROWS, _GAMMA = t("B", 3, 64), t(64)
 _ANGLES, _ALONG = t(1, 8, 1, 128), t(1, 1, 8, 128)
@@ -55,7 +56,9 @@ def _rms_norm(input: Any, gamma: Any, epsilon: float = 1e-6) -> Any:
 def _add_layer_norm(
     x1: Any, x2: Any, gamma: Any, beta: Any, epsilon: float = 1e-5, additional_output: bool = False
 ) -> Any:
-    return _layer_norm(x1 + x2, gamma, beta, epsilon), *_statistics(x1 + x2, gamma, epsilon)
+    total = x1 + x2
+    given = Output(total, specified=total.new_full((), additional_output).bool())
+    return _layer_norm(total, gamma, beta, epsilon), *_statistics(total, gamma, epsilon), given
 
 
 def _deep_norm(x: Any, gx: Any, beta: Any, gamma: Any, alpha: float = 0.3, epsilon: float = 1e-6) -> Any:
@@ -100,7 +103,8 @@ def _clipped_swiglu(
 def _geglu(input: Any, dim: int = -1, approximate: int = 1, activate_left: bool = False) -> Any:
     left, right = input.chunk(2, dim)
     gate, value = (left, right) if activate_left else (right, left)
-    return value * _gelu(gate, "tanh" if approximate else "none")
+    opened = _gelu(gate, "tanh" if approximate else "none")
+    return value * opened, opened.detach()
 
 
 def _rotary_mul(input: Any, r1: Any, r2: Any, rotary_mode: str = "half", rotate: Any = None) -> Any:
@@ -150,7 +154,7 @@ def _top_k_top_p(logits: Any, p: Any = None, k: Any = None) -> Any:
 
 
 def _trained(name: str, samples: list[Sample], reference: Any, **options: Any) -> Operator:
-    usual: dict[str, Any] = {"dtypes": DTYPES, "variants": BACKWARD, "outputs": (0,)}
+    usual: dict[str, Any] = {"dtypes": DTYPES, "variants": BACKWARD}
     return fused(name, samples, reference, **(usual | options))
 
 
@@ -160,7 +164,7 @@ _LOGITS = t(4, 300, of=DISTINCT)
 _TOP_P, _TOP_K = literal(0.5, 0.875, 0.125, 0.75, dtype=""), literal(1, 20, 300, 7, dtype="int32")
 
 OPERATORS = [
-    _trained("npu_rms_norm", [call(_ROWS, _GAMMA), call(t(3, 4099), t(4099), epsilon=0.25)], _rms_norm, outputs=None),
+    _trained("npu_rms_norm", [call(_ROWS, _GAMMA), call(t(3, 4099), t(4099), epsilon=0.25)], _rms_norm),
     fused(
         "npu_rms_norm_backward",
         [call(t(2, 3, 64), t(2, 3, 64), _GAMMA, t(2, 3, 1, of=POSITIVE, dtype="float32"))],
@@ -183,13 +187,11 @@ OPERATORS = [
         "npu_add_layer_norm",
         [call(_ROWS, _ROWS, _GAMMA, _GAMMA), call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, 0.25, additional_output=True)],
         _add_layer_norm,
-        outputs=(0, 1, 2),
     ),
     _trained(
         "npu_deep_norm",
         [call(_ROWS, _ROWS, _GAMMA, _GAMMA, alpha=0.25), call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, epsilon=0.25)],
         _deep_norm,
-        outputs=None,
     ),
     _trained(
         "npu_rotary_mul",

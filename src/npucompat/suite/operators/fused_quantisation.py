@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from msgspec.structs import replace
+
 from npucompat.suite.declare import EXACT, POSITIVE, Constant, between, call, index, literal, only, t
 from npucompat.suite.minifloats import MINIFLOATS
 from npucompat.suite.operators.fused_shared import (
@@ -141,7 +143,9 @@ def _add_norm_quant(
     div_mode, dtype = rest.pop("div_mode", True), rest.pop("dst_type", None)
     unused(**rest | {"axis": None})
     normal = rms_norm(x1.double() + x2, gamma, epsilon) + (0 if beta is None else beta)
-    return _quantize(normal, scales1, zero_points1, dtype, -1, div_mode), x1 + x2
+    first = _quantize(normal, scales1, zero_points1, dtype, -1, div_mode)
+    # Without its scales, the second result has only a shape and a dtype.
+    return first, replace(first, specified=normal.new_zeros(()).bool()), x1 + x2
 
 
 def _add_norm_dynamic_quant(
@@ -254,7 +258,6 @@ OPERATORS = [
             only(call(_ROWS, _ROWS, _GAMMA, t(64, of=_FACTORS), t(64), div_mode=False), HALVES[1:]),
         ],
         _add_norm_quant,
-        outputs=(0, 2),
     ),
     fused(
         "npu_add_rms_norm_dynamic_quant",

@@ -130,11 +130,11 @@ OPERATORS = [
             )
         ],
         dtypes=("float32",),
+        # The row `.statistics` has the other outputs and `out=`, and makes no call outside training.
         outputs=(0,),
-        # Its `out=` takes the saved statistics too, which are not specified.
         path="torch._native_batch_norm_legit",
     ),
-    # The mask's form is the device's own. With a probability so small, nothing is dropped and the gradient is known.
+    # With a probability so small, nothing is dropped and the gradient is known.
     _internal(
         "native_dropout.rare",
         [call(t(4, 5), 2.0**-50, True)],
@@ -142,6 +142,16 @@ OPERATORS = [
         path="torch.native_dropout",
         outputs=(0,),
         variants=BACKWARD,
+        accuracy=RELATIVE,
+        edges=(),
+    ),
+    # torch specifies a bool for each element. This row has the mask, so that its form hides no fault of the rows above.
+    _internal(
+        "native_dropout.mask",
+        [call(t(4, 5), 2.0**-50, True)],
+        lambda x, p, train: (x, np.ones(x.shape, bool)),
+        path="torch.native_dropout",
+        dtypes=("float32",),
         accuracy=RELATIVE,
         edges=(),
     ),

@@ -1,6 +1,9 @@
 """The operators under the normalising layers, which also return the statistics that they computed."""
 
-from npucompat.suite.declare import BACKWARD, NONE, OUT, POSITIVE, call, t
+from collections.abc import Sequence
+from typing import Any
+
+from npucompat.suite.declare import BACKWARD, NONE, OUT, POSITIVE, Array, call, t
 from npucompat.suite.operators.rare import rare
 
 _IMAGES, _CHANNELS = t(2, 4, 3, 5), t(4)
@@ -9,6 +12,15 @@ _TRAINING = (
     call(_IMAGES, _CHANNELS, _CHANNELS, *_RUNNING, True, 0.25, 1e-5),
     call(_IMAGES, *[None] * 4, True, 0.25, 1e-5),
 )
+
+
+def _without_saved_deviation(outputs: Sequence[Array], *_: Any, **__: Any) -> list[Array]:
+    """Only the shape and dtype of the third output are judged here, so that its known fault hides no other.
+
+    The rows `native_batch_norm` and `_native_batch_norm_legit.statistics` judge its values.
+    """
+    return [*outputs[:2], *outputs[3:]]
+
 
 OPERATORS = [
     rare(
@@ -42,7 +54,8 @@ OPERATORS = [
     rare(
         "_batch_norm_with_update",
         call(_IMAGES, _CHANNELS, _CHANNELS, *_RUNNING, 0.25, 1e-5),
-        outputs=(0,),
+        outputs=(0, 1, 2),
+        canonical=_without_saved_deviation,
         path="torch.ops.aten._batch_norm_with_update",
         variants=NONE,
         slack=1.0,
