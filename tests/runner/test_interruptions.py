@@ -27,8 +27,8 @@ sys.modules["odd"] = odd = types.ModuleType("odd")
 poisoned = []
 
 def on_device(x):
-    """The suite learns the result's dtype from a first call, which must not misbehave."""
-    return not x.is_contiguous()
+    """The suite learns the result's dtype from a first call, which must not misbehave. Nor must an altered call."""
+    return not x.is_contiguous() and str(x.dtype) == "torch.int32"
 
 def declare(count):
     def add(function):
@@ -133,6 +133,12 @@ def held(folder, *arguments):
     return started
 
 
+def declared_statuses(folder, op):
+    """Returns those of the calls as they were declared. The CPU has no graphs, and refuses some altered calls."""
+    found = cases(results(folder)[0], f"{op}/functional/").values()
+    return [one.status for one in found if not one.traits.alteration]
+
+
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 
 
@@ -144,7 +150,8 @@ def test_a_stopped_run_goes_on_where_it_stopped(folder, number):
     (folder / "calls").unlink()
     assert "going on" in npucompat(*SLOW, cwd=folder).stderr
     assert (folder / "calls").read_text().split() == ["5", "6", "7"]
-    assert {one.status for one in results(folder)[0].cases} == {Status.PASS}
+    assert declared_statuses(folder, "slow") == [Status.PASS] * 6
+    assert {one.status for one in results(folder)[0].cases} <= {Status.PASS, Status.ABSENT}
 
 
 @pytest.mark.parametrize("changed", ["helper.py", "data/new.csv"])
@@ -195,7 +202,7 @@ def test_a_worker_killed_from_outside_costs_no_case(folder):
     wait_until(lambda: started.pids[0] not in processes_marked(started.mark))
     (folder / "hold").unlink()
     assert started.finish() == 0
-    assert {one.status for one in cases(results(folder)[0], "slow/").values()} == {Status.PASS}
+    assert declared_statuses(folder, "slow") == [Status.PASS] * 6
 
 
 def test_a_process_that_the_system_kills_is_no_crash_of_the_operator(folder):
@@ -213,7 +220,7 @@ def test_crashes_corruption_and_floods_cost_only_their_own_cases(folder):
     assert crashing["crashing/functional/int32/102"].status is Status.PASS
     corrupting = [cases(column)[f"corrupting/functional/int32/{size}"] for size in (2, 3, 4)]
     assert [(one.status, one.flaky) for one in corrupting] == [("pass", False), ("crash", True), ("pass", False)]
-    assert {one.status for one in cases(column, "flooding/").values()} == {Status.PASS}
+    assert declared_statuses(folder, "flooding") == [Status.PASS]
     assert len(done.stdout + done.stderr) < 10_000 and sum(file.stat().st_size for file in folder.rglob("*")) < 10**6
 
 
