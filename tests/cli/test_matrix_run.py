@@ -84,9 +84,15 @@ def test_known_behaviour_of_torch_npu(columns, case_id, field, expected):
 def test_the_emulator_makes_no_pass_and_no_wrong_value_of_its_own(columns):
     measured = columns[OLD].cases + columns[NEW].cases
     assert [case.id for case in measured if case.status is Status.PASS and case.kernels] == []
-    assert [case.id for case in measured if case.status is Status.CRASH] == []
+    # torch_npu divides by the number of groups before anything has checked it.
+    crashes = [case for case in measured if case.status is Status.CRASH]
+    assert {(case.op, case.id.rpartition(",")[2], case.detail) for case in crashes} == {
+        ("conv2d", "groups=0", "killed by SIGFPE")
+    }
     wrong = [case for case in measured if case.check == "values"]
-    assert {case.op for case in wrong} == {"gelu", "linalg.solve"}
+    assert {case.op for case in wrong} == {"gelu", "linalg.solve", "repeat_interleave"}
+    # torch leaves a negative view's flag to this operator, and torch_npu's ignores it.
+    assert all(case.id.endswith("/x0.negative") for case in wrong if case.op == "repeat_interleave")
     # oneDNN's gelu(inf) is NaN with AVX-512, and 2.9.0 sends these two calls to it.
     through_onednn = [GELU_OF_INFINITY, "gelu/inplace/float32/127@special"]
     on_the_cpu = {case.id for case in wrong if case.route is Route.CPU_FALLBACK and case.op == "gelu"}
@@ -106,11 +112,9 @@ def test_a_lower_instruction_set_is_recorded_obeyed_and_not_taken_for_a_regressi
 
 def test_an_error_is_a_refusal_only_if_the_call_works_with_a_valid_target(columns):
     found = cases(columns[OLD])
-    assert found["mode/out/float32/3x19/refused"].status is found["mode/out/float32/3x19/prefilled"].status
-    assert (found["mode/out/float32/3x19/refused"].status, found["gelu/out/float32/4x5/refused"].status) == (
-        Status.UNSUPPORTED,
-        Status.PASS,
-    )
+    statuses = [found[f"mode/out/float32/3x19/{target}"].status for target in ("prefilled", "refused", "wider")]
+    assert statuses == [Status.UNSUPPORTED, Status.ABSENT, Status.ABSENT]
+    assert found["gelu/out/float32/4x5/refused"].status is Status.PASS
 
 
 def test_broken_combinations_say_why(columns):

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.arguments import A2, RELEASES, tensor
+from support.arguments import A2, RELEASES, scalar, tensor
 
 from npucompat.emulator.constraints import constraints_of
 from npucompat.emulator.constraints.written import every_written
@@ -114,6 +114,16 @@ def test_strided_keys_are_refused_on_a_950_from_9_1():
         "FusedInferAttentionScoreV5", {"key": (half(16, 2, 128, strides=(256, 128, 1)),)}, soc="Ascend950"
     )
     assert not refusal("FusedInferAttentionScoreV4", strided)
+
+
+@pytest.mark.parametrize("factor", ["alpha", "beta"])
+def test_addmv_of_integers_takes_a_floating_factor_only_if_it_is_1(factor):
+    def refused(value):
+        factors = {"alpha": scalar(2), "beta": scalar(2), factor: scalar(value)}
+        arguments = [indices(5), indices(5, 3), indices(3), *factors.values(), indices(5), 0]
+        return bool(constraints_of("9.1.0", A2).refusal("aclnnAddmv", arguments))
+
+    assert [refused(value) for value in (1.5, 1.0, 3)] == [True, False, False]
 
 
 def test_each_names_its_source_file():

@@ -119,9 +119,9 @@ class Measurer:
         if not self._is_a_refusal(verdict):
             return verdict
         status = device.best_status()
-        if case.alteration.is_blind or case.mode is Mode.WIDER:
+        if case.alteration.is_blind:
             return Verdict(status, "")
-        if case.mode not in (Mode.REFUSED, Mode.OVERLAP):
+        if case.mode not in (Mode.REFUSED, Mode.OVERLAP, Mode.WIDER):
             # `pass` would read as if sin_ worked on integers.
             return absent("the result does not fit this dtype, and the call is rightly refused", Check.RIGHTLY_REFUSED)
         # A call that raises whatever its target is has refused nothing, so it is made again with a valid one.

@@ -1,4 +1,4 @@
-"""The constraints of fused kernels that cannot be derived, since they stand in a tiling or depend on a string.
+"""The constraints that cannot be derived, since they stand in a tiling, or depend on a string or a scalar's value.
 
 Each is a function of a `Call`, and names its source file. It has only what that file refuses in every release that it
 is declared for. Unless it names other chips, it is for the 910B and the A3, whose tiling was read.
