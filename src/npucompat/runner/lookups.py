@@ -22,6 +22,7 @@ from npucompat.model.privacy import shortened
 
 _Task = TypeVar("_Task")
 _ABSENT = object()
+_HUNG = "It had not ended after {:g} s."
 _OPEN = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -147,7 +148,7 @@ def _in_forks(do: Callable[[_Task], Reply], tasks: Sequence[_Task], timeout: flo
             while done < len(tasks) and reading.poll(timeout):
                 yield reading.recv()
                 done += 1
-            failure = f"It had not ended after {timeout:g} s."
+            failure = _HUNG.format(timeout)
         except EOFError:
             fork.join(timeout)
             failure = f"The process died ({processes.ending(fork.exitcode or 0)})."
@@ -158,6 +159,13 @@ def _in_forks(do: Callable[[_Task], Reply], tasks: Sequence[_Task], timeout: flo
             done += 1
 
 
+def _imports(modules: list[str], timeout: float) -> Iterator[Reply]:
+    """One import can break the next, as pip's does that of setuptools. So one that fails is tried again alone."""
+    for index, reply in enumerate(list(_in_forks(_import, modules, timeout))):
+        is_final = reply.state is State.PRESENT or not index or reply.detail == _HUNG.format(timeout)
+        yield from [reply] if is_final else _in_forks(_import, [modules[index]], timeout)
+
+
 def main() -> None:
     request = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Request)
     for hidden in filter(None, (os.environ.get(HIDDEN_VARIABLE), "" if request.with_torch_npu else "torch_npu")):
@@ -165,10 +173,7 @@ def main() -> None:
     importlib.import_module("torch")
     if request.with_torch_npu:
         importlib.import_module("torch_npu")
-    replies = [
-        *_in_forks(look_up, request.queries, request.timeout),
-        *_in_forks(_import, request.modules, request.timeout),
-    ]
+    replies = [*_in_forks(look_up, request.queries, request.timeout), *_imports(request.modules, request.timeout)]
     Path(sys.argv[2]).write_bytes(msgspec.json.encode(replies))
     # torch takes a second to shut down.
     os._exit(0)

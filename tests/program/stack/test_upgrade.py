@@ -90,6 +90,7 @@ def index(tmp_path_factory):
     on_new = "import ctypes, time, torch\nif torch.__version__ == '2.9.0': "
     for name, code in (("dies", "ctypes.string_at(0)"), ("hangs", "time.sleep(99)"), ("raises", "torch.gone")):
         wheel(folder, name, files={f"{name}.py": on_new + code})
+    wheel(folder, "spoiled", files={"spoiled.py": "import sys\nassert 'plugin' not in sys.modules"})
     wheel(folder, "never", files={"never.py": "import no_such_module"})
     with pytest.MonkeyPatch.context() as patch:
         install_only_from(folder, base, patch)
@@ -123,7 +124,7 @@ def answer(index, tmp_path_factory):
     library(folder / "ops.so", needed=[KEPT, GONE])
     library(folder / "fine.so", needed=[KEPT])
     library(folder / "unrelated.so", needed=["aclInit"])
-    return check(folder, "torch==2.8.0\nvision\ndies\nhangs\nraises\nnever\nplugin\n")
+    return check(folder, "torch==2.8.0\nvision\ndies\nhangs\nraises\nnever\nplugin\nspoiled\n")
 
 
 @pytest.mark.parametrize("name", SNIPPETS)

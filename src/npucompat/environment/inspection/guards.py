@@ -1,6 +1,7 @@
 """Tells what a test or a `try` says about the code that it guards."""
 
 import ast
+import functools
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -70,14 +71,19 @@ def is_none(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
 
 
+@functools.cache
+def _is_version(identifier: str) -> bool:
+    return bool(_VERSION.search(identifier))
+
+
 def _tells_a_version(node: ast.AST) -> bool:
     """`args.version` and `sys.version_info` are not about torch."""
     if isinstance(node, ast.Call):
-        return bool(_VERSION.search(last_name(node.func)))
-    if isinstance(node, ast.Attribute):
-        is_torchs = re.search("(?i)torch|npu|cann", f"{last_name(node.value)}.{node.attr}")
-        return bool(_VERSION.search(node.attr) and (is_torchs or node.attr == "__version__" or node.attr.isupper()))
-    return isinstance(node, ast.Name) and bool(_VERSION.search(node.id))
+        return _is_version(last_name(node.func))
+    if isinstance(node, ast.Attribute) and _is_version(node.attr):
+        is_torchs = bool(re.search("(?i)torch|npu|cann", f"{last_name(node.value)}.{node.attr}"))
+        return is_torchs or node.attr == "__version__" or node.attr.isupper()
+    return isinstance(node, ast.Name) and _is_version(node.id)
 
 
 def read_test(node: ast.AST, known: Callable[[ast.AST], Test | None]) -> Test:
@@ -97,7 +103,8 @@ def read_test(node: ast.AST, known: Callable[[ast.AST], Test | None]) -> Test:
     if _tells_a_version(node):
         return VERSION_TEST
     inner = [read_test(child, known) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-    return all_of(inner).vague() if inner else NO_TEST
+    tests = [test for test in inner if test is not NO_TEST]
+    return all_of(tests).vague() if tests else NO_TEST
 
 
 def caught_by(types: ast.AST | None) -> frozenset[str]:
