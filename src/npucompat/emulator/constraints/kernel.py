@@ -105,7 +105,9 @@ class KernelConstraints:
             return ""
         given, is_filled = {}, True
         for name, argument in zip(self._parameters, arguments, strict=True):
-            items = argument if type(argument) is tuple else (argument,)
+            # Some releases of torch_npu pass an empty list for an optional one that is not given.
+            is_list = type(argument) is tuple and (argument or not name.endswith("Optional"))
+            items = argument if is_list else (None if type(argument) is tuple else argument,)
             for item in items:
                 if 0 in getattr(item, "shape", ()) and name not in self._placeholders:
                     is_filled = False
