@@ -15,6 +15,7 @@ from npucompat.suite.dtypes import FLOATS
 
 # An operator's numpy functions get all keywords but these.
 NOT_FOR_FORMULAS = ("device", "dtype", "memory_format")
+_LONGEST_IN_AN_ID = 100
 
 
 class Domain(Struct, frozen=True):
@@ -287,6 +288,8 @@ def _text(value: Any) -> str:
         if value.npu_format is not None:
             parts.append(f"format{value.npu_format}")
         return ".".join(filter(None, parts))
+    if isinstance(value, (tuple, list)) and len(value) > _LONGEST_IN_AN_ID:
+        return f"{_text(value[:3])}:{len(value) - 3}more"
     if isinstance(value, (tuple, list)):
         return ":".join(map(_text, value)) or "none"
     if isinstance(value, slice):

@@ -3,16 +3,24 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from npucompat.model.facts import Variant
 from npucompat.model.names import USER_OPERATORS
 from npucompat.model.traits import Alteration
 from npucompat.suite.alterations.calls import FORWARD, FUNCTIONAL, Altered, Call, arguments
+from npucompat.suite.arguments.signatures import function_of
 from npucompat.suite.cases import Scalar, Tensor
 
 # A larger padding or count would make the result costly.
 _LARGEST = 36
 _WITH_WINDOWS = ("pooling", "convolution", "interpolation", USER_OPERATORS)
 _ALSO_OUT = (Variant.FUNCTIONAL, Variant.OUT)
+# By the tensor's dtype, these are numbers that it cannot hold.
+_IN_PLACE_OF_A_TENSOR = {"float32": (2.5,), "int32": (2.5,), "int8": (300,), "bool": (2,)}
+# torch_npu passes at most 50 tensors at once, so this makes two whole parts and a rest.
+_LONG_LIST = 103
+_JOINING = ("cat", "stack", "flatten_dense_tensors", "_amp_foreach_non_finite_check_and_unscale")
 
 
 def _is_list_of(value: Any, *kinds: type) -> bool:
@@ -108,4 +116,51 @@ def _scalars_of_other_types(call: Call) -> Iterator[Altered]:
                 yield Altered(Alteration.SCALAR_TYPE, call.with_argument(key, Scalar(other)), FORWARD)  # type: ignore[arg-type]
 
 
-RULES = (_negative_dims, _ends_of_ranges, _other_lengths, _unequal_sides, _unknown_options, _scalars_of_other_types)
+def _numbers_for_tensors(call: Call) -> Iterator[Altered]:
+    """Python makes a tensor of a number in either place, which a wrapper may then cast to the other's dtype."""
+    if not (call.is_first and call.operator.elementwise and len(call.sample.tensors()) == len(call.sample.args) == 2):
+        return
+    for position in (0, 1):
+        for number in _IN_PLACE_OF_A_TENSOR.get(call.dtype, ()):
+            sample = call.with_argument(position, Scalar(number))
+            # Few functions have such an overload, so the others raise a TypeError on every device.
+            if any(one.takes(sample) for one in function_of(call.operator, Variant.FUNCTIONAL)[1]):
+                yield Altered(Alteration.SCALAR_TYPE, sample, _ALSO_OUT)
+
+
+def _uneven_scales(call: Call) -> Iterator[Altered]:
+    """If a factor gives no whole size, a kernel cannot recover it from the sizes of its input and output."""
+    for key, value in _new_arguments(call):
+        if type(value) is float and "scale" in str(key) and call.operator.family in _WITH_WINDOWS:
+            for scale in (1.37, 0.83):
+                yield Altered(Alteration.NUMBER, call.with_argument(key, scale), (Variant.FUNCTIONAL, Variant.BACKWARD))
+
+
+def _long_lists(call: Call) -> Iterator[Altered]:
+    """A kernel takes a limited number of tensors, so a wrapper cuts long lists and their scalars into parts."""
+    first: Any = call.sample.args[0] if call.sample.args else None
+    takes_many = call.operator.family == "foreach" or call.operator.name in _JOINING
+    if not (takes_many and call.leads and call.is_new_overload and _is_list_of(first, Tensor)):
+        return
+    count = len(first)
+    times = -(-_LONG_LIST // count)
+
+    def longer(value: Any) -> Any:
+        if type(value) is Tensor and value.host and value.shape == (count,):
+            return replace(value, shape=(count * times,))
+        return value * times if isinstance(value, (tuple, list)) and len(value) == count else value
+
+    yield Altered(Alteration.LENGTH, replace(call.sample, args=tuple(map(longer, call.sample.args))), FORWARD)
+
+
+RULES = (
+    _negative_dims,
+    _ends_of_ranges,
+    _other_lengths,
+    _unequal_sides,
+    _unknown_options,
+    _scalars_of_other_types,
+    _numbers_for_tensors,
+    _uneven_scales,
+    _long_lists,
+)

@@ -67,6 +67,14 @@ def _mixed_dtypes(call: Call) -> Iterator[Altered]:
             yield Altered(Alteration.MIXED_DTYPES, call.with_operand(index, dtype=dtype), variants)
 
 
+def _mixed_dtypes_with_options(call: Call) -> Iterator[Altered]:
+    """An option such as `alpha` must suit the result's dtype, which need not be that of the first operand."""
+    has_new_option = any(isinstance(key, str) for key in call.new_arguments) and not call.is_new_overload
+    if call.operator.elementwise and has_new_option and call.dtype == "float32" and len(call.sample.tensors()) > 1:
+        for index, _ in call.operands():
+            yield Altered(Alteration.MIXED_DTYPES, call.with_operand(index, dtype="int64"), FORWARD[:2])
+
+
 def _undeclared_dtypes(call: Call) -> Iterator[Altered]:
     operator = call.operator
     if not (call.is_new_overload and call.leads) or operator.program or (operator.reference and not call.is_first):
@@ -93,7 +101,8 @@ def _on_the_cpu(call: Call) -> Iterator[Altered]:
         return
     operator, tensors = call.operator, call.sample.tensors()
     for index, tensor in call.operands():
-        if tensor.host:
+        # No device writes to a CPU tensor in place.
+        if tensor.host or (operator.inplace_only and not index):
             continue
         tag, variants = f"x{index}.cpu", FORWARD if index else FORWARD[:2]
         if operator.elementwise and call.is_first:
@@ -233,6 +242,7 @@ def _other_outs(call: Call) -> Iterator[Altered]:
 
 RULES = (
     _mixed_dtypes,
+    _mixed_dtypes_with_options,
     _undeclared_dtypes,
     _on_the_cpu,
     _other_layouts,

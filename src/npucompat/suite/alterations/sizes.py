@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from npucompat.model.facts import Variant
+from npucompat.model.names import USER_OPERATORS
 from npucompat.model.traits import Alteration
 from npucompat.suite import samples
 from npucompat.suite.alterations.calls import FORWARD, FUNCTIONAL, Altered, Call
@@ -15,6 +16,7 @@ Shape = tuple[int, ...]
 _BOTH_WAYS = (Variant.FUNCTIONAL, Variant.BACKWARD)
 # For an empty batch, the CPU returns memory that it has not written.
 _UNDEFINED_IF_EMPTY = ("multi_margin_loss",)
+_WITH_SEQUENCES = ("losses", "attention", USER_OPERATORS)
 _INDICES = ("whole", "permutation")
 
 
@@ -95,6 +97,25 @@ def _other_ranks(call: Call) -> Iterator[Altered]:
         yield Altered(Alteration.MORE_DIMS, _reshaped(call, lambda shape: (2, *shape), is_batched), _BOTH_WAYS)
 
 
+def _without_second_dim(call: Call) -> Iterator[Altered]:
+    """Where time comes first, the batch is the second dimension. A list with a number for each sample shrinks too."""
+    tensors = call.sample.tensors()
+    if not (call.is_new_overload and call.leads and call.is_checked and call.operator.family in _WITH_SEQUENCES):
+        return
+    if not tensors or len(first := tensors[0].shape) != 3:
+        return
+
+    def unbatched(shape: Shape) -> Shape:
+        dim = 1 if len(shape) == 3 else 0
+        return shape[:dim] + shape[dim + 1 :] if shape[dim : dim + 1] == first[1:2] else shape
+
+    def of_one_sample(value: Any) -> Any:
+        return value[:1] if type(value) is tuple and [*map(type, value)] == [int] * first[1] else value
+
+    sample = _reshaped(call, unbatched, lambda *_: True)
+    yield Altered(Alteration.FEWER_DIMS, replace(sample, args=tuple(map(of_one_sample, sample.args))), _BOTH_WAYS)
+
+
 def _one_operand_apart(call: Call) -> Iterator[Altered]:
     """Gives one operand a shape that broadcasts, or that does not fit the others."""
     if not (call.is_new_overload and call.leads and call.is_checked and len(call.sample.tensors()) > 1):
@@ -117,4 +138,4 @@ def _one_operand_apart(call: Call) -> Iterator[Altered]:
                 yield Altered(alteration, sample, variants if own == (2, *shape) or 1 in own else FUNCTIONAL)
 
 
-RULES = (_each_size_0_and_1, _other_ranks, _one_operand_apart)
+RULES = (_each_size_0_and_1, _other_ranks, _without_second_dim, _one_operand_apart)

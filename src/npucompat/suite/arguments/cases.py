@@ -8,7 +8,7 @@ from npucompat.model.facts import Variant
 from npucompat.model.traits import Alteration
 from npucompat.suite.arguments.calls import varied_calls
 from npucompat.suite.arguments.signatures import function_of
-from npucompat.suite.cases import NOT_FOR_FORMULAS, Case, Mode, Operator, Sample, Variants, label
+from npucompat.suite.cases import NOT_FOR_FORMULAS, Case, Mode, Operator, Placeholder, Sample, Variants, label
 from npucompat.suite.dtypes import FORMATS
 from npucompat.suite.functions import as_called
 
@@ -61,6 +61,8 @@ def with_other_arguments(operator: Operator, dtype: str, declared: list[Case]) -
     labels = set()
     for source, sample in varied_calls(operator, dtype):
         text = label(sample)
+        if sample.kwargs.get("device") is Placeholder.DEVICE and "device" not in source.kwargs:
+            text += ",device=same"
         if text in labels or not (_takes(operator.slack, sample) and _takes(operator.canonical, sample, None)):
             continue
         labels.add(text)

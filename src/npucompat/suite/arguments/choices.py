@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from npucompat.suite.arguments.signatures import NUMBERS, REQUIRED, Parameter
-from npucompat.suite.cases import Constant, Dtype, Tensor
+from npucompat.suite.cases import Constant, Dtype, Placeholder, Tensor
 
 # A schema does not list the values of a string.
 STRINGS: dict[str, tuple[str, ...]] = {
@@ -39,14 +39,16 @@ STRINGS: dict[str, tuple[str, ...]] = {
     "scatter_reduce:reduce": ("sum", "prod", "mean", "amax", "amin"),
     "_segment_reduce:reduce": ("sum", "prod", "mean", "max", "min"),
 }
+# A wrapper that keeps an int64 in an int reads this as 1, or raises.
+_OVER_32_BITS = 2**32 + 1
 # Each of these values takes a branch of its own, in torch or in a kernel.
 _SETTINGS: dict[str, tuple[Any, ...]] = {
     "align_corners": (True, False),
-    "correction": (0, 2, 0.5),
+    "correction": (0, 2, 0.5, _OVER_32_BITS),
     "diagonal": (1, -1, 7, -7),
     "divisor_override": (3,),
     "eps": (0.25,),
-    "ignore_index": (2, 0),
+    "ignore_index": (2, 0, _OVER_32_BITS),
     "label_smoothing": (0.125, 1.0),
     "margin": (0.375, 2.5),
     "n": (5, 40),
@@ -189,8 +191,6 @@ def _in_first_dtype(setting: Setting) -> Iterator[Any]:
         yield from (True, False)
     elif parameter.kind == "MemoryFormat":
         yield from map(Constant, ("contiguous_format", *["channels_last"] * (setting.rank == 4)))
-    elif parameter.kind == "Device" and value is None:
-        yield "cpu"
     elif type(value) is Tensor and parameter.takes_none:
         yield None
     elif parameter.name == "dim":
@@ -213,6 +213,9 @@ def choices(setting: Setting) -> list[Choice]:
         found = _choices("", *_SETTINGS.get(own_key) or _SETTINGS[name])
     elif name == "dtype":
         found = _dtypes(setting)
+    elif parameter.kind == "Device" and setting.value is None:
+        # A wrapper that is told the device may forget that the dtype is still the tensor's.
+        found = [Choice("cpu"), *(Choice(Placeholder.DEVICE, dtype) for dtype in ("float16", "int64"))]
     elif parameter.kind == "Scalar" and parameter.length is None and type(setting.value) in NUMBERS:
         found = _scalars(setting)
     else:

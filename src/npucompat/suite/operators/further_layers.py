@@ -98,9 +98,16 @@ CALLS: dict[str, list[Sample]] = {
     # With equal bounds, the slope in training is not random.
     "rrelu": [call(_X, lower=0.25, upper=0.25, training=True)],
     "prelu": [call(_X, t()), call(t(5), t(1))],
-    "conv1d": [call(t(2, 4, 9), t(6, 2, 4), padding="same", groups=2)],
-    "conv2d": [call(_IMAGES, t(8, 1, 2, 4), t(8), padding="same", groups=4)],
-    "conv3d": [call(t(1, 4, 5, 6, 7), t(4, 2, 2, 3, 2), padding="same", groups=2)],
+    # The second call of each cuts its input into patches, which a wrapper may compute as a matrix product.
+    "conv1d": [call(t(2, 4, 9), t(6, 2, 4), padding="same", groups=2), call(t(2, 1, 320), t(3, 1, 80), stride=80)],
+    "conv2d": [
+        call(_IMAGES, t(8, 1, 2, 4), t(8), padding="same", groups=4),
+        call(t(2, 3, 28, 28), t(4, 3, 14, 14), stride=14),
+    ],
+    "conv3d": [
+        call(t(1, 4, 5, 6, 7), t(4, 2, 2, 3, 2), padding="same", groups=2),
+        call(t(2, 3, 2, 14, 14), t(4, 3, 2, 14, 14), stride=(2, 14, 14)),
+    ],
     "conv_transpose1d": [call(t(2, 4, 9), t(4, 3, 3), t(6), groups=2, dilation=2, output_padding=(1,))],
     "conv_transpose2d": [call(_IMAGES, t(4, 1, 3, 2), t(4), stride=(3, 2), output_padding=(2, 0), groups=4)],
     "conv_transpose3d": [call(t(1, 4, 3, 4, 5), t(4, 3, 2, 3, 2), stride=2, output_padding=(1, 0, 1), groups=2)],

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from npucompat.suite.declare import NONE, PROBABILITY, Dtype, Operator, between, call, index, t
-from npucompat.suite.operators.rare import rare
+from npucompat.suite.declare import INPLACE, NONE, PROBABILITY, Dtype, Operator, between, call, index, only, t
+from npucompat.suite.operators.rare import moving, rare
 
 _IMAGES, _VOLUMES = t(2, 4, 6, 6), t(1, 2, 3, 4, 5)
 _GRID = between(-1.25, 1.25)
@@ -15,7 +15,20 @@ def _sampler(rank: int, x: Any) -> Operator:
     return rare(f"grid_sampler_{rank}d", call(x, grid, 0, 0, False), call(x, grid, 0, 1, True), slack=1.0)
 
 
+def _bitwise(name: str) -> Operator:
+    """Declares `x & y` or the like, which is another operator than `bitwise_and` at the dispatcher."""
+    in_place = name.startswith("i")
+    # With a number, bools give integers, which their own tensor cannot hold.
+    with_number = only(call(t(4, 5), 3), ("int32",) if in_place else None)
+    return moving(
+        name, call(t(4, 5), t(4, 5)), with_number, path=f"torch.Tensor.__{name}__", dtypes=("int32", "bool"),
+        variants=INPLACE if in_place else NONE, inplace_only=in_place, elementwise=True,
+    )  # fmt: skip
+
+
 OPERATORS = [
+    *map(_bitwise, ("and", "or", "xor", "iand", "ixor")),
+    moving("_dim_arange", call(t(4, 5), 1), variants=NONE),
     _sampler(2, _IMAGES),
     _sampler(3, _VOLUMES),
     rare(
