@@ -16,6 +16,8 @@ _HARMLESS_BECAUSE = {
         aclrtSetDeviceSatMode aclrtSetStreamOverflowSwitch aclnnSetPytorchRandom HcclSetConfig""",
     "Device memory is host memory, so a kernel reads a tensor wherever it lies.": """
         aclSetTensorPlaceMent""",
+    "Some releases try them as they start. The addresses stay unused, because aclrtMallocPhysical raises.": """
+        aclrtReserveMemAddress aclrtReleaseMemAddress""",
     "They only label things for CANN's log, or for a profiler, which cannot be started.": """
         aclAppLog aclSetTensorDescName aclprofMarkEx MsprofRegisterCallback""",
     "They leave the size of a workspace at 0, as every planner here does.": """
@@ -46,7 +48,7 @@ _FEATURES = {
     r"Atb|_ZNK?3atb": "ATB operators",
     r"_ZNK?2ge|acltdt|\w+_s$": "torchair's graph engine",
     r"aclrtIpc|aclrt\w+ShareableHandle": "sharing with another process",
-    r"aclrtReserveMemAddress|aclrtMallocPhysical": "expandable_segments",
+    r"aclrtMallocPhysical": "expandable_segments",
     r"HcclCommInitClusterInfo": "a rank table file",
     r"Lc[ac]l": "the LCCL back end",
     r"(acl)?shmem": "symmetric memory",
