@@ -93,7 +93,7 @@ def arguments(sample: Sample) -> dict[Key, Any]:
 
 def _kind(value: Any) -> object:
     if type(value) is Tensor:
-        return "tensor", bool(value.shape), value.dtype == "bool"
+        return "tensor", bool(value.shape), value.dtype == "bool", value.host
     if isinstance(value, (tuple, list)):
         return frozenset(map(_kind, value))
     return "number" if type(value) in (int, float, Scalar) else type(value).__name__

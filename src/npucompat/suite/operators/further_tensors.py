@@ -37,6 +37,12 @@ CALLS: dict[str, list[Sample]] = {
         call(_X, Dtype("float64")),
         only(call(_X, "cpu", Dtype("float16"), copy=True), variants=NONE),
     ],
+    # A copy to or from the host has code of its own, which must broadcast too.
+    "copy": [
+        only(call(t(4, 5, host=True), _X), ("float32", "complex64")),
+        call(t(4, 5, host=True), t(5)),
+        call(_X, t(5, host=True)),
+    ],
     "fake_quantize_per_tensor_affine": [call(_X, _SCALE, _ZERO_POINT, -8, 15)],
     # With a device, torch_npu takes another kernel.
     "ones_like": [only(call(_X, **_HERE), ALL)],
