@@ -31,9 +31,13 @@ def test_a_workload_calls_only_tensor_operators(tmp_path, path):
     assert list(replay.cases) == ["sin"] and sum(one.calls for one in replay.not_replayed) == 5
 
 
-def test_a_large_call_is_counted_and_an_absurd_one_is_refused(tmp_path):
+def test_a_large_call_loses_its_values_a_larger_one_is_counted_and_an_absurd_one_is_refused(tmp_path):
     large = [{"op": "torch.sin", "args": [tensor(2**15, 2**15)]}, {"op": "torch.zeros", "args": [[2**20, 2**20]]}]
-    assert sum(one.calls for one in replay_of(written(tmp_path, *large)).not_replayed) == 2
+    replay = replay_of(written(tmp_path, *large))
+    assert [(case.operator.name, case.too_large) for cases in replay.cases.values() for case in cases] == [
+        ("sin", True)
+    ]
+    assert sum(one.calls for one in replay.not_replayed) == 1
     (tmp_path / "other").mkdir()
     with pytest.raises(InputError, match=r"call 1 .* at most 2\^40"):
         load_workload(written(tmp_path / "other", {"op": "torch.sin", "args": [tensor(2**30, 2**30)]}))

@@ -102,7 +102,8 @@ def test_every_option_that_the_suite_uses_can_be_recorded():
         for name, operator in catalogue.operators().items()
         for case in catalogue.cases_of(operator, operator.dtypes[:1])
         for leaf in leaves((case.sample.args, case.sample.kwargs))
-        if type(leaf) is str
+        # One altered call passes a word that is no option.
+        if type(leaf) is str and (case.alteration, leaf) != ("option", "unknown")
     ]
     assert len(calls) > 50 and workload_of([calls], Counter()).not_recorded == {}
 

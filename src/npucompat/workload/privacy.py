@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from npucompat.suite import catalogue
+from npucompat.suite.arguments.choices import STRINGS
 from npucompat.suite.cases import leaves
 from npucompat.workload.allowed import UNKNOWN, operator_of
 from npucompat.workload.format import RecordedCall, tensors_in
@@ -89,7 +90,8 @@ def _coarse(dtype: str, low: float, high: float, digits: int) -> list[float]:
 @functools.cache
 def _declared_options() -> frozenset[str]:
     samples = (sample for operator in catalogue.operators().values() for sample in operator.samples)
-    return frozenset(leaf for sample in samples for leaf in leaves((sample.args, sample.kwargs)) if type(leaf) is str)
+    arguments = [(sample.args, sample.kwargs) for sample in samples]
+    return frozenset(leaf for leaf in leaves((arguments, STRINGS)) if type(leaf) is str)
 
 
 def why_not_kept(call: RecordedCall) -> str:
