@@ -32,7 +32,7 @@ NOT_EMULATED = {
 class Trials:
     def __init__(self, folder, names):
         (folder / "matrix.toml").write_text(MATRIX)
-        program = shutil.copy(ROOT / "tests/support/exec_trials.py", folder)
+        program = shutil.copy(ROOT / "tests/emulator/trials/exec_trials.py", folder)
         done = npucompat("exec", "current", "--", "python", program, *names, cwd=folder, expect=None)
         self.code, self.summary = done.returncode, done.stderr.rpartition(" (dry)\n")[2]
         self.outcomes = dict(map(json.loads, (folder / "outcomes").read_text().splitlines()))

@@ -47,7 +47,7 @@ def trials(tmp_path_factory):
     (metadata := folder / "packages/triton-3.5.0.dist-info/METADATA").parent.mkdir(parents=True)
     metadata.write_text("Name: triton\nVersion: 3.5.0\n")
     (folder / "packages/triton.py").write_text("raise SystemExit('NVIDIA')\n")
-    program = shutil.copy(ROOT / "tests/support/graph_trials.py", folder)
+    program = shutil.copy(ROOT / "tests/emulator/trials/graph_trials.py", folder)
     names = [*RIGHT, *CODES, *DECODING, *FAULTS, "compiled:inductor", *FAILED_CAPTURES]
     variables = {"PYTHONPATH": f"{folder / 'packages'}:{ROOT / 'src'}"}
     done = npucompat("exec", "current", "--", "python", program, *names, cwd=folder, expect=3, env=variables)

@@ -26,7 +26,7 @@ NOT_ON_A_310P = ("training", "inference", "gating")
 def tried(folder, soc, *names):
     """Returns each trial's outcome, and the summary of `exec`."""
     (folder / "matrix.toml").write_text(f'[defaults]\nsoc = "{soc}"\n')
-    program = shutil.copy(ROOT / "tests/emulator/constraint_trials.py", folder)
+    program = shutil.copy(ROOT / "tests/emulator/trials/constraint_trials.py", folder)
     done = npucompat("exec", "2.9.0.post2", "--", "python", program, *names, cwd=folder)
     return json.loads((folder / "outcomes.json").read_text()), done.stderr
 

@@ -16,7 +16,7 @@ NO_VALUE = "Shapes only: no value was checked."
 
 class Trials(dict):
     def __init__(self, folder, names, *options, env=None):
-        program = ROOT / "tests/support/shapes_only_trials.py"
+        program = ROOT / "tests/emulator/trials/shapes_only_trials.py"
         done = npucompat("exec", "current", *options, "--", "python", program, *names, cwd=folder, env=env, expect=None)
         lines = (line.removeprefix("outcome") for line in done.stdout.splitlines() if line.startswith("outcome"))
         super().__init__(map(json.loads, lines))
