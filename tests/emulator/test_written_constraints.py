@@ -130,3 +130,12 @@ def test_each_names_its_source_file():
     assert every_written() and all(
         re.fullmatch(r"ops-\w+: \w+\.cpp(, \w+\.cpp)*", one.source) for one in every_written()
     )
+
+
+def test_an_empty_optional_list_does_not_hide_a_dtype():
+    def refused(dtype):
+        given = {"x": (tensor(dtype, (4, 64)),), "weight": (half(64, 32),), "out": (half(4, 32),), "biasOptional": ()}
+        arguments = [given.get(one.name) for one in kernel_signatures()["aclnnGroupedMatmulV5"]]
+        return constraints_of("8.5.0", A2).of_kernel("aclnnGroupedMatmulV5").refusal(arguments)
+
+    assert "x is int64" in refused("int64") and not refused("float16")
