@@ -70,3 +70,19 @@ def test_outside_torch_the_switches_of_the_reference_are_flipped():
             "twice=True", "reduction=none", "reduction=sum", "twice=True,reduction=none", "twice=True,reduction=sum"
         )
     }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "case_id",
+    [
+        "div/functional/int8/300,4x5",
+        "add/functional/float32/4x5.int64,4x5,alpha=-1.5",
+        "ones_like/functional/float16/2x3x4x5,device=same",
+        "interpolate.nearest1d/backward/float32/2x3x8,scale_factor=1.37,mode=nearest",
+        "ctc_loss/functional/float32/12x5,4.int64,12,4,reduction=mean",
+        "_foreach_neg/inplace/float32/4x5:67:0d:102more",
+    ],
+)
+def test_a_call_that_old_releases_got_wrong_is_derived(case_id):
+    name, _, dtype, _ = case_id.split("/")
+    assert case_id in {case.id for case in catalogue.cases_of(catalogue.operators()[name], [dtype])}

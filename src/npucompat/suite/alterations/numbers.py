@@ -16,7 +16,9 @@ from npucompat.suite.cases import Scalar, Tensor
 _LARGEST = 36
 _WITH_WINDOWS = ("pooling", "convolution", "interpolation", USER_OPERATORS)
 _ALSO_OUT = (Variant.FUNCTIONAL, Variant.OUT)
-# By the tensor's dtype, these are numbers that it cannot hold.
+# torch's parser lets a number stand for a tensor in these, though their schemas do not say so.
+_TAKE_NUMBERS_AS_TENSORS = ("add", "sub", "mul", "div", "true_divide", "floor_divide")
+# By the tensor's dtype, these are numbers that it cannot hold. float32 gets an ordinary one.
 _IN_PLACE_OF_A_TENSOR = {"float32": (2.5,), "int32": (2.5,), "int8": (300,), "bool": (2,)}
 # torch_npu passes at most 50 tensors at once, so this makes two whole parts and a rest.
 _LONG_LIST = 103
@@ -124,7 +126,8 @@ def _numbers_for_tensors(call: Call) -> Iterator[Altered]:
         for number in _IN_PLACE_OF_A_TENSOR.get(call.dtype, ()):
             sample = call.with_argument(position, Scalar(number))
             # Few functions have such an overload, so the others raise a TypeError on every device.
-            if any(one.takes(sample) for one in function_of(call.operator, Variant.FUNCTIONAL)[1]):
+            name, overloads = function_of(call.operator, Variant.FUNCTIONAL)
+            if name in _TAKE_NUMBERS_AS_TENSORS or any(one.takes(sample) for one in overloads):
                 yield Altered(Alteration.SCALAR_TYPE, sample, _ALSO_OUT)
 
 
