@@ -183,7 +183,7 @@ def test_all_conflicts_are_named_and_the_other_questions_still_answered(index, t
     assert told["requirements.txt:5: stuck==1"][2].startswith("No release that fits")
     assert "vision 0.24.0" in told["requirements.txt:3: vision<0.24"][2]
     assert [one["id"].split("/")[-1] for one in of_question(answer, 2)] == ["train.py:3", "ops.py:2"]
-    assert [one["op"] for one in of_question(answer, 3)] == ["plugin"]
+    assert [(one["op"], one["kind"]) for one in of_question(answer, 3)] == [("plugin", "meaning")]
 
 
 def test_what_installs_on_neither_side_is_no_regression(index, tmp_path):

@@ -22,11 +22,12 @@ def _finding(library: Library, kind: Kind, key: str, *facts: object) -> Finding:
     )
 
 
-def _loaded_before(library: Library, old: Inspection, new: Inspection) -> bool:
+def _is_regression(library: Library, old: Inspection, new: Inspection) -> bool:
     """A wheel may ship one library for each torch version, and load the one that fits."""
     kin = [one for one in old.libraries if one.package == library.package]
     broken = {one.path for one in kin if one.lacking_of_torch}
-    if library.path in broken:
+    # After a failed install, the wheels are the old side's, and the new side may get other builds.
+    if library.path in broken or (library.package and new.install_failed):
         return False
     has_other_build = any(one.path in broken and not one.lacking_of_torch for one in new.libraries)
     return not library.package or (bool(kin) and not has_other_build)
@@ -48,7 +49,7 @@ def _findings(old: Inspection, new: Inspection) -> Iterator[Finding]:
         if gone := sorted(
             library.lacking[name] for name in newly if name in found_before or name in library.lacking_of_torch
         ):
-            kind = Kind.REGRESSION if _loaded_before(library, old, new) else Kind.BEHAVIOUR
+            kind = Kind.REGRESSION if _is_regression(library, old, new) else Kind.BEHAVIOUR
             yield _finding(
                 library,
                 kind,
