@@ -6,7 +6,7 @@ import pytest
 from support.commands import ROOT, cases, npucompat, results
 
 from npucompat.emulator.constraints import constraints_of
-from npucompat.model.facts import RIGHT, Check, Status
+from npucompat.model.facts import RIGHT, Check, Route, Status
 from npucompat.model.traits import Alteration
 
 
@@ -34,6 +34,11 @@ def test_the_share_of_judged_cases_is_the_readmes(whole):
 def test_an_option_that_this_release_ignores_is_found(whole, case_id, check):
     found = cases(whole, case_id)[case_id]
     assert (found.status, found.check, found.traits.alteration) == (Status.FAIL, check, Alteration.ARGUMENT)
+
+
+def test_a_call_that_asks_for_the_cpu_is_no_fallback(whole):
+    found = cases(whole, "to/functional/float32/4x5,cpu,float16").values()
+    assert found and Route.CPU_FALLBACK not in {case.route for case in found}
 
 
 def test_nothing_passes_on_an_emulated_kernel(whole):

@@ -179,6 +179,9 @@ class Measurer:
         make = Attempt.invoke if invalid else call
         raised, result.route, result.kernels = device.observe(lambda: make(attempt, function))
         result.formats = tuple(attempt.formats)
+        if result.route is Route.CPU_FALLBACK and "cpu" in leaves((case.sample.args, case.sample.kwargs)):
+            # The call asks for the CPU, so it has not fallen back.
+            result.route = Route.HOST
         if device.needs_values():
             return Verdict(Status.NEEDS_DEVICE, f"torch_npu reads a kernel's output, and {device.why_no_values()}")
         if invalid:

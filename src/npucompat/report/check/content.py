@@ -87,7 +87,9 @@ def _api_change(change: ApiChange) -> str:
 def unconstrained(found: Comparison) -> list[CaseResult]:
     """Returns the cases that work on the new side, though its CANN may refuse them. A caveat tells of a whole CANN."""
     is_known = found.new.loaded and found.new.loaded.cann_constraints
-    return [case for case in found.new.cases if case.unconstrained and case.status in WORKS] if is_known else []
+    cases = [case for case in found.new.cases if case.unconstrained and case.status in WORKS] if is_known else []
+    # Most operators reach such a kernel only in an edge case, as in a private format.
+    return sorted(cases, key=lambda case: case.edge)
 
 
 def lists(found: Comparison) -> dict[str, list[str]]:
