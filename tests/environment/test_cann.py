@@ -217,7 +217,7 @@ def test_each_cann_gets_its_own_nnal_and_its_own_compiler_cache(tmp_path, monkey
     found = []
     for version, home in homes.items():
         monkeypatch.setenv("ASCEND_HOME_PATH", str(home))
-        asked = replace(ASKED, cann=version, device="npu")
+        asked = replace(ASKED, cann=version, device=DeviceName.NPU)
         combination = Combination(asked=asked, env={"ATB_MATMUL_SHUFFLE_K_ENABLE": "0"})
         found.append(current_stack(combination, Matrix()).variables)
     assert [one.get("ATB_HOME_PATH") for one in found] == [f"{tmp_path}/nnal/atb/8.5.0/atb/cxx_abi_1", None]
