@@ -1,8 +1,10 @@
 """What `check -- COMMAND` costs beside one `exec`, and whether it raises a false alarm on the programs of programs/.
 
 Arguments are options for both commands. The programs need `--with transformers --with peft --with diffusers`.
+Before the options, names such as `moe.py` choose some of the programs.
 """
 
+import itertools
 import resource
 import shutil
 import sys
@@ -12,7 +14,8 @@ from pathlib import Path
 from timing import NPUCOMPAT, ROOT, once, row
 
 OLD, NEW = "2.9.0.post6", "2.12.0"
-OPTIONS = ["--device", "dry", *sys.argv[1:]]
+CHOSEN = list(itertools.takewhile(lambda word: word.endswith(".py"), sys.argv[1:]))
+OPTIONS = ["--device", "dry", *sys.argv[1 + len(CHOSEN) :]]
 PROGRAMS = {
     "lora.py": ["python"],
     "moe.py": ["python"],
@@ -33,8 +36,8 @@ with tempfile.TemporaryDirectory() as name:
     # Both sides are installed before anything is timed.
     for release in (OLD, NEW):
         once([*NPUCOMPAT, "exec", release, *OPTIONS, "--", "true"], folder)
-    for program, launcher in PROGRAMS.items():
-        command = [*OPTIONS, "--", *launcher, program]
+    for program in CHOSEN or PROGRAMS:
+        command = [*OPTIONS, "--", *PROGRAMS[program], program]
         plain = timed(["exec", NEW, *command], folder)
         for old in (OLD, NEW):
             checked = timed(["check", old, NEW, "--output", "answer", *command], folder)
@@ -42,6 +45,6 @@ with tempfile.TemporaryDirectory() as name:
             answer = (folder / "answer").read_text()
             row(
                 f"`check {old} {NEW}` of {program}",
-                f"{cpu:.2f} times the {plain[1]:.0f} CPU seconds of `exec`, and {wall:.2f} times its wall time",
+                f"{wall:.2f} times the {plain[0]:.1f} s of wall time of `exec`, and {cpu:.2f} times its CPU time",
             )
             print(answer, file=sys.stderr)

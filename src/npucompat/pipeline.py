@@ -10,27 +10,22 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npucompat import processes
-from npucompat.analysis.program.findings import Side, redacted
 from npucompat.doctor.diagnoses import diagnose
 from npucompat.environment import host
 from npucompat.environment.cann.provision import cann_for
 from npucompat.environment.disk import budget, storage
-from npucompat.environment.disk.budget import NoSpaceError
-from npucompat.environment.inspection.inspector import Inspector, lines_of
 from npucompat.environment.launching import runner, smoke_test
 from npucompat.environment.launching.dependencies import dependencies
 from npucompat.environment.launching.stack import Stack, current_stack, installed_stack
-from npucompat.environment.python import conflicts, installer
-from npucompat.environment.python.recipe import UnresolvableError, recipe_for
+from npucompat.environment.python import installer
+from npucompat.environment.python.recipe import recipe_for
 from npucompat.environment.python.venv import Environment
 from npucompat.errors import InputError, SetupError
 from npucompat.hashing import digest_of
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.facts import DeviceName
-from npucompat.model.inspection import Inspection
 from npucompat.model.job import Job, Measured, Plan, ProgramRun
-from npucompat.model.privacy import Redactor, redact
+from npucompat.model.privacy import redact
 from npucompat.model.records import FORMAT, Run, Selection, judging_version_for, now
 from npucompat.model.shapes_only import chosen_threshold
 from npucompat.plan.cache import plan_of
@@ -56,7 +51,7 @@ class Options(Struct, frozen=True, kw_only=True):
     shapes_only: bool = False
 
 
-def _diagnosed(cause: str, combination: Combination) -> str:
+def diagnosed(cause: str, combination: Combination) -> str:
     return " ".join([*map(str, diagnose(cause, combination.asked)), cause])
 
 
@@ -136,7 +131,7 @@ class Pipeline:
         except (SetupError, OSError) as error:
             cause = str(error)
         if cause:
-            combination.say(f"{_diagnosed(cause, combination)}\n{smoke_report.NEXT_STEPS}")
+            combination.say(f"{diagnosed(cause, combination)}\n{smoke_report.NEXT_STEPS}")
         return not cause
 
     def run_command(self, combination: Combination, command: Sequence[str], watched: bool = True) -> ProgramRun:
@@ -144,44 +139,6 @@ class Pipeline:
         with self._using(combination):
             stack = self._activate(combination)
             return runner.run_command(self._job(combination, stack), stack, command, watched)
-
-    def check_command(self, combination: Combination, command: Sequence[str], first: Side | None = None) -> Side:
-        """Runs the command with its calls judged. Nothing of it is stored or reused, since it may read anything."""
-        combination = self.resolve(combination)
-        try:
-            with self._using(combination):
-                stack = self._activate(combination)
-                job = self._job(combination, stack)
-                combination.say(f"running your command ({combination.device})")
-                with processes.restoring_signals():
-                    ran = runner.run_command(job, stack, command, watched=True, judged=True)
-                if ran.was_stopped:
-                    raise KeyboardInterrupt
-                # This comes last, since the command may build a library.
-                inspection = Inspector(combination, stack, command).inspect(job, ran.verdicts.modules)
-        except (SetupError, OSError) as error:
-            return self._side_without_packages(combination, command, error, first)
-        return redacted(Side(asked=combination.asked, ran=ran, inspection=inspection), combination.env)
-
-    def _side_without_packages(
-        self, combination: Combination, command: Sequence[str], error: Exception, first: Side | None
-    ) -> Side:
-        """If the user's packages cannot be installed, torch and torch_npu alone still tell of names and symbols."""
-        clean, lines, inspection = Redactor(combination.env), lines_of(combination), Inspection()
-        not_run, found = clean(_diagnosed(str(error), combination)), []
-        if lines and isinstance(error, UnresolvableError):
-            found = conflicts.find(self._environment(combination).recipe, lines, error.output)
-            not_run = "its requirements cannot be resolved."
-        if lines and not combination.current and not isinstance(error, NoSpaceError):
-            bare = replace(combination, packages=(), requirements=replace(combination.requirements, lines=()))
-            with contextlib.suppress(SetupError, OSError), self._using(bare):
-                stack = self._activate(bare)
-                combination.say("its packages cannot be installed, so only names and symbols are checked")
-                borrowed = first.inspection.import_path if first else []
-                inspection = Inspector(combination, stack, command, borrowed).inspect(self._job(bare, stack))
-        found = [replace(one, detail=clean(one.detail)) for one in found]
-        inspection = replace(inspection, install_failed=True, conflicts=found)
-        return Side(asked=combination.asked, not_run=not_run, inspection=inspection)
 
     def _environment(self, combination: Combination) -> Environment:
         return Environment(recipe_for(combination, combination.device, self.matrix.cpu_index))
@@ -303,7 +260,7 @@ class Pipeline:
 
     def _store(self, combination: Combination, run: Run) -> Run:
         if run.not_run:
-            run.not_run = _diagnosed(run.not_run, combination)
+            run.not_run = diagnosed(run.not_run, combination)
             combination.say(f"not-run: {run.not_run}")
         redact(run, combination.env)
         for path in self.store_of(combination).put(run):

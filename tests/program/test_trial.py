@@ -14,7 +14,8 @@ from npucompat.cli.setup import combination_named
 from npucompat.matrix.model import Matrix
 from npucompat.model.costs import by_line
 from npucompat.model.facts import Status
-from npucompat.pipeline import Options, Pipeline
+from npucompat.pipeline import Options
+from npucompat.program_pipeline import ProgramPipeline
 from npucompat.report.check import program, program_content
 
 TRIAL = Path(__file__).with_name("trial.py")
@@ -35,7 +36,7 @@ def folder(tmp_path_factory):
 
 
 def pipeline():
-    return Pipeline(Matrix(cpu_index=""), Options(out=Path(), device="dry"))
+    return ProgramPipeline(Matrix(cpu_index=""), Options(out=Path(), device="dry"))
 
 
 def side(release, *arguments):

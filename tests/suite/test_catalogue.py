@@ -20,7 +20,7 @@ from npucompat.suite.cases import Variants
 DECIDES_NO_VERDICT = (
     # These install, store, compare and tell.
     "analysis/*", "cli/*", "doctor/*", "environment/*", "matrix/*", "report/*", "results/*", "templates/*",
-    "__*__.py", "files.py", "hashing.py", "pipeline.py", "py.typed", "sessions.py", "plan/*", "*.pyc",
+    "__*__.py", "files.py", "hashing.py", "*pipeline.py", "py.typed", "sessions.py", "plan/*", "*.pyc",
     # Each case's own digest covers the declarations, and says which cases there are.
     "suite/operators/*", "suite/arguments/*", "suite/catalogue.py",
     # These write a workload, which has its own digest.

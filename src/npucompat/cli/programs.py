@@ -11,7 +11,8 @@ from npucompat.environment.python.requirements import read_requirements
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.privacy import for_publishing
-from npucompat.pipeline import Options, Pipeline
+from npucompat.pipeline import Options
+from npucompat.program_pipeline import ProgramPipeline
 
 
 class Program:
@@ -26,7 +27,7 @@ class Program:
         self._requirements = read_requirements(args.packages, args.requirements)
         self._first: Side | None = None
         wanted = Options(out=Path(), device=args.device, shapes_only=args.shapes_only)
-        self._pipeline = Pipeline(setup.with_licence(matrix, args), wanted)
+        self._pipeline = ProgramPipeline(setup.with_licence(matrix, args), wanted)
 
     def side(self, combination: Combination) -> Side:
         """Runs the command once. The running environment is left untouched, and so gets no packages."""

@@ -46,7 +46,6 @@ class Request(Struct, frozen=True):
 
     queries: list[Query]
     modules: list[str]
-    with_torch_npu: bool
     # One lookup or import may take this many seconds.
     timeout: float
 

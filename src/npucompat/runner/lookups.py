@@ -1,6 +1,7 @@
-"""`python -m npucompat.runner.lookups REQUEST REPLIES`: looks up names, and imports modules, inside a combination.
+"""`python -m npucompat.runner.lookups PIPE REQUEST PACKAGE...`: looks up names, and imports modules, in a combination.
 
-torch is imported once. The work is done in forks, so a crash or a hang costs only the task that caused it.
+The packages are imported once. Each message on the pipe then tells that the file has a new request. The work is done
+in forks, so a crash or a hang costs only the task that caused it.
 """
 
 import importlib
@@ -167,16 +168,18 @@ def _imports(modules: list[str], timeout: float) -> Iterator[Reply]:
 
 
 def main() -> None:
-    request = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Request)
-    for hidden in filter(None, (os.environ.get(HIDDEN_VARIABLE), "" if request.with_torch_npu else "torch_npu")):
+    pipe, file, packages = Connection(int(sys.argv[1])), Path(sys.argv[2]), sys.argv[3:]
+    os.set_inheritable(pipe.fileno(), False)
+    for hidden in filter(None, (os.environ.get(HIDDEN_VARIABLE), "" if "torch_npu" in packages else "torch_npu")):
         sys.modules[hidden] = None  # type: ignore[assignment]
-    importlib.import_module("torch")
-    if request.with_torch_npu:
-        importlib.import_module("torch_npu")
-    replies = [*_in_forks(look_up, request.queries, request.timeout), *_imports(request.modules, request.timeout)]
-    Path(sys.argv[2]).write_bytes(msgspec.json.encode(replies))
-    # torch takes a second to shut down.
-    os._exit(0)
+    for package in packages:
+        importlib.import_module(package)
+    # The host kills this process when it has no more requests.
+    while True:
+        pipe.recv_bytes()
+        request = msgspec.json.decode(file.read_bytes(), type=Request)
+        replies = [*_in_forks(look_up, request.queries, request.timeout), *_imports(request.modules, request.timeout)]
+        pipe.send_bytes(msgspec.json.encode(replies))
 
 
 if __name__ == "__main__":

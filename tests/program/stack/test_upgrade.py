@@ -97,11 +97,11 @@ def index(tmp_path_factory):
         yield folder
 
 
-def check(folder, requirements, expect=1):
+def check(folder, requirements, expect=1, more="", command=("true", "train.py")):
     """The command only names the script, since these releases of torch can run nothing."""
-    (folder / "matrix.toml").write_text(MATRIX)
+    (folder / "matrix.toml").write_text(MATRIX + more)
     (folder / "requirements.txt").write_text(requirements)
-    words = ["old", "new", "--with-requirements", "requirements.txt", "--format", "json", "--", "true", "train.py"]
+    words = ["old", "new", "--with-requirements", "requirements.txt", "--format", "json", "--", *command]
     return json.loads(npucompat("check", *words, cwd=folder, expect=expect).stdout)
 
 
@@ -158,7 +158,42 @@ def test_each_requirement_is_imported_whatever_the_one_before_did(answer):
         "requirements.txt:5: raises": "AttributeError: gone",
     }
     assert "must change: vision 0.23.0 → 0.24.0." in summary(answer, 1)
-    assert "these fail to import: never." in summary(answer, 1)
+
+
+def test_what_imports_on_neither_side_is_not_judged_until_it_is_accepted(index, tmp_path):
+    (finding,) = of_question(check(tmp_path, "never", expect=3), 1)
+    assert (finding["kind"], finding["cause"]) == ("unjudged", "never cannot be imported on either side.")
+    assert finding["lines"] == ["requirements.txt:1: never"] and "no_such_module" in finding["detail"]
+    entry = f'\n[[accept]]\ncase = "{finding["id"]}"\nfailure = "{finding["failure"]}"\nreason = "It is not used."'
+    # The exit code stays 3 only because this command makes no call.
+    assert [one["kind"] for one in of_question(check(tmp_path, "never", expect=3, more=entry), 1)] == ["accepted"]
+
+
+def test_installed_packages_on_the_python_path_are_not_the_users_code(index, tmp_path, monkeypatch):
+    uses = "import torch\ntorch.gone()"
+    files = {
+        "project/train.py": "import mine, large, unlisted, for_npu",
+        "source/mine.py": uses,
+        "source/mine.egg-info/PKG-INFO": "Name: mine\nVersion: 1",
+        "site-packages/unlisted.py": uses,
+        "target/large/__init__.py": uses,
+        "target/for_npu.py": f"{uses}\nimport torch_npu",
+        "target/large-1.dist-info/METADATA": "Name: large\nVersion: 1",
+        "target/for_npu-1.dist-info/METADATA": "Name: for_npu\nVersion: 1",
+        "target/for_npu-1.dist-info/RECORD": "for_npu.py,,",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for name in ("source", "site-packages", "target"):
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / name), prepend=":")
+    told = {one["id"].split("/")[-1]: one["kind"] for one in of_question(check(tmp_path / "project", "never"), 2)}
+    assert told == {"mine.py:2": "regression", "for_npu.py:2": "meaning"}
+
+
+def test_code_that_the_command_writes_is_read(index, tmp_path):
+    command = ["sh", "-c", "sleep 0.5; echo 'import torch; torch.gone' > written.py"]
+    assert [one["op"] for one in of_question(check(tmp_path, "never", command=command), 2)] == ["torch.gone"]
 
 
 def test_a_symbol_that_is_gone_is_named(answer):

@@ -1,7 +1,9 @@
 """Inspects one side: it reads the code and the libraries, and has the names looked up in the side's own Python."""
 
+import contextlib
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from npucompat.environment.inspection import packages
 from npucompat.environment.inspection.libraries import Candidate, Libraries
-from npucompat.environment.inspection.own_files import inline_code, own_files, shown
+from npucompat.environment.inspection.own_files import OwnFiles, holds_installed_packages, inline_code, own_files, shown
 from npucompat.environment.inspection.sources import Reading
 from npucompat.environment.launching import runner
 from npucompat.environment.launching.stack import Stack
@@ -49,16 +51,29 @@ class Inspector:
         self._installed = packages.installed_in(stack.import_path)
         everything = packages.installed_in(borrowed or []) | self._installed
         self._others = [one for one in everything.values() if not packages.comes_with_torch(one.name)]
-        python_path = [Path(entry).resolve() for entry in stack.variables.get("PYTHONPATH", "").split(":") if entry]
-        self._own = own_files(command, [Path(line.folder) for line in self._lines if line.folder], python_path)
+        self._of_packages = Reading()
+        self._of_queries: dict[Query, Reply] = {}
+        self._of_modules: dict[str, Reply] = {}
+        self._lookup_error = ""
 
-    def _read(self) -> Reading:
-        reading = Reading()
-        reading.add_own(self._own, inline_code(self._command))
+    def _own_files(self) -> OwnFiles:
+        entries = [Path(entry).resolve() for entry in self._stack.variables.get("PYTHONPATH", "").split(":") if entry]
+        if cann := self._stack.cann:
+            entries = [entry for entry in entries if not entry.is_relative_to(cann.home.resolve())]
+        python_path = [entry for entry in entries if not holds_installed_packages(entry)]
+        return own_files(self._command, [Path(line.folder) for line in self._lines if line.folder], python_path)
+
+    def _read_packages(self) -> None:
         own = {line.name for line in self._lines if line.folder}
         for installed in self._others:
             if installed.name not in own and installed.root != Path.cwd():
-                reading.add_package(installed)
+                self._of_packages.add_package(installed)
+
+    def _read(self, own: OwnFiles) -> Reading:
+        reading = Reading()
+        reading.add_own(own, inline_code(self._command))
+        reading.sources += self._of_packages.sources
+        reading.unread |= self._of_packages.unread
         return reading
 
     def _modules(self) -> dict[str, Line]:
@@ -69,20 +84,21 @@ class Inspector:
             for module in packages.modules_of(self._installed[line.name], is_own=bool(line.folder))
         }
 
-    def _look_up(self, job: Job, queries: list[Query], modules: list[str]) -> tuple[list[Reply], str]:
-        """Returns the replies, or else why there are none."""
-        clean, request = (
-            Redactor(self._combination.env),
-            Request(queries, modules, job.device.uses_torch_npu, job.timeout),
-        )
+    def _look_up(self, job: Job, look_up: runner.LookUp, queries: list[Query], modules: list[str]) -> None:
+        """Keeps the replies to what has not been asked yet, or else why there are none."""
+        queries = [query for query in queries if query not in self._of_queries]
+        modules = [module for module in modules if module not in self._of_modules]
+        clean = Redactor(self._combination.env)
         try:
-            replies = runner.look_up(job, self._stack, request) if queries or modules else []
+            replies = look_up(Request(queries, modules, job.timeout)) if queries or modules else []
         except SetupError as error:
-            return [], " ".join(clean(str(error)).split())
-        return [replace(one, detail=clean(one.detail)) if one.state is State.UNKNOWN else one for one in replies], ""
+            self._lookup_error = " ".join(clean(str(error)).split())
+            return
+        replies = [replace(one, detail=clean(one.detail)) if one.state is State.UNKNOWN else one for one in replies]
+        self._of_queries |= zip(queries, replies, strict=False)
+        self._of_modules |= zip(modules, replies[len(queries) :], strict=True)
 
-    def _libraries(self, libraries: Libraries) -> Iterator[Library]:
-        own = self._own.libraries
+    def _libraries(self, libraries: Libraries, own: dict[Path, str]) -> Iterator[Library]:
         yield from libraries.resolve([Candidate(file, shown(file), place=place) for file, place in own.items()])
         places = {line.name: line.place for line in self._lines}
         for one in self._others:
@@ -90,26 +106,50 @@ class Inspector:
             place = places.get(one.name, "")
             yield from libraries.resolve([Candidate(one.root / file, file, one.name, place) for file in files])
 
-    def inspect(self, job: Job, imported: Collection[str] = ()) -> Inspection:
-        """The program itself has shown that the modules in `imported` work."""
-        reading, modules = self._read(), self._modules()
-        queries, untried = _queries_of(reading), [module for module in modules if module not in imported]
-        replies, lookup_error = self._look_up(job, queries, untried)
-        of_modules = {module: Reply(State.PRESENT) for module in modules if module in imported}
-        of_modules |= zip(untried, replies[len(queries) :], strict=False)
+    def _begin(self, job: Job, look_up: runner.LookUp) -> None:
+        self._read_packages()
+        reading = self._read(self._own_files())
+        # A lookup or an import may open a card, so on hardware those wait until the command has ended.
+        if not job.device.is_accelerator:
+            self._look_up(job, look_up, _queries_of(reading), list(self._modules()))
+
+    @contextlib.contextmanager
+    def started(self, job: Job) -> Iterator[Callable[[Collection[str]], Inspection]]:
+        """Works beside the command. What it yields does the rest, given the modules that the command has imported."""
+        with ThreadPoolExecutor(1) as pool, runner.lookups(job, self._stack) as look_up:
+            begun = pool.submit(self._begin, job, look_up)
+
+            def finish(imported: Collection[str]) -> Inspection:
+                begun.result()
+                return self._finish(job, look_up, imported)
+
+            yield finish
+
+    def inspect(self, job: Job) -> Inspection:
+        with self.started(job) as finish:
+            return finish(())
+
+    def _finish(self, job: Job, look_up: runner.LookUp, imported: Collection[str]) -> Inspection:
+        # The user's files are read again, since the command may have written code or built a library.
+        reading, modules = self._read(own := self._own_files()), self._modules()
+        # The program itself has shown that these work.
+        self._of_modules |= {module: Reply(State.PRESENT) for module in modules if module in imported}
+        self._look_up(job, look_up, _queries_of(reading), list(modules))
         libraries = Libraries(self._stack.import_path)
-        extensions = list(self._libraries(libraries))
+        extensions = list(self._libraries(libraries, own.libraries))
         wanted = [line.name for line in self._lines if packages.applies(Requirement(line.text))]
         return Inspection(
             replaced_pins=self._combination.requirements.replaced,
             import_path=self._stack.import_path,
             packages={name: one.package for name, one in self._installed.items()},
-            imports={name: Imported(modules[name].name, modules[name].place, one) for name, one in of_modules.items()},
+            imports={
+                name: Imported(modules[name].name, modules[name].place, one) for name, one in self._of_modules.items()
+            },
             absent=[name for name in wanted if name not in self._installed and self._combination.current],
             sources=reading.sources,
             unread=reading.unread,
-            replies=dict(zip(queries, replies, strict=False)),
-            lookup_error=lookup_error,
+            replies=self._of_queries,
+            lookup_error=self._lookup_error,
             libraries=extensions,
             has_cxx11_abi=libraries.has_cxx11_abi() if extensions else None,
             unread_libraries=libraries.unread,

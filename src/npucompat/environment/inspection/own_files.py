@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 # A folder with more is no project, but perhaps a home folder or one of data.
 MOST_ENTRIES = 200_000
-_NOT_OWN = ("__pycache__", "site-packages", "dist-packages", "node_modules")
+_OF_INSTALLERS = ("site-packages", "dist-packages")
+_NOT_OWN = ("__pycache__", "node_modules", *_OF_INSTALLERS)
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _LIBRARY = re.compile(r".*\.so(\.\d+)*")
 _IMPORT = re.compile(r"(?:^|[;:])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|[^\n;#]+)", re.MULTILINE)
@@ -29,6 +30,11 @@ class OwnFiles(NamedTuple):
 
 def shown(path: Path) -> str:
     return str(path).removeprefix(f"{Path.cwd()}/")
+
+
+def holds_installed_packages(folder: Path) -> bool:
+    """An .egg-info does not tell, since setuptools leaves one beside the user's own source."""
+    return folder.name in _OF_INSTALLERS or any(folder.glob("*.dist-info"))
 
 
 def _walk(folder: Path, unsearched: list[Path]) -> Iterator[Path]:

@@ -1,11 +1,12 @@
 """Hands a job to the runner in a combination's own Python."""
 
 import contextlib
+import multiprocessing
 import os
 import subprocess
 import sysconfig
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -25,6 +26,10 @@ from npucompat.model.shapes_only import ChangedFiles, handed_over
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
 _STANDARD_ERROR = 2
 _SECONDS_TO_IMPORT_TORCH = 600
+_SECONDS_TO_END = 10
+
+# This returns a reply for each query, and then for each module.
+LookUp = Callable[[Request], list[Reply]]
 
 
 def _runner(job: Job, stack: Stack) -> list[object]:
@@ -46,30 +51,40 @@ def measure(job: Job, stack: Stack) -> Measured:
     return msgspec.json.decode(job.output.read_bytes(), type=Measured)
 
 
-def look_up(job: Job, stack: Stack, request: Request) -> list[Reply]:
-    """Returns a reply for each query, and then for each module. What an import writes goes into a temporary folder."""
+@contextlib.contextmanager
+def lookups(job: Job, stack: Stack) -> Iterator[LookUp]:
+    """Starts a process that imports torch, and waits for requests. What an import writes goes to a temporary folder."""
     search_path = (str(Path(one).absolute()) for one in stack.variables.get("PYTHONPATH", "").split(":") if one)
     variables = stack.variables | _SAFE_PATH | {"PYTHONPATH": ":".join(search_path)}
-    with tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
-        asked, replied, log = (Path(folder, name) for name in ("request.json", "replies.json", "log"))
-        asked.write_bytes(msgspec.json.encode(request))
+    pipe, other_end = multiprocessing.Pipe()
+    with pipe, tempfile.TemporaryDirectory(prefix="npucompat-") as folder:
+        asked, log = Path(folder, "request.json"), Path(folder, "log")
         words = _runner(replace(job, folder=folder, shapes_only=False), stack)
-        words += [stack.python, "-m", "npucompat.runner.lookups", asked, replied]
-        with (
-            log.open("wb") as output,
-            processes.start(words, variables, stdout=output, stderr=output, cwd=folder) as process,
-        ):
-            # Each task has its own limit, so this one is for an import of torch that hangs.
+        words += [stack.python, "-m", "npucompat.runner.lookups", other_end.fileno(), asked, "torch"]
+        words += ["torch_npu"] if job.device.uses_torch_npu else []
+        with other_end, log.open("wb") as output:
+            kept = [other_end.fileno()]
+            process = processes.start(words, variables, stdout=output, stderr=output, cwd=folder, pass_fds=kept)
+
+        def look_up(request: Request) -> list[Reply]:
+            asked.write_bytes(msgspec.json.encode(request))
+            with contextlib.suppress(EOFError, ConnectionError):
+                pipe.send_bytes(b"")
+                # Each task has its own limit, so this one is for an import of torch that hangs.
+                if pipe.poll(_SECONDS_TO_IMPORT_TORCH + request.timeout * len(request.modules)):
+                    return msgspec.json.decode(pipe.recv_bytes(), type=list[Reply])
+            # A process that fails closes the pipe before it has its exit code.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_END)
+            process.kill()
+            ending = processes.ending(process.wait())
+            raise SetupError(f"{ending}. {processes.last_lines(log.read_text(errors='replace'), 300)}")
+
+        with process:
             try:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(_SECONDS_TO_IMPORT_TORCH + request.timeout * len(request.modules))
+                yield look_up
             finally:
                 process.kill()
-        if replied.exists():
-            return msgspec.json.decode(replied.read_bytes(), type=list[Reply])
-        raise SetupError(
-            f"{processes.ending(process.returncode)}. {processes.last_lines(log.read_text(errors='replace'), 300)}"
-        )
 
 
 def _judging(job: Job, verdicts: Notes, variables: dict[str, str]) -> tuple[dict[str, str], dict[str, int]]:

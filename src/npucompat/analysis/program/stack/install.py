@@ -48,14 +48,13 @@ def _of_imports(old: Inspection, new: Inspection) -> Iterator[Finding]:
     imported_before = {one.package for one in old.imports.values()} - failed_before
     for module, now in new.imports.items():
         was = old.imports.get(module)
-        if now.reply.state is State.PRESENT or (
-            was.reply.state is not State.PRESENT if was else now.package in failed_before
-        ):
+        if now.reply.state is State.PRESENT:
             continue
-        is_new = bool(was) or now.package in imported_before
+        is_new = was.reply.state is State.PRESENT if was else now.package in imported_before
+        unjudged = "never-imports" if now.package in failed_before else "import-fails-on-new"
         yield Finding(
             kind=Kind.REGRESSION if is_new else Kind.UNJUDGED,
-            what=Statement("import-fails" if is_new else "import-fails-on-new", (module,)),
+            what=Statement("import-fails" if is_new else unjudged, (module,)),
             id=id_of(now.package, label="import"),
             failure=Status.ERROR if is_new else Loss.NOT_JUDGED,
             places=(now.place,) if now.place else (),
@@ -90,23 +89,14 @@ def _summary(old: Inspection, new: Inspection) -> Iterator[Statement]:
             yield Statement("must-change", ([moves[name] for name in forced],))
         if others := [text for name, text in moves.items() if name not in forced]:
             yield Statement("also-differ", (others,))
-    if never := _never_imported(old, new):
-        yield Statement("never-imports", (never, new.imports[never[0]].reply.detail[:150]))
     if absent := sorted({*old.absent, *new.absent}):
         yield Statement("not-in-current", (absent,))
     if new.replaced_pins:
         yield Statement("pins-replaced", (list(new.replaced_pins),))
 
 
-def _never_imported(old: Inspection, new: Inspection) -> list[str]:
-    before = {one.package for one in old.imports.values() if one.reply.state is not State.PRESENT}
-    return [
-        module for module, one in new.imports.items() if one.reply.state is not State.PRESENT and one.package in before
-    ]
-
-
 def answer(old: Side, new: Side) -> Answer:
     before, after = old.inspection, new.inspection
     findings = [*_of_conflicts(old, new), *_of_imports(before, after)]
-    is_partial = bool(new.not_run or after.lookup_error or _never_imported(before, after))
+    is_partial = bool(new.not_run or after.lookup_error)
     return Answer(Question.INSTALL, findings, list(_summary(before, after)), is_partial=is_partial)
