@@ -33,11 +33,10 @@ def timed(words, folder):
 
 with tempfile.TemporaryDirectory() as name:
     folder = shutil.copytree(ROOT / "benchmarks/programs", Path(name, "programs"))
-    # Both sides are installed before anything is timed.
-    for release in (OLD, NEW):
-        once([*NPUCOMPAT, "exec", release, *OPTIONS, "--", "true"], folder)
     for program in CHOSEN or PROGRAMS:
         command = [*OPTIONS, "--", *PROGRAMS[program], program]
+        # This installs both sides and compiles their bytecode. A cold `exec` would make the check look cheap.
+        once([*NPUCOMPAT, "check", OLD, NEW, *command], folder)
         plain = timed(["exec", NEW, *command], folder)
         for old in (OLD, NEW):
             checked = timed(["check", old, NEW, "--output", "answer", *command], folder)
