@@ -49,4 +49,7 @@ def test_every_kernel_of_a_fused_operator_has_constraints(whole):
     """No source tells the constraints of a legacy operator."""
     constraints = constraints_of(whole.loaded.cann, whole.loaded.chip)
     kernels = {name for case in cases(whole, "npu_").values() for name in case.kernels if name.startswith("acl")}
-    assert len(kernels) > 50 and sorted(name for name in kernels if not constraints.has_any_for(name)) == []
+    lacking = sorted(name for name in kernels if not constraints.has_any_for(name))
+    # The tag of CANN 9.0.0 has no source for this one.
+    assert len(kernels) > 50 and lacking == ["aclnnTransposeBatchMatMulWeightNz"]
+    assert constraints_of("9.1.0", whole.loaded.chip).has_any_for(*lacking)
