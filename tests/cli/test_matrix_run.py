@@ -175,7 +175,7 @@ def test_check_names_the_regressions_and_not_the_changed_route(folder):
 
 def test_a_clean_dry_check_is_safe_only_when_asked_for(folder):
     files = [next(folder.glob(f"npucompat-results/{name}.*.json")) for name in (OLD, NEW)]
-    clean = "check", *files, *ops("conv2d"), "--dtype", "float32"
+    clean = "check", *files, *ops("max_pool2d"), "--dtype", "float32"
     assert "dry run" in npucompat(*clean, cwd=folder, expect=3).stdout
     npucompat(*clean, "--device", "dry", cwd=folder)
 

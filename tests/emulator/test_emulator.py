@@ -114,7 +114,8 @@ def test_a_program_trains_as_on_the_cpu_and_is_told_of_its_fallbacks_and_refusal
         "  special_i0e",
         "    train.py:19: torch.special.i0e(x)",
     ]
-    assert "int32" in summary[1] and "not measured" in summary[1] and "no NPU was used" in summary[6]
+    assert "int32" in summary[1] and "not measured" in summary[1]
+    assert summary[6] == "Costs:" and "no NPU was used" in summary[-1]
 
 
 def test_random_whole_numbers_are_not_rounded_up_to_their_bound(tmp_path):

@@ -32,13 +32,11 @@ def _note(kind: IncidentKind, op: str, detail: str = "", explains: str = "") -> 
     _note_once(Incident(kind, op, detail, places_of(lines_of(sys._getframe())), explains))
 
 
-def _error_on_cpu(call: TracedCall) -> str:
-    """Returns what torch has against the same call on the CPU. Only that tells a wrong call from an emulator's gap."""
+def _error_on(device: str, call: TracedCall) -> str:
+    """Returns what torch has against the same call there. Only that tells a wrong call from a limit of the stack."""
     # A copy has no graph to go back through, and an operator from outside torch may do more than compute.
     if call.name in BACKWARD_PASSES or torch_internals.is_custom_operator(call.function):
         return ""
-    # The CPU would compute what --shapes-only has spared, so it gets the shapes alone.
-    device = "meta" if SHAPES_ONLY_ABOVE else "cpu"
     try:
         args, kwargs = tree_map_only(torch.Tensor, lambda x: x.detach().to(device, copy=True), (call.args, call.kwargs))
         with torch.random.fork_rng(devices=[]):
@@ -56,9 +54,14 @@ def _note_error(call: TracedCall, error: RuntimeError) -> None:
     """Notes the error. If the call itself is wrong, the error gets torch's plainer text."""
     cause = failures.latest
     if cause and cause.detail in str(error):
-        if cause.kind is IncidentKind.NOT_EMULATED and (plainer := _error_on_cpu(call)):
+        # The CPU would compute what --shapes-only has spared, so it gets the shapes alone.
+        host = "meta" if SHAPES_ONLY_ABOVE else "cpu"
+        if cause.kind is IncidentKind.NOT_EMULATED and (plainer := _error_on(host, call)):
             _note(IncidentKind.PROGRAM_ERROR, call.name, plainer, explains=cause.detail)
             error.args = (plainer,)
+        elif cause.kind is IncidentKind.REFUSED and (plainer := _error_on("meta", call)):
+            # CANN also refuses shapes that do not fit. The program keeps CANN's error, as it would on an NPU.
+            _note(IncidentKind.PROGRAM_ERROR, call.name, plainer, explains=cause.detail)
         else:
             _note(cause.kind, call.name, cause.detail, explains=cause.detail)
     elif messages.status_of(error) is Status.UNSUPPORTED:
