@@ -58,7 +58,7 @@ def outcome_of(op, *faults):
 @pytest.mark.parametrize(
     ("op", "hit", "fields", "condition", "remedy"),
     [
-        ("max_pool2d", having("return_indices=True"), {"status": "fail"}, "with return_indices=True", "leave-out"),
+        ("max_pool2d", having("return_indices=True"), {"status": "fail"}, "with return_indices=True", None),
         ("std", having("correction=1.5"), ON_THE_CPU, "with correction=1.5", None),
         (
             "scatter_reduce",
@@ -75,7 +75,7 @@ def outcome_of(op, *faults):
             "prepare-out",
         ),
         ("gelu", having("/bfloat16/"), {"status": "error"}, "in bfloat16", "cast"),
-        ("gelu", having("backward/float64"), DOCUMENTED, "in backward in float64", "cast"),
+        ("gelu", having("backward/float64"), DOCUMENTED, "in backward in float64", "cast-down"),
         ("gelu", having("/inplace/"), ON_THE_CPU, "in place", "functional"),
         ("conv2d", having("channels_last"), CHANNELS_LAST, "for channels_last input", "contiguous"),
         ("conv2d", having("/channels_last"), CHANNELS_LAST, "for channels_last first input", "contiguous"),

@@ -36,10 +36,10 @@ def _share(finding: Finding, explainer_of: Callable[[str], Explainer]) -> Share:
     cases, explainer = finding.cases, explainer_of(finding.op)
     if cases[0].status in BROKEN:
         condition = explainer.of_failure(cases)
-        return Share(finding, condition, explainer.workarounds.of(cases[0], condition))
+        return Share(finding, condition, explainer.workarounds.of(cases))
     if finding.change.cause is Cause.ON_THE_CPU:
         condition = explainer.of_route(cases)
-        return Share(finding, condition, explainer.workarounds.of(cases[0], condition, Route.CPU_FALLBACK))
+        return Share(finding, condition, explainer.workarounds.of(cases, Route.CPU_FALLBACK))
     return Share(finding, explainer.of_change(cases), None)
 
 

@@ -142,7 +142,7 @@ def problems_of(cells: Mapping[CellKey, Cell]) -> list[Problem]:
         parts = {}
         for key, own in by_cell.items():
             example = explainer.most_telling(own)
-            way = explainer.workarounds.of(example, condition, route) if route or mark in BROKEN else None
+            way = explainer.workarounds.of(own, route) if route or mark in BROKEN else None
             parts[key] = Part(len(own), explainer.met_by(own, condition), example, way)
         problems.append(Problem(fault, mark, condition, parts, rank(fault, cases)))
     return sorted(problems, key=lambda problem: problem.rank)
