@@ -113,11 +113,17 @@ def _lines_by_path() -> dict[str, list[str]]:
     return dict(found)
 
 
+@functools.cache
+def overloads_of(path: str) -> list[Signature]:
+    """Only the functions of torch and torch_npu have any."""
+    return list(map(_parsed, _lines_by_path().get(path, ())))
+
+
 def function_of(operator: Operator, variant: Variant) -> tuple[str, list[Signature]]:
     """Returns the name and the overloads of what this variant calls. Only torch and torch_npu are known."""
     for path in candidates(operator, variant):
-        if lines := _lines_by_path().get(path):
-            return _HOME.sub("", path), list(map(_parsed, lines))
+        if overloads := overloads_of(path):
+            return _HOME.sub("", path), overloads
     return "", []
 
 

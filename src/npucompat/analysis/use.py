@@ -1,0 +1,94 @@
+"""Tells ordinary use from rare use. A case is ordinary unless one of the reasons here makes it rare."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable
+
+from npucompat.analysis.explain.parameters import parameters_of
+from npucompat.model.facts import Text, Variant
+from npucompat.model.formats import is_private
+from npucompat.model.names import NO_DTYPE
+from npucompat.model.records import CaseResult
+from npucompat.model.traits import Alteration, Operand, Traits
+
+# Models compute in the first three, index with the next two, and mask with bool. A user's test has no dtype.
+USUAL_DTYPES = frozenset({"float32", "float16", "bfloat16", "int64", "int32", "bool", NO_DTYPE})
+HIGHEST_USUAL_RANK = 5
+# Attention masks its scores with -inf.
+_USUAL_VALUES = ("", "masked")
+_RARE_LAYOUTS = frozenset({"overlap", "negative", "conjugate"})
+_RARE_OUT = frozenset({"reshaped", "flat", "wider", "refused", "other-dtype", "private-format"})
+_RARE_ALTERATIONS = frozenset({
+    Alteration.EMPTY, Alteration.FORMAT, Alteration.NUMBER, Alteration.LENGTH, Alteration.OPTION,
+    Alteration.SCALAR_TYPE, Alteration.OTHER_DTYPE,
+})  # fmt: skip
+# This finds NaN, +inf, complex numbers, numbers that are very large or very small, and rare dtypes.
+_RARE_SOURCE = re.compile(
+    r"\bnan\b|(?<!-)\binf\b|\dj\b|(?<![\d.])\d{10}|\de\+|\de-(?:1[3-9]|[2-9]\d|\d{3})|torch\.(?:float64|complex|int16)"
+)
+_NUMBERS = ("Scalar", "float")
+_ORDERS = ("p", "ord")
+
+
+class Use(Text):
+    """Names the ways of using an operator. Each has a mark of its own."""
+
+    CALL = "call"
+    OUT = "out"
+    INPLACE = "inplace"
+    BACKWARD = "backward"
+    GRAPH = "graph"
+
+
+_USE_OF_VARIANT: dict[str, Use] = {use.value: use for use in Use} | {Variant.JVP.value: Use.BACKWARD}
+
+
+def use_of(variant: str) -> Use:
+    return _USE_OF_VARIANT.get(variant, Use.CALL)
+
+
+def _is_rare_operand(tensor: Operand, is_altered: bool) -> bool:
+    if 0 in tensor.shape or len(tensor.shape) > HIGHEST_USUAL_RANK:
+        return True
+    if is_private(tensor.npu_format) or tensor.layout in _RARE_LAYOUTS:
+        return True
+    # A declared call may need int8 or float8, as a quantised weight.
+    return bool(tensor.dtype) and tensor.dtype not in USUAL_DTYPES and (is_altered or "64" in tensor.dtype)
+
+
+def _has_rare_number(op: str, traits: Traits) -> bool:
+    for index, argument in enumerate(traits.arguments):
+        if argument.source in ("True", "False"):
+            if parameters_of(op, traits)[index].kind in _NUMBERS:
+                return True
+        elif _RARE_SOURCE.search(argument.source) and (argument.source != "inf" or argument.name not in _ORDERS):
+            return True
+    return False
+
+
+@functools.cache
+def _is_usual(op: str, traits: Traits) -> bool:
+    if traits.values not in _USUAL_VALUES or traits.layout in _RARE_LAYOUTS or traits.out in _RARE_OUT:
+        return False
+    if traits.alteration in _RARE_ALTERATIONS:
+        return False
+    is_altered = traits.alteration is Alteration.MIXED_DTYPES
+    return not (any(_is_rare_operand(tensor, is_altered) for tensor in traits.tensors) or _has_rare_number(op, traits))
+
+
+def is_usual_call(case: CaseResult) -> bool:
+    """Tells whether a model could make this call, in whatever dtype. A recorded call has been made."""
+    if case.invalid or case.calls:
+        return not case.invalid
+    op, variant, _ = case.cell
+    return variant != "jvp" and _is_usual(op, case.traits)
+
+
+def usual_dtypes(tested: Iterable[str]) -> frozenset[str]:
+    """Returns those of an operator's dtypes that count. If it has only rare ones, as `imag` has, they all do."""
+    own = frozenset(tested)
+    return own & USUAL_DTYPES or own
+
+
+def is_ordinary(case: CaseResult, dtypes: Collection[str] = USUAL_DTYPES) -> bool:
+    return (bool(case.calls) or case.cell.dtype in dtypes) and is_usual_call(case)
