@@ -4,10 +4,8 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 
 def cache_folder() -> Path:
@@ -19,6 +17,9 @@ def cache_folder() -> Path:
 @contextlib.contextmanager
 def locked(path: Path, waiting: str = "") -> Iterator[None]:
     """Holds the lock file. If someone else has it, `waiting` is printed first."""
+    # It takes 20 ms to import, and most commands lock nothing.
+    from filelock import FileLock, Timeout
+
     lock = FileLock(path)
     try:
         held = lock.acquire(timeout=0)
@@ -43,14 +44,14 @@ def copy_access(source: Path, target: Path) -> None:
     target.chmod(status.st_mode)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Writes a file so that readers see the old one or the new one, whenever this process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
     try:
         with draft.open("wb") as stream:
             copy_access(path, draft)
-            stream.write(content)
+            stream.writelines([content] if isinstance(content, bytes) else content)
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(path)

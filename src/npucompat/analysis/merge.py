@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,31 +10,12 @@ from packaging.version import InvalidVersion, Version
 from npucompat.errors import InputError, suggestion
 from npucompat.matrix.pairings import release_order
 from npucompat.matrix.versions import cann_order
-from npucompat.model.facts import WORKS, Evidence, Status
+from npucompat.model.facts import Evidence, Status
 from npucompat.model.names import DTYPES, NO_DTYPE
 from npucompat.model.records import MIXED, CaseResult, Run, Selection, placeholder
 
 
-def slimmed_for_grid(runs: Iterable[Run], earlier: Sequence[Run] = ()) -> list[Run]:
-    """Drops what a grid does not show: the reference's fingerprint, and the error of a case that works.
-
-    Without those, most cases equal the same case in the run before, and the two runs can share it.
-    """
-    slimmed, before = [], earlier[-1].cases if earlier else []
-    for run in runs:
-        # One pass is faster than several, since the cases of a run do not fit the processor's cache.
-        for index, (case, old) in enumerate(zip(run.cases, chain(before, repeat(None)), strict=False)):
-            if case.status in WORKS:
-                case.worst = None
-            case.reference = None
-            if old is not None and old == case:
-                run.cases[index] = old
-        before = run.cases
-        slimmed.append(run)
-    return slimmed
-
-
-def _identity(run: Run) -> tuple[Any, ...]:
+def column_key(run: Run) -> tuple[Any, ...]:
     """Runs may share a column only if all of this is equal."""
     loaded = run.loaded
     found = loaded and (
@@ -135,7 +115,7 @@ def version_order(run: Run) -> tuple[Any, ...]:
         )
     except (InvalidVersion, ValueError):
         versions = (Version("0"), (), ())
-    return *versions, asked.id, _identity(run), run.date
+    return *versions, asked.id, column_key(run), run.date
 
 
 def merge(runs: Iterable[Run], wanted: Selection = Selection()) -> list[Run]:  # noqa: B008
@@ -145,10 +125,10 @@ def merge(runs: Iterable[Run], wanted: Selection = Selection()) -> list[Run]:  #
     incomplete = [run for run in reversed(ordered) if not run.complete]
     groups: dict[tuple[Any, ...], dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in ordered:
-        groups[_identity(run)][run.judging_version].append(run)
+        groups[column_key(run)][run.judging_version].append(run)
     columns: list[Run] = []
     for identity, by_judging in groups.items():
-        failed = [run for run in incomplete if _identity(run) in (identity, (*identity[:2], repr(None)))]
+        failed = [run for run in incomplete if column_key(run) in (identity, (*identity[:2], repr(None)))]
         for parts in sorted(by_judging.values(), key=lambda parts: parts[-1].date, reverse=True):
             columns.append(_joined(parts, failed, wanted))
             # A whole run makes those of older judging versions obsolete.

@@ -38,10 +38,19 @@ def _aliases(op: str) -> Iterable[str]:
 
 
 def search_index(grid: Grid, other_names: Mapping[str, Iterable[str]]) -> list[dict[str, list[str]]]:
+    kernels_of = {
+        op: set().union(*{cell.kernels for outcome in set(outcomes) for cell in outcome.cells.values()})
+        for op, outcomes in grid.outcomes.items()
+    }
+    return index_of(kernels_of, other_names)
+
+
+def index_of(
+    kernels_of: Mapping[str, Iterable[str]], other_names: Mapping[str, Iterable[str]]
+) -> list[dict[str, list[str]]]:
     """Returns the operators for each key: by their own names, then by other names, then by their kernels."""
     tiers: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(3)]
-    for op, outcomes in grid.outcomes.items():
-        kernels = set().union(*{cell.kernels for outcome in set(outcomes) for cell in outcome.cells.values()})
+    for op, kernels in kernels_of.items():
         for tier, names in zip(tiers, ([op], [*_aliases(op), *other_names.get(op, ())], kernels), strict=True):
             for key in sorted(set(map(search_key, names)) - {""}):
                 tier[key].append(op)

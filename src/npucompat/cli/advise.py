@@ -24,7 +24,7 @@ from npucompat.model.facts import DeviceName
 from npucompat.model.records import FORMAT, Run, judging_version_for
 from npucompat.pipeline import Pipeline
 from npucompat.report.check import advice as report
-from npucompat.report.terminal import SIZE_IN_A_LOG
+from npucompat.report.plain import SIZE_IN_A_LOG
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

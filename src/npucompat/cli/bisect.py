@@ -21,7 +21,7 @@ from npucompat.model.records import Asked, Run
 from npucompat.report import phrases, words
 from npucompat.report.check import program_content
 from npucompat.report.check.trials import brief
-from npucompat.report.terminal import printable
+from npucompat.report.plain import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

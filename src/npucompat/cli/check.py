@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from npucompat.analysis.compare import Doubt, Reason, compare
-from npucompat.analysis.merge import merge, never_measured, of_workload
+from npucompat.analysis.merge import merge, never_measured
 from npucompat.analysis.program.compare import compare as compare_program
-from npucompat.cli import options, programs, setup
+from npucompat.cli import options, programs, setup, stored
 from npucompat.environment.launching.stack import CURRENT
 from npucompat.errors import InputError
 from npucompat.matrix.model import Combination, Matrix
@@ -19,8 +19,8 @@ from npucompat.model.names import USER_OPERATORS, USER_TESTS
 from npucompat.model.records import Run, Selection, cell_key
 from npucompat.plan.cache import plan_of
 from npucompat.report.check import documents, program, text
-from npucompat.report.terminal import SIZE_IN_A_LOG
-from npucompat.results.files import read_runs
+from npucompat.report.plain import SIZE_IN_A_LOG
+from npucompat.results.parts import read_to_merge
 
 SIDE = "a combination's id, a torch_npu version, `current`, or a result file or folder"
 
@@ -67,12 +67,12 @@ def _users_rows_not_in(column: Run, selection: Selection, matrix: Matrix) -> lis
 
 def _stored(path: Path, matrix: Matrix, args: argparse.Namespace) -> Stored:
     selection = setup.selection_from(args)
-    runs = of_workload(list(read_runs([path])), selection.workload)
-    selection = setup.among(runs, selection)
+    files = stored.of_one_column(path, selection.workload)
+    selection = setup.among([file.head for file in files], selection)
+    runs = read_to_merge(files, selection.ops)
     column, *others = merge(runs, selection)
     if others:
-        names = ", ".join(dict.fromkeys(run.asked.id for run in (column, *others)))
-        raise InputError(f"{path} has {len(others) + 1} columns ({names}). Name one result file, or a combination.")
+        raise stored.several_columns(path, (run.asked.id for run in (column, *others)))
     doubts = []
     gaps = (
         never_measured([run for run in runs if run.judging_version == column.judging_version], selection)

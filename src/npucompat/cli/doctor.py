@@ -16,7 +16,7 @@ from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.privacy import Redactor, shortened
 from npucompat.model.records import Asked
-from npucompat.report.terminal import printable, printable_lines
+from npucompat.report.plain import printable, printable_lines
 
 _MOST_ERRORS, _WIDTH = 5, 400
 

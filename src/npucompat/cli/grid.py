@@ -6,8 +6,8 @@ from pathlib import Path
 
 from npucompat.analysis.cells import SHOWN_STATES
 from npucompat.analysis.grid import Filter, Grid
-from npucompat.analysis.merge import merge, of_combinations, of_workload, slimmed_for_grid, version_order
-from npucompat.cli import options
+from npucompat.analysis.merge import merge, of_combinations, version_order
+from npucompat.cli import options, stored
 from npucompat.cli.setup import among, selection_from
 from npucompat.environment.indexes.releases import published
 from npucompat.errors import InputError, SetupError
@@ -18,7 +18,8 @@ from npucompat.model.facts import Route
 from npucompat.model.records import FORMAT, Run
 from npucompat.report import formats, markdown, terminal, words
 from npucompat.report.badge import badges
-from npucompat.results.files import read_runs
+from npucompat.results.parts import open_results, read_to_merge
+from npucompat.results.sharing import CasePool
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -83,8 +84,9 @@ def run(args: argparse.Namespace) -> int:
     if args.update and (args.output or args.format not in (None, "md")):
         raise InputError("--update writes Markdown into its own file. Leave out --output and --format.")
     selection = selection_from(args)
-    stored = of_workload(slimmed_for_grid(read_runs(args.results)), selection.workload)
-    runs = merge(stored, among(stored, selection))
+    files = stored.chosen(open_results(args.results, CasePool()), selection.workload)
+    selection = among([file.head for file in files], selection)
+    runs = merge(read_to_merge(files, selection.ops), selection)
     matrix = _matrix(args.matrix)
     present = {one.asked.id for one in runs}
     missing = [entry.asked for entry in matrix.combinations if args.matrix and entry.id not in present]
@@ -104,5 +106,5 @@ def run(args: argparse.Namespace) -> int:
     if name == "text" and not args.output and not args.limit and sys.stdout.isatty():
         terminal.show(grid, "Pipe this, or use --format html, to see more.")
     else:
-        options.emit(formats.FORMATS[name](grid, args.limit), args.output)
+        options.emit(formats.FORMATS[name].pieces(grid, args.limit), args.output)
     return 0

@@ -39,14 +39,16 @@ def _entry(combination: Combination, matrix: Matrix) -> dict[str, str]:
 
 def _missing(matrix: Matrix, folder: Path) -> list[Combination]:
     from npucompat.plan.cache import suite_hash
-    from npucompat.results.files import SUFFIX, read_runs
+    from npucompat.results.files import SUFFIX
+    from npucompat.results.parts import open_results
 
     # A pipeline's first run has no folder yet.
     if not (folder.is_file() or any(folder.rglob(f"*{SUFFIX}"))):
         return list(matrix.combinations)
     # The Python is left out, since it may be that of the host that measured.
     key, suite = attrgetter("id", "torch", "torch_npu", "cann", "soc"), suite_hash(matrix.extras)
-    done = {key(run.asked) for run in read_runs([folder]) if run.is_up_to_date(suite, Selection())}
+    runs = (file.read(file.unfinished()) for file in open_results([folder]))
+    done = {key(run.asked) for run in runs if run.is_up_to_date(suite, Selection())}
     return [combination for combination in matrix.combinations if key(combination.asked) not in done]
 
 

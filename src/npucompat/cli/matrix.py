@@ -4,12 +4,12 @@ import argparse
 
 from packaging.version import Version
 
-from npucompat.analysis.merge import slimmed_for_grid
 from npucompat.cli import options, setup
 from npucompat.environment.indexes.releases import published
 from npucompat.matrix.model import Combination
 from npucompat.matrix.reader import read_matrix
 from npucompat.model.records import Run
+from npucompat.results.sharing import CasePool
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,19 +28,20 @@ class MatrixRun:
         self.chosen = sorted(chosen, key=lambda entry: (Version(entry.asked.torch), entry.asked.python))
         self.pipeline = setup.pipeline_from(args, self.matrix)
         self.runs: dict[str, Run] = {}
+        self.pool = CasePool()
         # This is false if a nox session measures one combination alone.
         self.in_full = False
 
     def measure(self, combination: Combination) -> Run:
         following = self.chosen[self.chosen.index(combination) + 1 :] if self.in_full else []
         run = self.pipeline.result(combination, following)
-        (self.runs[combination.id],) = slimmed_for_grid([run], list(self.runs.values()))
+        self.runs[combination.id] = self.pool.slimmed(run)
         return self.runs[combination.id]
 
     def draw(self) -> bool:
         """Returns whether everything asked for was measured. The other combinations keep their stored columns."""
         others = (entry for entry in self.matrix.combinations if entry not in self.chosen)
-        stored = slimmed_for_grid(run for entry in others for run in self.pipeline.store_of(entry).stored())
+        stored = [self.pool.slimmed(run) for entry in others for run in self.pipeline.store_of(entry).stored()]
         setup.draw(self.pipeline, [*self.runs.values(), *stored])
         return all(entry.id in self.runs and self.runs[entry.id].complete for entry in self.chosen)
 

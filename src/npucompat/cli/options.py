@@ -5,7 +5,7 @@ import contextlib
 import gc
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from npucompat.files import write_atomically
@@ -152,14 +152,16 @@ def without_gc() -> Iterator[None]:
         gc.enable()
 
 
-def emit(content: str, output: Path | None) -> None:
+def emit(content: str | Iterable[str], output: Path | None) -> None:
+    """Writes a text, or its pieces as they come."""
     # A file's name can have bytes that are no text.
-    encoded = content.encode(errors="replace")
+    encoded = (piece.encode(errors="replace") for piece in ([content] if isinstance(content, str) else content))
     if output and output.exists() and not output.is_file() and not output.is_dir():
         # /dev/stdout and its kin must be written to, not replaced.
-        output.write_bytes(encoded)
+        with output.open("wb") as stream:
+            stream.writelines(encoded)
     elif output:
         write_atomically(output.resolve(), encoded)
     else:
-        sys.stdout.buffer.write(encoded)
+        sys.stdout.buffer.writelines(encoded)
         sys.stdout.flush()

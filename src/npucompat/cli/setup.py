@@ -121,5 +121,5 @@ def draw(pipeline: Pipeline, runs: Sequence[Run], stem: str = "grid") -> None:
     drawn, stamp = [out / f"{stem}.{name}" for name in ("md", "csv", "json", "html")], out / ".work" / f"{stem}.drawn"
     if not stamp.is_file() or stamp.read_bytes() != _digest_of_drawing(pipeline, runs, drawn):
         for path in drawn:
-            write_atomically(path, formats.FORMATS[path.suffix[1:]](grid, None).encode())
+            write_atomically(path, map(str.encode, formats.FORMATS[path.suffix[1:]].pieces(grid, None)))
         write_atomically(stamp, _digest_of_drawing(pipeline, runs, drawn))

@@ -5,16 +5,16 @@ import shutil
 from pathlib import Path
 
 from npucompat.analysis.grid import Grid
-from npucompat.analysis.merge import merge, of_combinations, of_workload, slimmed_for_grid
-from npucompat.analysis.search import operators_named, search_index, search_key
-from npucompat.cli import options
+from npucompat.analysis.search import index_of, operators_named, search_key
+from npucompat.cli import options, stored
 from npucompat.errors import InputError, suggestion
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.names import dtype_name
 from npucompat.report import show
+from npucompat.report.plain import SIZE_IN_A_LOG
 from npucompat.report.repro.calls import other_names
-from npucompat.report.terminal import SIZE_IN_A_LOG
-from npucompat.results.files import read_runs
+from npucompat.results.parts import kernels_by_operator, open_results
+from npucompat.results.sharing import CasePool
 
 # A kernel such as aclnnCast serves hundreds.
 _MOST_SHOWN = 5
@@ -32,11 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 @options.without_gc()
 def run(args: argparse.Namespace) -> int:
-    runs = merge(of_combinations(of_workload(slimmed_for_grid(read_runs([args.results])), ""), args.combination))
-    grid = Grid(runs, read_optional_matrix(args.matrix).notes)
-    ops = operators_named(args.operator, search_index(grid, other_names()))
-    if not ops:
-        hint = suggestion(search_key(args.operator), grid.outcomes)
+    files = stored.chosen(open_results([args.results], CasePool()), "", args.combination)
+    kernels = kernels_by_operator(files)
+    ops = operators_named(args.operator, index_of(dict.fromkeys(kernels, ()), {})[:1])
+    ops = ops or operators_named(args.operator, index_of(kernels, other_names()))
+    grid = Grid(stored.columns_with(files, ops), read_optional_matrix(args.matrix).notes)
+    if not (ops := [op for op in grid.outcomes if op in ops]):
+        hint = suggestion(search_key(args.operator), kernels)
         raise InputError(f"{args.operator!r} was not tested, so these results do not tell whether it works.{hint}")
     text = show.as_text(grid, ops[:_MOST_SHOWN], args.dtype, shutil.get_terminal_size(SIZE_IN_A_LOG).columns)
     others = f"That name also stands for: {', '.join(ops[_MOST_SHOWN:])}.\n" if ops[_MOST_SHOWN:] else ""

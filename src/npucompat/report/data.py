@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -18,13 +19,14 @@ from npucompat.matrix.model import Expansion
 from npucompat.model.facts import BROKEN, Route, Status
 from npucompat.model.records import Asked, CaseResult, CellKey, Loaded, Selection
 from npucompat.report import phrases, words
-from npucompat.report.terminal import printable_json, printable_lines
+from npucompat.report.plain import printable_json, printable_lines
 
 _CSV_COLUMNS = (
     "combination", "op", "variant", "dtype", "status", "route", "evidence", "cases", "state", "failing", "calls",
     "kernels", "chip", "versions", "unlisted", "case", "detail", "note", "routes", "documented",
     "unconstrained",
 )  # fmt: skip
+_PIECE = 2**20
 _COLUMN_FIELDS = ("evidence", "asked", "loaded", "date", "suite", "selection", "not_run", "not_replayed")
 # These cells hold the cases that are told once for their column, and not for their operators.
 _COLUMN_WIDE = {
@@ -75,20 +77,29 @@ def _csv_parts(key: CellKey, cell: Cell) -> tuple[str, str, str]:
     )
 
 
-def as_csv(grid: Grid) -> str:
-    # Quoting is most of the work, and most of a row repeats: in the other columns, or in its own.
-    parts_of, stream = functools.cache(_csv_parts), io.StringIO()
-    stream.write(",".join(_CSV_COLUMNS) + "\r\n")
+def _csv_rows(grid: Grid) -> Iterator[str]:
+    # Quoting is most of the work, and most of a row repeats: in the column before, or in its own.
+    parts_of = functools.lru_cache(maxsize=2 * len(grid.keys))(_csv_parts)
     for column in grid.columns:
         name, facts = _fields(column.name, ""), _fields(column.chip, phrases.versions(column).en, column.asked.unlisted)
         for key, cell in _cells(grid, column):
             first, counts, last = parts_of(key, cell)
             notes = "; ".join(grid.note_texts(column, key))
             why = _fields(cell.failures[0].id if cell.failures else "", _reason(column, cell), notes)
-            stream.write(f"{name}{first},{column.evidence},{counts},{facts},{why},{last}\r\n")
-    content = stream.getvalue()
-    # Excel takes a file for UTF-8 only if it has this mark; plain ASCII stays free of it, for other readers' sake.
-    return content if content.isascii() else "\ufeff" + content
+            yield f"{name}{first},{column.evidence},{counts},{facts},{why},{last}\r\n"
+
+
+def as_csv(grid: Grid) -> Iterator[str]:
+    # The first character depends on all the others, so a large table waits on disk.
+    with tempfile.SpooledTemporaryFile(_PIECE, "w+", encoding="utf-8", errors="replace", newline="") as table:
+        is_ascii = True
+        for row in _csv_rows(grid):
+            is_ascii = is_ascii and row.isascii()
+            table.write(row)
+        # Excel takes a file for UTF-8 only if it has this mark; plain ASCII stays free of it, for other readers' sake.
+        yield ("" if is_ascii else "\ufeff") + ",".join(_CSV_COLUMNS) + "\r\n"
+        table.seek(0)
+        yield from iter(lambda: table.read(_PIECE), "")
 
 
 class GridCell(msgspec.Struct, omit_defaults=True):
@@ -138,19 +149,29 @@ def _json_cell(key: CellKey, cell: Cell, notes: tuple[str, ...]) -> GridCell:
     return GridCell(*key, *states, *counts, cell.failures, notes, cell.routes, cell.unconstrained)
 
 
-def as_json(grid: Grid) -> str:
-    columns = [
-        GridColumn(
-            combination=column.name,
-            **{name: getattr(column, name) for name in _COLUMN_FIELDS},
-            operator_totals=grid.totals(index),
-            case_totals={str(status): count for status, count in sorted(Counter(column.run.statuses()).items())},
-            cells=[_json_cell(key, cell, grid.note_texts(column, key)) for key, cell in _cells(grid, column) if key.op],
-        )
-        for index, column in enumerate(grid.columns)
-    ]
-    document = GridDocument(1, words.caveats(grid), dict(sorted(grid.families.items())), columns, grid.ranges)
-    return printable_json(msgspec.json.encode(document).decode()) + "\n"
+def _json_column(grid: Grid, index: int) -> GridColumn:
+    column = grid.columns[index]
+    return GridColumn(
+        combination=column.name,
+        **{name: getattr(column, name) for name in _COLUMN_FIELDS},
+        operator_totals=grid.totals(index),
+        case_totals={str(status): count for status, count in sorted(Counter(column.run.statuses()).items())},
+        cells=[_json_cell(key, cell, grid.note_texts(column, key)) for key, cell in _cells(grid, column) if key.op],
+    )
+
+
+def _json(value: object) -> str:
+    return printable_json(msgspec.json.encode(value).decode())
+
+
+def as_json(grid: Grid) -> Iterator[str]:
+    document = GridDocument(1, words.caveats(grid), dict(sorted(grid.families.items())), [], grid.ranges)
+    # No text can hold these quotes without escaping them.
+    before, opening, after = _json(document).partition('"columns":[')
+    yield before + opening
+    for index in range(len(grid.columns)):
+        yield from ("," if index else "", _json(_json_column(grid, index)))
+    yield after + "\n"
 
 
 def column_facts(column: Column) -> dict[str, Any]:
@@ -170,30 +191,35 @@ def _junit_outcome(status: Status) -> str:
     return "" if status is Status.PASS else "skipped"
 
 
-def as_junit(grid: Grid) -> str:
-    root = ElementTree.Element("testsuites", name="npucompat")
-    for column in grid.columns:
-        title = printable_lines(f"{column.name} [{column.evidence}]")
-        suite = ElementTree.SubElement(root, "testsuite", name=title)
-        properties = ElementTree.SubElement(suite, "properties")
-        for name in ("evidence", "versions", "chip", "date", "suite"):
-            value = phrases.versions(column).en if name == "versions" else getattr(column, name)
-            ElementTree.SubElement(properties, "property", name=name, value=printable_lines(value))
-        outcomes: Counter[str] = Counter()
-        cells = _cells(grid, column) if column.loaded else [(CellKey("set-up", "", ""), NOT_MEASURED)]
-        for key, cell in cells:
-            test = ElementTree.SubElement(
-                suite, "testcase", classname=title, name=printable_lines("/".join(filter(None, key)))
+def _junit_suite(grid: Grid, column: Column) -> ElementTree.Element:
+    title = printable_lines(f"{column.name} [{column.evidence}]")
+    suite = ElementTree.Element("testsuite", name=title)
+    properties = ElementTree.SubElement(suite, "properties")
+    for name in ("evidence", "versions", "chip", "date", "suite"):
+        value = phrases.versions(column).en if name == "versions" else getattr(column, name)
+        ElementTree.SubElement(properties, "property", name=name, value=printable_lines(value))
+    outcomes: Counter[str] = Counter()
+    cells = _cells(grid, column) if column.loaded else [(CellKey("set-up", "", ""), NOT_MEASURED)]
+    for key, cell in cells:
+        test = ElementTree.SubElement(
+            suite, "testcase", classname=title, name=printable_lines("/".join(filter(None, key)))
+        )
+        outcomes[outcome := _junit_outcome(cell.status)] += 1
+        if outcome:
+            message = printable_lines(": ".join(filter(None, (str(cell.status), _reason(column, cell)))))
+            element = ElementTree.SubElement(test, outcome, message=message)
+            element.text = printable_lines(
+                "\n".join(f"{case.id}: {case.status}: {case.detail}" for case in cell.failures)
             )
-            outcomes[outcome := _junit_outcome(cell.status)] += 1
-            if outcome:
-                message = printable_lines(": ".join(filter(None, (str(cell.status), _reason(column, cell)))))
-                element = ElementTree.SubElement(test, outcome, message=message)
-                element.text = printable_lines(
-                    "\n".join(f"{case.id}: {case.status}: {case.detail}" for case in cell.failures)
-                )
-        suite.set("tests", str(outcomes.total()))
-        for name, outcome in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-            suite.set(name, str(outcomes[outcome]))
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+    suite.set("tests", str(outcomes.total()))
+    for name, outcome in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(name, str(outcomes[outcome]))
+    return suite
+
+
+def as_junit(grid: Grid) -> Iterator[str]:
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="npucompat">\n'
+    for column in grid.columns:
+        ElementTree.indent(suite := _junit_suite(grid, column), level=1)
+        yield f"  {ElementTree.tostring(suite, encoding='unicode')}\n"
+    yield "</testsuites>\n"

@@ -1,17 +1,26 @@
 """Names the grid's output formats."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from npucompat.analysis.grid import Grid
 from npucompat.report import data, markdown, terminal
 from npucompat.report.site import page
 
-# Each takes the grid and `--limit`.
-FORMATS: dict[str, Callable[[Grid, int | None], str]] = {
-    "text": terminal.render,
-    "md": markdown.render,
-    "html": lambda grid, _: page.render(grid),
-    "csv": lambda grid, _: data.as_csv(grid),
-    "json": lambda grid, _: data.as_json(grid),
-    "junit": lambda grid, _: data.as_junit(grid),
+
+class Format(NamedTuple):
+    # It takes the grid and `--limit`. The text comes in pieces, since all of it can be larger than the grid.
+    pieces: Callable[[Grid, int | None], Iterable[str]]
+
+    def __call__(self, grid: Grid, limit: int | None) -> str:
+        return "".join(self.pieces(grid, limit))
+
+
+FORMATS = {
+    "text": Format(lambda grid, limit: [terminal.render(grid, limit)]),
+    "md": Format(lambda grid, limit: [markdown.render(grid, limit)]),
+    "html": Format(lambda grid, _: [page.render(grid)]),
+    "csv": Format(lambda grid, _: data.as_csv(grid)),
+    "json": Format(lambda grid, _: data.as_json(grid)),
+    "junit": Format(lambda grid, _: data.as_junit(grid)),
 }

@@ -1,7 +1,8 @@
-"""Reads and writes result files."""
+"""Reads and writes whole result files."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -9,8 +10,9 @@ from msgspec.structs import replace
 
 from npucompat.errors import InputError
 from npucompat.files import write_atomically
-from npucompat.model.records import FORMAT, NO_TABLE, Run, by_operator, placeholder
+from npucompat.model.records import FORMAT, NO_TABLE, CaseResult, Run, by_operator, placeholder
 from npucompat.model.traits import NO_TRAITS, Traits
+from npucompat.results.index import laid_out
 from npucompat.results.migrations import migrate, traits_of_old_case
 
 SUFFIX = ".result.json"
@@ -27,7 +29,7 @@ def write_run(path: Path, run: Run) -> None:
         replace(case, traits=NO_TRAITS, traits_index=table.setdefault(case.traits, len(table))) for case in run.cases
     ]
     stored = replace(run, cases=cases, traits=msgspec.Raw(msgspec.json.encode(list(table))))
-    write_atomically(path, msgspec.json.encode(stored) + b"\n")
+    write_atomically(path, laid_out(stored))
 
 
 @functools.lru_cache(maxsize=2)
@@ -36,18 +38,17 @@ def _table_of_traits(stored: bytes) -> list[Traits]:
     return msgspec.json.decode(stored, type=list[Traits])
 
 
-def _hand_out_traits(run: Run) -> None:
-    table, run.traits = _table_of_traits(bytes(run.traits)), NO_TABLE
-    for case in run.cases:
+def hand_out_traits(run: Run, cases: list[CaseResult], traits_at: Callable[[int], Traits]) -> None:
+    for case in cases:
         if case.id.count("/") < 3 or run.loaded is None:
             raise ValueError("a case has no proper id or no evidence")
         if case.traits_index is None:
             case.traits = traits_of_old_case(case)
         else:
-            case.traits, case.traits_index = table[case.traits_index], None
+            case.traits, case.traits_index = traits_at(case.traits_index), None
 
 
-def _decoded(path: Path, content: bytes) -> Run:
+def decoded(path: Path, content: bytes) -> Run:
     found: Run | _Stamp
     try:
         found = msgspec.json.decode(content, type=Run)
@@ -60,27 +61,36 @@ def _decoded(path: Path, content: bytes) -> Run:
     return found
 
 
-def _mark_lost_cases(run: Run) -> None:
-    cases = by_operator(run.cases)
-    for op, count in run.case_counts.items():
-        if (found := len({case.id for case in cases[op]})) < count:
-            run.cases.append(placeholder(op, "lost", f"the result file has only {found} of its {count} cases"))
+def lost_cases(case_counts: dict[str, int], cases: list[CaseResult]) -> list[CaseResult]:
+    """Returns a `not-run` result for each row that has fewer cases than were counted."""
+    rows = by_operator(cases if case_counts else [])
+    return [
+        placeholder(op, "lost", f"the result file has only {found} of its {count} cases")
+        for op, count in case_counts.items()
+        if (found := len({case.id for case in rows[op]})) < count
+    ]
 
 
-def read_run(path: Path) -> Run:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Refuses a file that is too large, and turns each failure to decode it into a message."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a result file may have at most {MAX_BYTES // 2**20} MiB.")
-    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
-        run = _decoded(path, content)
-        _hand_out_traits(run)
+        yield
     except RecursionError:
         raise InputError(f"{path}: not a result file, since its lists or tables are nested too deeply.") from None
     except (ValueError, IndexError) as error:
         raise InputError(f"{path}: cut short, damaged or not a result file ({error}). Measure it again.") from None
+
+
+def read_run(path: Path) -> Run:
+    with reading(path):
+        run = decoded(path, path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        table, run.traits = _table_of_traits(bytes(run.traits)), NO_TABLE
+        hand_out_traits(run, run.cases, table.__getitem__)
     migrate(run)
-    if run.case_counts:
-        _mark_lost_cases(run)
+    run.cases += lost_cases(run.case_counts, run.cases)
     return run
 
 
