@@ -12,7 +12,6 @@ from support.records import case, run_of
 
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
-from npucompat.analysis.search import operators_named, search_index
 from npucompat.devices.plain import Cpu
 from npucompat.judge.measure import Measurer
 from npucompat.model.facts import DeviceName
@@ -21,7 +20,7 @@ from npucompat.report import words
 from npucompat.report.check import documents
 from npucompat.report.check.text import as_text
 from npucompat.report.formats import FORMATS
-from npucompat.report.repro.calls import call_text, other_names
+from npucompat.report.repro.calls import call_text
 from npucompat.report.repro.script import snippet
 from npucompat.results.files import write_run
 from npucompat.suite import catalogue, functions
@@ -240,26 +239,6 @@ def test_the_snippets_of_an_operator_run(op):
             exec(source, names := {})
             made += isinstance(names.get("result"), (torch.Tensor, tuple))
     assert made > 10 and refused
-
-
-@pytest.mark.parametrize(
-    ("name", "op"),
-    {
-        "F.gelu": "gelu", "aten::add.Tensor": "add", "sin_": "sin", "nn.Conv2d": "conv2d", "LayerNorm": "layer_norm",
-        "CrossEntropyLoss": "cross_entropy", "torch_npu.npu_rms_norm": "npu_rms_norm", "torch.Tensor.int": "int",
-        "aten::native_layer_norm_backward": "layer_norm", "aten::linalg_svd": "linalg.svd", "index": "index",
-        "call aclnnLogSoftmaxGetWorkspaceSize failed": "log_softmax", "torch.special.i0e": "special.i0e",
-    }.items(),
-)  # fmt: skip
-def test_an_operator_is_found_by_any_of_its_names(name, op, index):
-    assert op in operators_named(name, index)[:2]
-
-
-@pytest.fixture(scope="module")
-def index():
-    kernels = {"log_softmax": ("aclnnLogSoftmax",)}
-    cases = [case(f"{op}/functional/float32/4", kernels=kernels.get(op, ())) for op in catalogue.operators()]
-    return search_index(Grid([run_of("2.9.0", *cases)]), other_names())
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,7 @@
 """The page, in headless Chromium."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.records import case, run_of
 
 from npucompat.analysis.changes import Kind
@@ -69,19 +66,6 @@ NOTE = Remark(
 )
 GRID = Grid(RUNS, [NOTE])
 PAGE = site.render(GRID)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = os.environ.get("CHROMIUM") or next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if not program and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on PATH, and CHROMIUM is not set")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--disable-background-networking", "--disable-component-update"]
-        )
 
 
 @pytest.fixture(scope="module")

@@ -5,14 +5,14 @@ import shutil
 from pathlib import Path
 
 from npucompat.analysis.grid import Grid
-from npucompat.analysis.search import index_of, operators_named, search_key
+from npucompat.analysis.search.index import Index
+from npucompat.analysis.search.lookup import Named, look_up
 from npucompat.cli import options, stored
-from npucompat.errors import InputError, suggestion
+from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
 from npucompat.model.names import dtype_name
 from npucompat.report import show
 from npucompat.report.plain import SIZE_IN_A_LOG
-from npucompat.report.repro.calls import other_names
 from npucompat.results.parts import kernels_by_operator, open_results
 from npucompat.results.sharing import CasePool
 
@@ -21,7 +21,7 @@ _MOST_SHOWN = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("operator", metavar="OPERATOR", help="such as gelu, F.gelu, aten::gelu, nn.GELU or aclnnGelu")
+    parser.add_argument("operator", metavar="OPERATOR", help="such as F.gelu, aclnnGelu, a list, or a line of code")
     parser.add_argument(
         "--dtype", action="append", default=[], type=options.checked(dtype_name), help="only this dtype (repeats)"
     )
@@ -30,17 +30,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--matrix", type=Path, metavar="FILE", help="take notes from it; default: matrix.toml")
 
 
+def _not_shown(named: Named) -> str:
+    others = ", ".join(named.ops[_MOST_SHOWN:])
+    return others and f"{named.typed!r} also stands for: {others}.\n"
+
+
+def _not_tested(named: Named) -> str:
+    hint = f" Did you mean {' or '.join(map(repr, named.near[:2]))}?" if named.near else ""
+    return f"{named.typed[:80]!r} was not tested, so these results do not tell whether it works.{hint}"
+
+
 @options.without_gc()
 def run(args: argparse.Namespace) -> int:
     files = stored.chosen(open_results([args.results], CasePool()), "", args.combination)
-    kernels = kernels_by_operator(files)
-    ops = operators_named(args.operator, index_of(dict.fromkeys(kernels, ()), {})[:1])
-    ops = ops or operators_named(args.operator, index_of(kernels, other_names()))
-    grid = Grid(stored.columns_with(files, ops), read_optional_matrix(args.matrix).notes)
-    if not (ops := [op for op in grid.outcomes if op in ops]):
-        hint = suggestion(search_key(args.operator), kernels)
-        raise InputError(f"{args.operator!r} was not tested, so these results do not tell whether it works.{hint}")
-    text = show.as_text(grid, ops[:_MOST_SHOWN], args.dtype, shutil.get_terminal_size(SIZE_IN_A_LOG).columns)
-    others = f"That name also stands for: {', '.join(ops[_MOST_SHOWN:])}.\n" if ops[_MOST_SHOWN:] else ""
-    options.emit(text + others, None)
+    names = look_up(args.operator, Index(kernels_by_operator(files)))
+    if ops := list(dict.fromkeys(op for named in names for op in named.ops[:_MOST_SHOWN])):
+        grid = Grid(stored.columns_with(files, ops), read_optional_matrix(args.matrix).notes)
+        # The columns may lack an operator that only a file which they replace has.
+        names = [named._replace(ops=[]) if grid.outcomes.keys().isdisjoint(named.ops) else named for named in names]
+        ops = [op for op in ops if op in grid.outcomes]
+        text = show.as_text(grid, ops, args.dtype, shutil.get_terminal_size(SIZE_IN_A_LOG).columns)
+        options.emit(text + "".join(map(_not_shown, names)), None)
+    if not names or not all(named.ops for named in names):
+        raise InputError("\n".join(_not_tested(named) for named in names if not named.ops) or "name an operator.")
     return 0

@@ -109,8 +109,3 @@ def call_line(result: CaseResult, function: str = "") -> str:
 
 def call_text(result: CaseResult) -> str:
     return call_line(result).replace(DTYPE_GAP, result.cell.dtype)
-
-
-def other_names() -> dict[str, list[str]]:
-    """Returns each operator's module and function, where the catalogue names them."""
-    return {name: [operator.module, operator.path] for name, operator in catalogue.operators().items()}

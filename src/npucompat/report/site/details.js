@@ -84,7 +84,7 @@ function answerView(scope, columns) {
 
 function nothingView(view) {
   const isUnknown = view.q.trim() && !searched(view.q).size;
-  const near = isUnknown ? nearNames(view.q) : [];
+  const near = isUnknown ? distinct(lookUp(view.q).names.flatMap((entry) => entry.near)) : [];
   return el("div", { class: "card" },
     el("p", {}, isUnknown ? label("notTested", view.q.trim().slice(0, 80)) : label("noRow")),
     near.length && el("p", {}, label("near"), near.map((name) => [" ", el("button", { type: "button", class: "link name", "data-search": name }, name)])));

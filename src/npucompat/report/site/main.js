@@ -89,7 +89,8 @@ function drawGrid() {
   const columns = shownColumns(view);
   rows = shownRows(view);
   byId("count").textContent = label("count", rows.length, operators.size);
-  const isNamed = rows[0]?.rank < data.search.index.length && rows[1]?.rank !== rows[0].rank;
+  const named = lookUp(view.q).names.flatMap((entry) => entry.ops);
+  const isNamed = named.length === 1 && named[0] === rows[0]?.op.name;
   const compared = columnNamed(view.a) && columns.length === 2;
   fill(byId("answer"), !rows.length ? nothingView(view) : compared ? comparisonView(rows, columns) : isNamed && answerView(rows[0], columns));
   drawPanel();

@@ -63,34 +63,10 @@ function shownColumns(view) {
   return chosen.length ? chosen : data.columns;
 }
 
-const searchKey = (word) => word.toLowerCase().replace(new RegExp(data.search.noise, "g"), "");
-const wordsOf = (text) => text.match(new RegExp(data.search.telling, "g")) ?? text.replace(/\([^)]*\)/g, "").split(/[\s,，]+/).filter(Boolean);
-
-// Ranks the operators found. Those that the index has under that very name come first.
+// Ranks the operators found: those of each name in the order typed, and then the related ones.
 function searched(text) {
-  const ranks = new Map();
-  const add = (names, rank) => names.forEach((name) => ranks.set(name, Math.min(rank, ranks.get(name) ?? rank)));
-  const { index } = data.search;
-  for (const word of wordsOf(text).filter(searchKey)) {
-    const key = searchKey(word);
-    index.forEach((tier, rank) => add(Object.hasOwn(tier, key) ? tier[key] : [], rank));
-    // `linear` and `nn.linear` have one key.
-    add([word.toLowerCase(), key].filter((name) => operators.has(name)).slice(0, 1), -1);
-    for (const tier of key.startsWith("acl") ? index : index.slice(0, -1)) {
-      for (const [known, names] of Object.entries(tier)) if (known.includes(key)) add(names, index.length);
-    }
-    const inFamily = (op) => op.family === key || data.chineseFamilies[op.family]?.includes(key);
-    add(data.operators.filter(inFamily).map((op) => op.name), index.length);
-  }
-  return ranks;
-}
-
-function nearNames(text) {
-  const pairsOf = (word) => new Set([...`^${word}`].map((letter, at) => letter + (word[at] ?? "$")));
-  const typed = pairsOf(searchKey(wordsOf(text)[0] ?? ""));
-  const likeness = (own) => (2 * [...own].filter((pair) => typed.has(pair)).length) / (own.size + typed.size);
-  const scored = data.operators.map((op) => [op.name, likeness(pairsOf(searchKey(op.name)))]).filter(([, score]) => score > 0.35);
-  return scored.sort((one, other) => other[1] - one[1]).slice(0, 5).map(([name]) => name);
+  const { names, related } = lookUp(text);
+  return new Map(distinct([...names.flatMap((entry) => entry.ops), ...related]).map((name, rank) => [name, rank]));
 }
 
 function differs(scope, columns) {

@@ -18,7 +18,7 @@ from npucompat.report.site.payload import payload
 from npucompat.report.terminal import printable
 
 _SITE = Path(__file__).parent
-_SCRIPTS = ("model.js", "elements.js", "table.js", "details.js", "main.js")
+_SCRIPTS = ("model.js", "search.js", "elements.js", "table.js", "details.js", "main.js")
 
 
 def _plain_cell(outcome: Outcome) -> tuple[str, str]:

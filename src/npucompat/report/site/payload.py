@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from npucompat.analysis import search
 from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, Cell
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.columns import Column
@@ -15,13 +14,14 @@ from npucompat.analysis.compare import incomparable
 from npucompat.analysis.explain.problems import Part, Problem
 from npucompat.analysis.findings import causes_in_grid, hosts_of, rank_of
 from npucompat.analysis.grid import Grid, Outcome, marks_of
+from npucompat.analysis.search.index import for_the_page
 from npucompat.model.facts import BROKEN, DeviceName, Route
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import INFINITE, CaseResult, CellKey
 from npucompat.model.traits import DTYPE_GAP
 from npucompat.report import phrases, words
 from npucompat.report.phrases import phrase
-from npucompat.report.repro.calls import call_line, function_of, other_names
+from npucompat.report.repro.calls import call_line, function_of
 from npucompat.report.repro.script import snippet
 
 
@@ -189,6 +189,6 @@ def payload(grid: Grid) -> dict[str, Any]:
         "faults": list(map(phrases.fault, made.faults)),
         "clauses": list(map(phrases.clause, made.clauses)),
         "topics": [(one.change.kind, phrases.topic(one), made.faults.get(one.fault)) for one in made.topics],
-        "search": {"telling": search.TELLING, "noise": search.NOISE, "index": search.search_index(grid, other_names())},
+        "search": for_the_page(grid, phrases.TABLE["family"]),
         "notes": [(note.text, note.link) for note in grid.notes],
     }
