@@ -1,56 +1,48 @@
-"""Programs to record: `models.py TASK RESULT_FILE`. They need transformers."""
+"""How much slower a program is under `exec` than on the CPU: `models.py [--threads N] [TASK...]`.
 
+The tasks are those of timed_models.py, and need transformers. The CPU's side is a plain Python, with no tracer.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
 import sys
 
-import torch
+from timing import NPUCOMPAT, ROOT, row
 
-# transformers loads torch_npu wherever it is installed, and that needs a CANN.
-sys.modules["torch_npu"] = None
-import transformers  # noqa: E402
+TASKS = {
+    "gpt2": "GPT-2 of 6 layers, decoding 8 tokens",
+    "resnet18": "ResNet-18, a training step on 4 images",
+    "resnet18_batch40": "ResNet-18, a training step on 40 images",
+    "qwen2": "Qwen2 of 8 layers in bfloat16, decoding 8 tokens",
+    "bert": "BERT of 4 layers, an AdamW step on 512 tokens",
+    "mobilenet": "MobileNetV2, a training step on 4 images",
+    "tiny_llama": "Llama of width 64, decoding 8 tokens",
+}
 
-TINY = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-
-
-def step(model, optimiser, size, labels):
-    loss = model.train()(pixel_values=torch.randn(len(labels), 3, size, size), labels=torch.tensor(labels)).loss
-    loss.backward()
-    optimiser.step()
-    return loss.item(), sum(weight.double().sum().item() for weight in model.parameters())
-
-
-def distilgpt2():
-    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    prompt = tokenizer("Three versions must fit, or else", return_tensors="pt")
-    return model.generate(
-        **prompt, max_new_tokens=40, min_new_tokens=40, do_sample=False, pad_token_id=tokenizer.eos_token_id
-    ).tolist()
+parser = argparse.ArgumentParser()
+parser.add_argument("tasks", nargs="*", default=list(TASKS))
+parser.add_argument("--threads", default="1")
+parser.add_argument("--repeats", default="6")
+args = parser.parse_args()
 
 
-def resnet50():
-    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    return step(model, torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9), 224, [1, 20, 300, 999])
+def times_on(device, launcher, **variables):
+    """Returns for each task the CPU seconds of its first repeat, and the medians of the others' CPU and wall seconds."""
+    command = [*launcher, ROOT / "benchmarks/timed_models.py", device, args.repeats, *args.tasks]
+    variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), args.threads)
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    repeats = dict(map(json.loads, done.stdout.splitlines()))
+    return {task: (own[0][0], *map(statistics.median, zip(*own[1:], strict=True))) for task, own in repeats.items()}
 
 
-def qwen3():
-    """With random weights and grouped heads, it samples text for a padded batch."""
-    config = transformers.Qwen3Config(**TINY, num_key_value_heads=2, head_dim=16, vocab_size=1000, pad_token_id=0)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    prompts = torch.randint(1, 1000, (2, 7))
-    prompts[0, :3] = 0
-    sampling = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.1}
-    return model.generate(prompts, attention_mask=(prompts != 0).long(), max_new_tokens=8, **sampling).tolist()
-
-
-def vit():
-    config = transformers.ViTConfig(**TINY, hidden_dropout_prob=0.1, image_size=32, patch_size=8, num_labels=10)
-    model = transformers.ViTForImageClassification(config)
-    return step(model, torch.optim.AdamW(model.parameters()), 32, [1, 2, 3, 9])
-
-
-TASKS = {task.__name__: task for task in (distilgpt2, resnet50, qwen3, vit)}
-
-torch.manual_seed(0)
-result = TASKS[sys.argv[1]]()
-with open(sys.argv[2], "w") as file:  # noqa: PTH123
-    print(result, file=file)
+on_cpu = times_on("cpu", [sys.executable], TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+emulated = times_on("npu", [*NPUCOMPAT, "exec", "current", "--device", "dry", "--", "python"])
+for task in args.tasks:
+    first, cpu, wall = (slow / fast for slow, fast in zip(emulated[task], on_cpu[task], strict=True))
+    figure = f"{cpu:.2f} times the CPU's {on_cpu[task][1]:.3f} s; {wall:.2f} in wall time; {first:.2f} the first time"
+    row(TASKS[task], figure)

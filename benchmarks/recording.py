@@ -1,6 +1,6 @@
 """What recording costs and changes, and how much of real models replays on the CPU.
 
-It needs transformers. Arguments choose among the programs of models.py.
+It needs transformers. Arguments choose among the programs of recorded_models.py.
 """
 
 import sys
@@ -16,7 +16,7 @@ PLAIN_TORCH = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 
 for task in sys.argv[1:] or ("distilgpt2", "resnet50", "qwen3", "vit"):
     with tempfile.TemporaryDirectory() as name:
-        program = [sys.executable, ROOT / "benchmarks/models.py", task]
+        program = [sys.executable, ROOT / "benchmarks/recorded_models.py", task]
         plain = median([*program, "plain"], 2, cwd=name, env=PLAIN_TORCH)
         recorded = median([*NPUCOMPAT, "record", "--", *program, "recorded"], 2, cwd=name, env=PLAIN_TORCH)
         same = Path(name, "plain").read_text() == Path(name, "recorded").read_text()
