@@ -30,7 +30,7 @@ args = parser.parse_args()
 
 
 def times_on(device, launcher, **variables):
-    """Returns for each task the CPU seconds of its first repeat, and the medians of the others' CPU and wall seconds."""
+    """Returns for each task the first repeat's CPU seconds, and the median CPU and wall seconds of the others."""
     command = [*launcher, ROOT / "benchmarks/timed_models.py", device, args.repeats, *args.tasks]
     variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), args.threads)
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)

@@ -1,6 +1,7 @@
 """The suite's device in a dry run: torch_npu on the emulator, whose launches it watches."""
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -41,6 +42,13 @@ class _Seen:
     has_spared_a_fallback: bool = False
     has_wrong_arguments: bool = False
     narrowing: str = ""
+
+
+def load_emulator() -> None:
+    """Reads the kernels and the constraints before the forks, each of which would do so again."""
+    if on_emulator():
+        importlib.import_module("npucompat.emulator.bridge")
+        planning.load_tables()
 
 
 class Dry(Npu):
@@ -84,7 +92,12 @@ class Dry(Npu):
                 raise
             self._seen.has_garbage, self._seen.has_wrong_arguments = True, isinstance(error, WrongArguments)
             self._seen.not_emulated = self._seen.not_emulated or incident_of(launch.name, error).detail
+            self._tell_library()
             return None
+
+    def _tell_library(self) -> None:
+        """Small copies and waits need not enter Python, unless they move garbage or are only counted."""
+        self._shared.sees_only_kernels = not self._seen.has_garbage and self._compute != self._count
 
     def _execute_on_garbage(self, launch: Launch) -> None:
         """An error here ends the call before torch_npu acts on garbage."""
@@ -107,10 +120,12 @@ class Dry(Npu):
     @contextlib.contextmanager
     def sparing_the_host(self) -> Iterator[None]:
         usual, self._compute = self._compute, self._count
+        self._tell_library()
         try:
             yield
         finally:
             self._compute = usual
+            self._tell_library()
 
     def has_spared_a_fallback(self) -> bool:
         return self._seen.has_spared_a_fallback
@@ -118,6 +133,7 @@ class Dry(Npu):
     def begin_case(self, stops_without_values: bool = False) -> None:
         self._seen, self._shared.stopped = _Seen(), None
         self._stops_without_values = stops_without_values
+        self._tell_library()
 
     def synchronize(self) -> None:
         """The task queue is off, so every call has ended when it returns."""

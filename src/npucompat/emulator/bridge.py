@@ -32,6 +32,8 @@ from npucompat.emulator.shapes_only import counting
 from npucompat.model.job import IncidentKind
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
+# library/memory.c passes this function on as `npucompat_copy`.
+_SYNCHRONOUS_COPY = "aclrtMemcpy"
 _ADVICE = {
     IncidentKind.NOT_EMULATED: " This needs an NPU.",
     IncidentKind.HOST_MEMORY: "" if SHAPES_ONLY_ABOVE else " `exec --shapes-only` runs a program without that memory.",
@@ -49,7 +51,12 @@ _attributes: dict[int, dict[str, Any]] = collections.defaultdict(dict)
 class Shared(ctypes.Structure):
     """This is `struct shared` of library/emulator.h."""
 
-    _fields_ = (("answer", ctypes.c_void_p), ("last_error", ctypes.c_char_p), ("stopped", ctypes.c_char_p))
+    _fields_ = (
+        ("answer", ctypes.c_void_p),
+        ("last_error", ctypes.c_char_p),
+        ("stopped", ctypes.c_char_p),
+        ("sees_only_kernels", ctypes.c_int),
+    )
 
 
 def _require_peer_access(launch: KernelLaunch) -> None:
@@ -144,6 +151,7 @@ def _set_lists(attributes: dict[str, Any], name: str, count: int, lengths: int, 
 
 _ANSWERS: dict[str, Callable[..., int | None]] = {
     **graph_calls.ANSWERS,
+    "npucompat_copy": functools.partial(_copy, _SYNCHRONOUS_COPY),
     **{name: functools.partial(_copy, name) for name in RUNTIME if name.startswith("aclrtMemcpy")},
     **{name: functools.partial(_memset, name) for name in RUNTIME if name.startswith("aclrtMemset")},
     **{name: dict.__setitem__ for name in RUNTIME if name.startswith("aclopSetAttr")},
@@ -211,7 +219,8 @@ def _answer(function: bytes, arguments: int, result: int) -> None:
         # ctypes would swallow it. It is delivered again, once Python has returned.
         ctypes.pythonapi.PyErr_SetInterrupt()
     except Exception as error:
-        _put_word(MEMORY, result, _error_code(function.decode().removesuffix(PLANNER), error))
+        name = function.decode().removesuffix(PLANNER)
+        _put_word(MEMORY, result, _error_code(_SYNCHRONOUS_COPY if name == "npucompat_copy" else name, error))
 
 
 if SHAPES_ONLY_ABOVE:

@@ -84,9 +84,10 @@ def results_of(kernel: Kernel, launch: KernelLaunch, read: _Reader = Tensor.read
     for narrowing in launch.narrowings:
         values[narrowing.index] = _through(values[narrowing.index], narrowing.dtype)
     named = _keywords(kernel.formula)
-    keywords = {name: value_of(value, False, read) for name, value in launch.attributes.items() if name in named}
-    if "launch" in named:
-        keywords["launch"] = launch
+    keywords: dict[str, Any] = {"launch": launch} if "launch" in named else {}
+    for name, value in launch.attributes.items():
+        if name in named:
+            keywords[name] = value_of(value, False, read)
     results = kernel.formula(*(_promoted(values, launch.inputs) if kernel.promotes else values), **keywords)
     return [results] if len(launch.outputs) == 1 else list(results)
 
@@ -99,8 +100,8 @@ def write_results(kernel: Kernel, launch: KernelLaunch, results: Sequence[Any]) 
 
 
 def run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
-    tensors = tensors_in((launch.inputs, launch.outputs))
-    if sum(tensor.elements for tensor in tensors) <= host_memory.SMALL:
+    tensors = tensors_in((*launch.inputs, *launch.outputs))
+    if sum([math.prod(tensor.shape) for tensor in tensors]) <= host_memory.SMALL:
         return write_results(kernel, launch, results_of(kernel, launch))
     if host_memory.can_be_split(launch):
         host_memory.check_room(launch.out.size_in_bytes)
@@ -117,10 +118,10 @@ def with_kernel(
     run: Callable[[Kernel, KernelLaunch], list[Tensor] | None], launch: KernelLaunch
 ) -> list[Tensor] | None:
     """Looks the launch's kernel up, and calls `run` in the state that formulas need."""
-    if launch.name not in declared():
+    if (kernel := declared().get(launch.name)) is None:
         raise NotImplementedError
     with np.errstate(all="ignore"):
-        return torch_internals.outside_any_operator(run, declared()[launch.name], launch)
+        return torch_internals.outside_any_operator(run, kernel, launch)
 
 
 def compute(launch: Launch) -> list[Tensor] | None:

@@ -8,6 +8,7 @@ gave. If it raises anything but `WrongArguments`, the call counts as not emulate
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -15,6 +16,20 @@ from msgspec import Struct
 
 aten: Any = torch.ops.aten
 Formula = Callable[..., Any]
+# Formulas compute floats in this dtype. Only direct.py changes it.
+precision = ContextVar("precision", default=torch.float64)
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    """Returns the dtype in which a formula computes values of this one."""
+    if dtype.is_floating_point:
+        return precision.get()
+    return torch.complex128 if dtype.is_complex else dtype
+
+
+def cast(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Does what `x.to` does. That takes as long as a small formula, even where it has nothing to do."""
+    return x if x.dtype is dtype else x.to(dtype=dtype)
 
 
 class Kernel(Struct, frozen=True):

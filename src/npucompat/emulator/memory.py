@@ -1,6 +1,7 @@
 """Reads and writes the tensors and scalars that torch_npu gives to a kernel. Device memory is host memory."""
 
 import ctypes
+import functools
 import math
 import struct
 from typing import Any
@@ -22,7 +23,7 @@ DTYPES = {
 }  # fmt: skip
 _STORED = {name: np.dtype(name) for name in DTYPES.values() if name in np.sctypeDict} | {"bfloat16": np.dtype("int16")}
 _STORED |= dict.fromkeys(narrow.NARROW, np.dtype("uint8"))
-_WIDE = {name: "complex128" if kind.kind == "c" else "float64" for name, kind in _STORED.items() if kind.kind in "fc"}
+_WIDE = {name: np.promote_types(kind, "float64") for name, kind in _STORED.items() if kind.kind in "fc"}
 # One view of the whole address space spares a new buffer for every read.
 MEMORY: Any = memoryview((ctypes.c_char * (2**62)).from_address(0)).cast("B")
 
@@ -55,6 +56,19 @@ def _as_stored(values: torch.Tensor, dtype: str) -> Array:
     # torch would round twice on the way to float16, so numpy converts.
     array = (values.float() if values.dtype is torch.bfloat16 else values).numpy(force=True)
     return array.astype(_stored_type(dtype), copy=False)
+
+
+def _strided(storage: Array, shape: Shape, strides: Shape, offset: int) -> Array:
+    """numpy refuses a view that reaches beyond its storage."""
+    size = storage.itemsize
+    return np.ndarray(shape, storage.dtype, storage, offset * size, [stride * size for stride in strides] or None)
+
+
+@functools.lru_cache(maxsize=4096)
+def _array_at(address: int, dtype: str, stored_shape: Shape, shape: Shape, strides: Shape, offset: int) -> Array:
+    """torch_npu uses the same blocks again and again. A view holds no values, so it cannot be outdated."""
+    storage = np.frombuffer(MEMORY, _stored_type(dtype), math.prod(stored_shape), address)
+    return _strided(storage, shape, strides, offset)
 
 
 class DtypeName(str):
@@ -132,11 +146,9 @@ class Tensor(Struct, frozen=True):
             return np.column_stack((pairs % 16, pairs // 16)).reshape(-1)
         return np.frombuffer(MEMORY, kind, count, self.address)
 
-    def _view(self, storage: Array) -> Array:
-        """numpy refuses a view that reaches beyond its storage."""
-        size = storage.itemsize
-        strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, storage.dtype, storage, self.offset * size, strides or None)
+    def _array(self) -> Array:
+        """Returns a view of the memory of a tensor that has a plain format, and whole bytes for an element."""
+        return _array_at(self.address, self.dtype, self.stored_shape, self.shape, self.strides, self.offset)
 
     def _is_transposed(self) -> bool:
         return len(self.strides) > 1 and self.strides[-2:] == (1, self.shape[-2]) and self.shape[-2] > 1
@@ -160,13 +172,15 @@ class Tensor(Struct, frozen=True):
             return replace(self, shape=shape, strides=strides).read(widen).mT.contiguous()
         if 0 in self.shape:
             stored = np.empty(self.shape, _stored_type(self.dtype))
+        elif self.format in formats.PLAIN and self.dtype not in narrow.FOUR_BIT:
+            stored = self._array()
         elif self.format in formats.PLAIN:
-            stored = self._view(self._storage())
+            stored = _strided(self._storage(), self.shape, self.strides, self.offset)
         else:
             blocks, padded, part = self._blocks()
             stored = blocks.reshape(padded)[part].reshape(self.shape)
         if widen and self.dtype in _WIDE:
-            return torch.from_numpy(stored.astype(_WIDE[self.dtype], order="C"))
+            return torch.from_numpy(stored.astype(_WIDE[self.dtype], "C"))
         tensor = _as_torch(stored.copy(), self.dtype)
         return tensor.double() if widen and self.dtype == "bfloat16" else tensor
 
@@ -176,15 +190,18 @@ class Tensor(Struct, frozen=True):
 
     def write(self, values: torch.Tensor) -> None:
         """Each value is rounded once. A single number fills the tensor."""
-        self.check_size(values)
         if 0 in self.shape:
+            self.check_size(values)
             return
         stored = _as_stored(values, self.dtype)
-        stored = stored.reshape(self.shape) if values.dim() else stored
-        if self.format in formats.PLAIN:
-            self._view(storage := self._storage())[...] = stored
-            if self.dtype in narrow.FOUR_BIT:
-                MEMORY[self.address : self.address + len(storage) // 2] = storage[::2] + 16 * storage[1::2]
+        if stored.shape not in (self.shape, ()):
+            self.check_size(values)
+            stored = stored.reshape(self.shape)
+        if self.format in formats.PLAIN and self.dtype not in narrow.FOUR_BIT:
+            self._array()[...] = stored
+        elif self.format in formats.PLAIN:
+            _strided(storage := self._storage(), self.shape, self.strides, self.offset)[...] = stored
+            MEMORY[self.address : self.address + len(storage) // 2] = storage[::2] + 16 * storage[1::2]
         else:
             blocks, padded, part = self._blocks()
             whole = np.zeros(padded, stored.dtype)

@@ -33,7 +33,10 @@ def import_stack(job: Job) -> None:
         if reason := why_not_loaded(cause_of(error), *versions, on_emulator=job.device is DeviceName.DRY):
             raise SetupError(reason) from None
         raise
-    importlib.import_module("npucompat.devices.dry")
+    from npucompat.devices.dry import load_emulator
+
+    if job.device is DeviceName.DRY:
+        load_emulator()
 
 
 def open_device(job: Job, card: int) -> Device:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from npucompat.emulator.declare import Formula, Kernel, Legacy
+from npucompat.emulator.declare import Formula, Kernel, Legacy, cast, widened
 from npucompat.emulator.kernels.elementwise import log_of
 
 
+@functools.cache
 def _kind(dtype: torch.dtype) -> int:
     """Bools, integers, floats and complex numbers are the kinds 0 to 3."""
     if dtype.is_complex:
@@ -18,29 +19,36 @@ def _kind(dtype: torch.dtype) -> int:
     return 2 if dtype.is_floating_point else int(dtype != torch.bool)
 
 
-_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float32, complex: torch.complex64}
-_WIDE = {2: torch.float64, 3: torch.complex128}
+_NUMBER_DTYPES: dict[object, torch.dtype] = {
+    bool: torch.bool,
+    int: torch.int64,
+    float: torch.float32,
+    complex: torch.complex64,
+}
 
 
-def _common_dtype(operands: tuple[Any, ...]) -> torch.dtype:
-    """Unlike torch, CANN gives a 0-d tensor the same say as any other. A number only counts by its kind."""
-    dtype = functools.reduce(torch.promote_types, [one.dtype for one in operands if isinstance(one, Tensor)])
-    for one in operands:
-        if (own := _NUMBER_DTYPES.get(type(one))) and _kind(own) > _kind(dtype):
+@functools.cache
+def _common_dtype(floats: bool, *operands: torch.dtype | type) -> torch.dtype:
+    """Gets the dtypes of tensors, and the types of numbers.
+
+    Unlike torch, CANN gives a 0-d tensor the same say as any other. A number only counts by its kind.
+    """
+    dtype = functools.reduce(torch.promote_types, [one for one in operands if isinstance(one, torch.dtype)])
+    for own in map(_NUMBER_DTYPES.get, operands):
+        if own and _kind(own) > _kind(dtype):
             dtype = torch.promote_types(dtype, own)
-    return dtype
+    return torch.float32 if floats and _kind(dtype) < 2 else dtype
 
 
-def _converted(operand: Any, dtype: torch.dtype, rounds_numbers: bool) -> Any:
-    wide = _WIDE.get(_kind(dtype), dtype)
+def _converted(operand: Any, dtype: torch.dtype, wide: torch.dtype, rounds_numbers: bool) -> Any:
     if operand is None:
         return None
     if isinstance(operand, Tensor):
-        return operand.to(dtype).to(wide)
-    number = torch.tensor(operand, dtype=_WIDE.get(_kind(dtype), torch.int64))
-    if _kind(dtype) >= 2:
-        number = number.to(dtype if rounds_numbers else torch.promote_types(dtype, torch.float32))
-    return number.to(wide)
+        return cast(cast(operand, dtype), wide)
+    if _kind(dtype) < 2:
+        return cast(torch.tensor(operand, dtype=torch.int64), dtype)
+    number = torch.tensor(operand, dtype=torch.complex128 if dtype.is_complex else torch.float64)
+    return cast(cast(number, dtype if rounds_numbers else torch.promote_types(dtype, torch.float32)), wide)
 
 
 def alike(name: str, formula: Formula, count: int = 2, floats: bool = False, rounds_numbers: bool = False) -> Kernel:
@@ -51,9 +59,10 @@ def alike(name: str, formula: Formula, count: int = 2, floats: bool = False, rou
     """
 
     def on_alike(*arguments: Any) -> Any:
-        dtype = _common_dtype(arguments[:count])
-        dtype = torch.float32 if floats and _kind(dtype) < 2 else dtype
-        return formula(*(_converted(one, dtype, rounds_numbers) for one in arguments[:count]), *arguments[count:])
+        operands = arguments[:count]
+        dtype = _common_dtype(floats, *[one.dtype if isinstance(one, Tensor) else type(one) for one in operands])
+        wide = widened(dtype)
+        return formula(*[_converted(one, dtype, wide, rounds_numbers) for one in operands], *arguments[count:])
 
     return Kernel(name, on_alike, exact=True)
 

@@ -116,10 +116,17 @@ static long call_python(const char *function, const void *arguments) {
     return call.result;
 }
 
+static __thread long late_error;
+
+int npucompat_may_skip_python(void) {
+    extern int npucompat_streams_are_busy, npucompat_open_transfers;
+    return npucompat_emulator.sees_only_kernels && !(late_error || npucompat_streams_are_busy || npucompat_open_transfers);
+}
+
 /* Each argument is one word: a double, or else an integer. If torch holds the GIL, as in `x[0] = 1`, torch_npu releases
  * it for the launch, and would crash if the launch failed. So the next call gets that error. */
 API long npucompat_call(const char *function, const void *arguments) {
-    static __thread long planned_with_gil, late_error;
+    static __thread long planned_with_gil;
     long result = late_error ? late_error : call_python(function, arguments);
     late_error = planned_with_gil && !PyGILState_Check() ? result : 0;
     planned_with_gil = !result && PyGILState_Check() && strstr(function, "GetWorkspaceSize");

@@ -15,11 +15,15 @@ extern struct shared {
     void (*answer)(const char *function, const void *arguments, long *result);
     const char *last_error;
     const char *stopped; /* why a C function stopped its caller */
+    int sees_only_kernels; /* whether the watchers and the executor can do without small copies and waits */
 } npucompat_emulator;
 
 /* These end the calling torch function with a RuntimeError. `reason` must be a literal that JSON need not escape. */
 _Noreturn void npucompat_not_emulated(const char *reason);
 _Noreturn void npucompat_host_is_full(const char *reason);
+
+/* Tells whether a small copy or a wait may skip Python, which would take longer than the work. */
+int npucompat_may_skip_python(void);
 
 void npucompat_keep_task_queue_off(void);
 

@@ -10,7 +10,7 @@ PLANNER = "GetWorkspaceSize"
 C_TYPES = {"double": "double", "float": "float", "bool": "_Bool", "int32": "int", "int8": "signed char", "dtype": "int"}
 # bridge.py answers these, beside the kernels. Functions that have the same parameters share a line.
 _RUNTIME = """
-aclrtMemcpy target:address room:int64 source:address size:int64 kind:int32
+npucompat_copy target:address room:int64 source:address size:int64 kind:int32
 aclrtMemcpyAsync,aclrtMemcpyAsyncWithCondition target:address room:int64 source:address size:int64 kind:int32 stream:address
 aclrtMemset target:address room:int64 value:int32 size:int64
 aclrtMemsetAsync target:address room:int64 value:int32 size:int64 stream:address

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 512, MOST_CARDS = 64, MEMORY_ATTRIBUTE = 301, HOST = -1 };
+enum { ALIGNMENT = 512, MOST_CARDS = 64, MEMORY_ATTRIBUTE = 301, HOST = -1, SMALL_COPY = 1 << 20 };
 
 /* This stands before each block, in as many bytes as keep the block aligned. */
 struct header { size_t size; int32_t card; };
@@ -12,6 +12,7 @@ static size_t allocated[MOST_CARDS];
 
 int aclrtGetDevice(int32_t *device);
 int aclrtGetDeviceInfo(uint32_t device, int kind, int64_t *value);
+long npucompat_copy(void *target, size_t room, const void *source, size_t size, int kind);
 
 static int32_t current_card(void) {
     int32_t card;
@@ -102,6 +103,12 @@ API int aclrtFreeHost(void *address) { forget_block(address); return release(add
 API int aclrtHostRegister(void *host, uint64_t size, int kind, void **device) { return remember_block(*device = host, size, HOST); }
 API int aclrtHostRegisterV2(void *host, uint64_t size) { return remember_block(host, size, HOST); }
 API int aclrtHostUnregister(void *host) { return forget_block(host); }
+
+API int aclrtMemcpy(void *target, size_t room, const void *source, size_t size, int kind) {
+    if (size > room || size > SMALL_COPY || !npucompat_may_skip_python()) return npucompat_copy(target, room, source, size, kind);
+    memmove(target, source, size);
+    return 0;
+}
 
 API int aclrtGetMemInfo(int kind, size_t *unused, size_t *total) {
     int32_t card = current_card();

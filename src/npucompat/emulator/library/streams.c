@@ -65,8 +65,13 @@ API int aclrtGetDeviceResLimit(int32_t card, int kind, uint32_t *cores) { return
 API int aclrtSetDeviceResLimit(int32_t card, int kind, uint32_t cores) { return aclrtSetStreamResLimit(0, kind, cores); }
 API int aclrtResetDeviceResLimit(int32_t card) { return aclrtResetStreamResLimit(0); }
 
-/* Python hears of every wait, since `exec` counts them. */
-#define WAIT(stream) (IF_PYTHON_RUNS(npucompat_wait(__func__, stream, 0)) ?: npucompat_finish_transfers(stream, INT64_MAX))
+/* Python hears even of a wait for nothing, since `exec` counts them. */
+static int wait_for_stream(const char *name, uintptr_t stream) {
+    if (npucompat_may_skip_python()) return 0;
+    return IF_PYTHON_RUNS(npucompat_wait(name, stream, 0)) ?: npucompat_finish_transfers(stream, INT64_MAX);
+}
+
+#define WAIT(stream) wait_for_stream(__func__, stream)
 
 API int aclrtSynchronizeDevice(void) { return WAIT(0); }
 API int aclrtSynchronizeDeviceWithTimeout(int32_t timeout) { return WAIT(0); }
