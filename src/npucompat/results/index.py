@@ -21,7 +21,7 @@ import msgspec
 from msgspec.structs import replace
 
 from npucompat.model.facts import Status
-from npucompat.model.records import NO_TABLE, CaseResult, Run
+from npucompat.model.records import NO_TABLE, CaseResult, CellKey, Run
 
 _INDEX, _TRAITS, _CASES, _NEXT, _END = b'"index":', b'"traits":', b',"cases":[\n', b",\n", b'\n],"checksum":"%08x"}\n'
 _END_SIZE = len(_END % 0)
@@ -56,7 +56,8 @@ class Layout(NamedTuple):
 
 def _usual_kernels(cases: Iterable[CaseResult]) -> tuple[str, ...]:
     """Returns the kernels of the ordinary cases. Where a cell has no such case, its other cases count."""
-    ordinary, others = defaultdict(set), defaultdict(set)
+    ordinary: dict[CellKey, set[str]] = defaultdict(set)
+    others: dict[CellKey, set[str]] = defaultdict(set)
     for case in cases:
         if not case.invalid and case.status is not Status.ABSENT:
             (others if case.edge else ordinary)[case.cell].update(case.kernels)
