@@ -160,3 +160,33 @@ def test_a_bundle_has_only_recognised_lines_and_masks_them(tmp_path, monkeypatch
         bundle = (tmp_path / f"bundle{start}").read_text(encoding="utf-8")
         assert "leak" not in bundle and "call aclnnAdd failed" in bundle and "Bad shape." in bundle
         assert all(f"ValueError: {line.split()[1]} " in bundle for line in log[4:])
+
+
+STORM = "".join(
+    f"(Worker pid=7) ERROR 01-07 20:00:59 [a.py:1] {line}\n"
+    for line in ('  File "a.py", line 1, in step', "    except KeyError:", "RuntimeError: copy of float16 failed")
+)
+
+
+@pytest.mark.parametrize(
+    ("filler", "middle", "told"),
+    [
+        (STORM, "RuntimeError: NPU out of memory\n", "memory is used up"),
+        (STORM + "code 123456 was sent\n", "code 507035 was sent\n", "A kernel crashed"),
+        ("step done\n", f"{STOP}{DIED}{END}" + "step done\n" * 2000 + DIED, "died unexpectedly"),
+        ("step done\n", "=== FAILURES ===\n=== summary ===\n" * 500 + "KeyError: 1\n", "KeyError"),
+    ],
+    ids=["another error", "another number", "the same line after a shutdown", "after pytest's report"],
+)
+def test_what_is_new_among_repeated_blocks_is_found_and_nothing_else(doctor, monkeypatch, filler, middle, told):
+    monkeypatch.setattr("npucompat.doctor.reading._BLOCK", 2**10)
+    code, output = doctor((filler * 400 + middle + filler * 400).encode())
+    assert code == 1 and told in output and "except KeyError" not in output
+    assert output.count("error, in line") + output.count("first, in line") == 1 + (STORM in filler)
+
+
+def test_an_error_in_a_line_of_chatter_is_still_read(doctor):
+    chatter = "".join(f"INFO 01-01 10:00:00 [a.py:1] prompt {letters(number)} cannot fail\n" for number in range(400))
+    assert doctor(chatter.encode())[0] == 0
+    for hidden in ("call aclnnAdd failed", "done(Worker pid=3) NPU out of memory", "done[rank1]: NPU out of memory"):
+        assert doctor(f"{chatter}INFO 01-01 10:00:00 [a.py:1] {hidden}\n{chatter}".encode())[0] == 1

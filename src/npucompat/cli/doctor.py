@@ -9,7 +9,7 @@ from typing import NamedTuple
 from npucompat.cli.options import RESULTS, add_matrix, emit
 from npucompat.doctor import bundle, checkup
 from npucompat.doctor.diagnoses import WITHOUT_CAUSE, LoggedError, diagnose, explain, explain_text
-from npucompat.doctor.reading import numbered_lines
+from npucompat.doctor.reading import blocks_of
 from npucompat.doctor.remedies import Diagnosis
 from npucompat.environment.launching.stack import current_combination
 from npucompat.errors import InputError
@@ -66,7 +66,7 @@ def _listed(errors: list[LoggedError]) -> Iterator[str]:
 
 def _examine_log(path: Path, stack: Asked) -> _Examined:
     with sys.stdin.buffer if str(path) == "-" else path.open("rb") as stream:
-        errors = explain(numbered_lines(stream, str(path)), stack)
+        errors = explain(blocks_of(stream, str(path)), stack)
     is_ok = all(error.is_warning for error in errors)
     lines = list(_listed(errors))
     if is_ok:

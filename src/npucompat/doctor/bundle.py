@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from npucompat.doctor.diagnoses import LoggedError, explain, explain_text
-from npucompat.doctor.reading import numbered_lines
+from npucompat.doctor.reading import blocks_of
 from npucompat.errors import InputError
 from npucompat.model.facts import BROKEN
 from npucompat.model.privacy import SECRET_LABEL, Redactor, masked, shortened
@@ -48,7 +48,7 @@ def _result(path: Path) -> Iterator[str]:
 
 def _log(path: Path) -> list[str]:
     with path.open("rb") as stream:
-        return recognised_lines(explain(numbered_lines(stream, path.name), _NO_STACK))
+        return recognised_lines(explain(blocks_of(stream, path.name), _NO_STACK))
 
 
 def stored(folder: Path) -> Iterator[tuple[str, list[str]]]:

@@ -51,6 +51,11 @@ def _is_code(number: re.Match[str]) -> bool:
     return not around.strip() or bool(_FAILED.search(around) and _ASCEND.search(around))
 
 
+def candidates(text: str) -> Iterator[re.Match[str]]:
+    """Yields the numbers that may turn out to be codes, once a line has lost its prefixes."""
+    return (number for number in NUMBER.finditer(text) if number[0] in _known() or _is_code(number))
+
+
 def printed(text: str) -> Iterator[re.Match[str]]:
     yield from filter(_is_code, NUMBER.finditer(text))
     yield from _NAME.finditer(text)

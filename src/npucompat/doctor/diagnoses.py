@@ -112,7 +112,7 @@ def explain(log: Log, stack: Asked) -> list[LoggedError]:
 
 
 def explain_text(text: str, stack: Asked) -> list[LoggedError]:
-    return explain(enumerate(text.split("\n"), 1), stack)
+    return explain([text.encode(errors="replace")], stack)
 
 
 def diagnose(text: str, stack: Asked) -> list[Diagnosis]:

@@ -1,16 +1,20 @@
 """Cuts a program's output into messages, and leaves out its chatter and source code."""
 
+import itertools
 import re
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
 from npucompat.doctor import codes
+from npucompat.doctor.glance import Glance, glance_at, tells_of_trouble
 from npucompat.doctor.lines import LONGEST_LINE, restored
+from npucompat.doctor.repeats import MOST_REMEMBERED, Block, Repeats, shape_of
 from npucompat.doctor.shutdown import Shutdown
 
-# A log is its lines with their numbers.
-Log = Iterable[tuple[int, str]]
+# A log is its UTF-8 text, in blocks of whole lines.
+Log = Iterable[bytes]
 
 
 class Level(Enum):
@@ -65,16 +69,9 @@ _MARKED = re.compile(
     r"|dumped|SIGSEGV|\.Unsupported|\.Invalid"
 )
 # Trying every sign on each ordinary line of a long log would take minutes. A fragment gets them all.
-_TROUBLE = re.compile(
-    r"error|fail|\bno|n't|cannot|\bun[a-z]+(?:ed|ble|own)\b|invalid|out of|must|should|only|too |exce[pe]"
-    r"|time[sd]? ?out|overflow|mismatch|abnormal|insufficient|exhausted|conflict|missing|oom"
-    r"|please|two accel|cuda build|错|失败|异常|不"
-)
 _FRAGMENT, _LONGEST_MESSAGE = 200, 60
 # These bound the memory that a log can take.
-_MOST_CHARACTERS, _MOST_PROCESSES, _MOST_REMEMBERED = 30_000, 1000, 100_000
-# Request ids are hexadecimal.
-_TO_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+_MOST_CHARACTERS, _MOST_PROCESSES, _AT_EACH_END, _LONGEST_PUT_OFF = 30_000, 1000, 3000, 2000
 
 
 def is_report(text: str) -> bool:
@@ -113,63 +110,124 @@ def _indent(text: str) -> int:
     return len(text) - len(text.lstrip())
 
 
-def _without_source(log: Log) -> Iterator[tuple[int, str, Level | None, str]]:
-    """Yields each line's number, process, level and text. Frames stay, as chatter, since they end a message."""
-    frames: dict[str, int] = {}
-    in_pytest_failure, shutdown = False, Shutdown()
-    # Most lines of a long log differ from an earlier one only in their digits, and are skipped. But near the start and
-    # below an error, a line's meaning depends on the lines above it, so all lines are read there.
-    seen_shapes: set[int] = set()
-    last_trouble = 0
-    for number, raw in log:
-        shape = raw.encode(errors="replace").translate(_TO_ZEROS)
-        may_have_code = b"000000" in shape and codes.NUMBER.search(raw)
-        if number > last_trouble + _FRAGMENT and hash(shape) in seen_shapes and not may_have_code:
-            continue
+class _Reader:
+    """Reads the lines of a log in their order, since a line's meaning can depend on those above it."""
+
+    def __init__(self) -> None:
+        self.frames: dict[str, int] = {}
+        self.in_pytest_failure, self.shutdown = False, Shutdown()
+        self.last_trouble = self.last_heading = 0
+        self.seen_shapes: set[int] = set()
+        self.counts: Counter[Glance] = Counter()
+        self.put_off: dict[Glance, deque[tuple[int, str]]] = {kind: deque(maxlen=_AT_EACH_END) for kind in Glance}
+
+    def telling_lines(self, block: Block) -> Iterator[tuple[int, str]]:
+        """Leaves out chatter and repeated lines. But near the start and below an error, all lines are read."""
+        number = block.first_number
+        for encoded, shape in zip(block.content.splitlines(True), shape_of(block.content).splitlines(), strict=True):
+            raw = encoded.decode(errors="replace")
+            if number <= self.last_trouble + _FRAGMENT:
+                yield number, raw
+            elif hash(shape) not in self.seen_shapes or (b"000000" in shape and any(codes.candidates(raw))):
+                if self._is_due(number, raw):
+                    yield number, raw
+                if number > self.last_trouble + _FRAGMENT:
+                    self.seen_shapes.add(hash(shape))
+            number += raw[-1] == "\n"
+        if len(self.seen_shapes) + len(self.frames) > MOST_REMEMBERED:
+            self.seen_shapes, self.frames = set(), {}
+
+    def _is_due(self, number: int, raw: str) -> bool:
+        """Of thousands of warnings, or of unmarked lines, only the first and the last ones count."""
+        kind = glance_at(raw)
+        if kind is Glance.NOTHING:
+            return False
+        self.counts[kind] += 1
+        if kind is Glance.ANYTHING or self.counts[kind] <= _AT_EACH_END or len(raw) > _LONGEST_PUT_OFF:
+            return True
+        self.put_off[kind].append((number, raw))
+        return False
+
+    def without_source(self, number: int, raw: str) -> Iterator[tuple[str, Level | None, str]]:
+        """Yields a line's process, level and text. Frames stay, as chatter, since they end a message."""
         for process, logged_as, text in restored(raw):
-            level = None if shutdown.explains(number, text) else _level(logged_as, text)
+            level = None if self.shutdown.explains(number, text) else _level(logged_as, text)
             heading, is_frame = _PYTEST_HEADING.match(text), _FRAME.match(text)
-            if heading or is_frame or in_pytest_failure or level is Level.ERROR or shutdown.last_sign == number:
-                last_trouble = number
+            if is_frame or level is Level.ERROR or self.shutdown.last_sign == number:
+                self.last_trouble = number
+            if heading or self.in_pytest_failure:
+                self.last_trouble = self.last_heading = number
             if heading:
-                in_pytest_failure = heading[1] == "_" or heading[2] in ("FAILURES", "ERRORS")
-                yield number, process, None, text
+                self.in_pytest_failure = heading[1] == "_" or heading[2] in ("FAILURES", "ERRORS")
+                yield process, None, text
             elif is_frame:
-                frames[process] = _indent(text)
-                yield number, process, None, text
-            elif in_pytest_failure:
+                self.frames[process] = _indent(text)
+                yield process, None, text
+            elif self.in_pytest_failure:
                 if mark := _PYTEST_ERROR.match(text):
-                    yield number, process, level, text[mark.end() :]
-            elif _indent(text) <= frames.get(process, LONGEST_LINE) or _RAISED.match(text):
+                    yield process, level, text[mark.end() :]
+            elif _indent(text) <= self.frames.get(process, LONGEST_LINE) or _RAISED.match(text):
                 # A pasted traceback may have lost its indentation.
-                is_source = frames.pop(process, None) == 0 and not (_starts_an_error(text) or _RAISED.match(text))
+                is_source = self.frames.pop(process, None) == 0 and not (_starts_an_error(text) or _RAISED.match(text))
                 if not is_source and not _BACKTRACE.match(text):
-                    yield number, process, level, text
-        if number > last_trouble + _FRAGMENT:
-            seen_shapes.add(hash(shape))
-        if len(seen_shapes) + len(frames) > _MOST_REMEMBERED:
-            seen_shapes, frames = set(), {}
+                    yield process, level, text
+
+    def was_in_a_section(self, block: Block) -> bool:
+        """Tells whether the block lay in pytest's report or in a shutdown, where errors are read differently."""
+        return max(self.last_heading, self.shutdown.last_sign_ever) >= block.first_number
+
+
+# A line has its number, whether it is in a repeated block, and its process, level and text.
+_Line = tuple[int, bool, str, Level | None, str]
+
+
+def _lines(log: Log, reader: _Reader) -> Iterator[_Line]:
+    repeats = Repeats()
+    for block in repeats.worth_reading(log):
+        for number, raw in reader.telling_lines(block):
+            for process, level, text in reader.without_source(number, raw):
+                yield number, block.is_repeat, process, level, text
+        repeats.depends_on_place = reader.was_in_a_section(block)
 
 
 def messages(log: Log) -> Iterator[Message]:
-    """Yields an error once it has ended, so the errors of several processes can come out of order."""
+    """Yields an error once it has ended, and the last minor lines of a long log at its end."""
+    yield from _grouped(_lines(log, reader := _Reader()))
+    for number, raw in itertools.chain(*reader.put_off.values()):
+        yield from _grouped((number, False, *line) for line in _Reader().without_source(number, raw))
+
+
+def _grouped(lines: Iterable[_Line]) -> Iterator[Message]:
     unfinished: dict[str, Message] = {}
-    for number, process, level, text in _without_source(log):
+    # These processes' errors have only repeated lines so far. Such an error may be cut where a block was skipped.
+    repeating: set[str] = set()
+
+    def ended(process: str) -> list[Message]:
+        error, is_new = unfinished.pop(process), process not in repeating
+        repeating.discard(process)
+        return [error] if is_new else []
+
+    for number, is_repeat, process, level, text in lines:
         error = unfinished.get(process)
         if error and level is not Level.WARNING:
             has_room = len(error.lines) < _LONGEST_MESSAGE and sum(map(len, error.lines)) < _MOST_CHARACTERS
             if level and has_room and not _starts_an_error(text):
                 error.lines.append(text.strip())
+                if not is_repeat:
+                    repeating.discard(process)
                 continue
-            yield unfinished.pop(process)
+            yield from ended(process)
         if level is Level.ERROR:
             if len(unfinished) > _MOST_PROCESSES:
-                yield unfinished.pop(next(iter(unfinished)))
+                yield from ended(next(iter(unfinished)))
             unfinished[process] = Message(number, level, [text.strip()])
-        elif level is Level.OTHER and number > _FRAGMENT and not _TROUBLE.search(text.lower()):
+            if is_repeat:
+                repeating.add(process)
+        elif is_repeat or (level is Level.OTHER and number > _FRAGMENT and not tells_of_trouble(text)):
             continue
         elif level is Level.OTHER and _GOES_ON.search(text):
             yield Message(number, Level.WARNING, [text.strip()])
         elif level:
             yield Message(number, level, [text.strip()])
-    yield from unfinished.values()
+    for process in list(unfinished):
+        yield from ended(process)

@@ -23,6 +23,8 @@ class Shutdown:
     def __init__(self) -> None:
         self.expected_errors = _AFTER_FINISH
         self.last_sign: int | None = None
+        # This stays when the program goes back to work.
+        self.last_sign_ever = 0
 
     def explains(self, number: int, text: str) -> bool:
         """Returns whether a line is an error that a clean shutdown prints."""
@@ -36,6 +38,6 @@ class Shutdown:
             if _AT_WORK.search(text):
                 self.last_sign = None
             return False
-        self.last_sign = number
+        self.last_sign = self.last_sign_ever = number
         # Another error can be printed behind a progress bar, in the same line.
         return bool(self.expected_errors.search(text))
