@@ -29,7 +29,7 @@ def statistics(draw):
     return (
         f"(APIServer pid=71) INFO {_time(draw)} [loggers.py:123] Engine 000: Avg prompt throughput: "
         f"{draw.random() * 900:.1f} tokens/s, Running: {draw.randrange(64)} reqs, KV cache usage: {draw.random():.1%}\n"
-        f'(APIServer pid=71) INFO:     10.0.0.{draw.randrange(255)}:{draw.randrange(65536)} - "POST /v1/completions" 200 OK\n'
+        f'(APIServer pid=71) INFO:     10.0.0.7:{draw.randrange(65536)} - "POST /v1/completions" 200 OK\n'
     )
 
 
@@ -56,7 +56,7 @@ def answers(draw):
 
 def cann_log(draw):
     return (
-        f"[{draw.choice(['INFO', 'DEBUG'])}] RUNTIME({draw.randrange(10**5)},python):2026-{_time(draw)}.{draw.randrange(1000):03}"
+        f"[{draw.choice(['INFO', 'DEBUG'])}] RUNTIME({draw.randrange(10**5)},python):2026-{_time(draw)}"
         f" [stream.cc:{draw.randrange(2000)}]{draw.randrange(10**6)} {draw.choice(WORDS).title()}Task: "
         f"stream_id={draw.randrange(64)}, kernel={draw.choice(WORDS)}_{draw.getrandbits(64):x}, retCode=0\n"
     )

@@ -24,6 +24,7 @@ class Cost(NamedTuple):
     seconds: float
     # Of the largest single process.
     megabytes: float
+    cpu_seconds: float
 
 
 def once(command, cwd=None, env=None, codes=(0,)):
@@ -37,7 +38,7 @@ def once(command, cwd=None, env=None, codes=(0,)):
         if os.waitstatus_to_exitcode(status) not in codes:
             log.seek(0)
             sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def median(command, times=5, **options):

@@ -18,7 +18,7 @@ from npucompat.model.records import Asked, CaseResult, Run, Selection, cell_key
 from npucompat.pipeline import Options, Pipeline
 from npucompat.plan.batches import batches_of
 from npucompat.report.repro.script import READ_VALUES, has_these_inputs, script
-from npucompat.results.files import read_runs
+from npucompat.results.parts import open_results
 from npucompat.suite.cases import Case
 
 
@@ -57,9 +57,10 @@ def _case(case_id: str, matrix: Matrix, workload: Path | None) -> Case:
 def _measured(args: argparse.Namespace) -> tuple[Run, CaseResult] | None:
     if not args.results and not options.RESULTS.is_dir() and not args.combination:
         return None
+    runs = (file.read([cell_key(args.case).op]) for file in open_results([args.results or options.RESULTS]))
     found = [
         (run, case)
-        for run in read_runs([args.results or options.RESULTS])
+        for run in runs
         if args.combination in (None, run.asked.id, run.asked.torch_npu)
         for case in run.cases
         if case.id == args.case and case.status is not Status.NOT_RUN

@@ -31,9 +31,9 @@ _SERIOUS = re.compile(
 _SERIOUS_WORDS = ("error", "failed", "call aclnn", "fatal", "killed by", "dumped")
 _WARNING = re.compile(r"W(?:ARN|arning|\d{4}|(?<=\[W))")
 _TROUBLE_WORDS = (
-    "error", "fail", "n't", "n\u2019t", "cannot", "invalid", "out of", "must", "should", "only", "too ", "excep", "excee",
-    "overflow", "mismatch", "abnormal", "insufficient", "exhausted", "conflict", "missing", "oom", "please", "two accel",
-    "cuda build", "错", "失败", "异常", "不",
+    "error", "fail", "n't", "n\u2019t", "cannot", "invalid", "out of", "must", "should", "only", "too ", "excep",
+    "excee", "overflow", "mismatch", "abnormal", "insufficient", "exhausted", "conflict", "missing", "oom", "please",
+    "two accel", "cuda build", "错", "失败", "异常", "不",
 )  # fmt: skip
 # A word can also begin after the m of a colour, or the n of an escaped line break.
 _TROUBLE = tuple(map(re.compile, (r"no(?<![a-lo-z]..)", r"un(?<![a-lo-z]..)[a-z]+(?:ed|ble|own)\b", r"time[sd]? ?out")))
