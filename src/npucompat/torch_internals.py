@@ -13,10 +13,15 @@ from torch.utils import _python_dispatch
 _Result = TypeVar("_Result")
 
 
-def run_backward(outputs: Sequence[Any], grad_outputs: Sequence[Any], inputs: Sequence[torch.Tensor]) -> list[Any]:
+def run_backward(
+    outputs: Sequence[Any], grad_outputs: Sequence[Any], inputs: Sequence[torch.Tensor], create_graph: bool = False
+) -> list[Any]:
     """Does what torch.autograd.grad does. That function's checks import sympy, which costs every process a second."""
     engine: Any = torch.autograd.Variable._execution_engine
-    return list(engine.run_backward(outputs, grad_outputs, False, False, tuple(inputs), True, accumulate_grad=False))
+    keep_graph, wanted = create_graph, tuple(inputs)
+    return list(
+        engine.run_backward(outputs, grad_outputs, keep_graph, create_graph, wanted, True, accumulate_grad=False)
+    )
 
 
 def with_tangent(tensor: torch.Tensor, tangent: torch.Tensor) -> torch.Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from npucompat.emulator.failures import WrongArguments
 from npucompat.model.formats import PLAIN as PLAIN
 
 Array = NDArray[Any]
@@ -63,7 +64,9 @@ def in_order(storage: Array, shape: Shape, npu_format: int, stored_shape: Shape)
     """Returns a view of the storage in the tensor's order, its padded shape, and the part of that without padding."""
     parts = _parts(shape, npu_format, stored_shape[-1])
     if math.prod(parts.values()) != storage.size:
-        raise NotImplementedError(f"{list(shape)} stored as {list(stored_shape)} in format {npu_format}")
+        # Once a blocked matrix is described as a vector, no kernel can know where its rows end.
+        fault = WrongArguments if npu_format == FRACTAL_NZ and len(shape) == 1 else NotImplementedError
+        raise fault(f"{list(shape)} stored as {list(stored_shape)} in format {npu_format}")
     axes, order = _LAYOUTS[npu_format]
     blocks = storage.reshape([parts[part] for part in order])
     blocks = blocks.transpose([order.index(part) for part in parts if part in order])

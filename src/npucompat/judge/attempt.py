@@ -42,6 +42,11 @@ class Verdict(Exception):
             return messages.may_be_transient(self.error)
         return self.check in _OF_DEVICE_MEMORY
 
+    @property
+    def is_decided_by_the_host(self) -> bool:
+        """Tells whether the call is wrong whatever its kernels compute."""
+        return self.status is Status.FAIL and self.check not in (*_OF_DEVICE_MEMORY, Check.MISSING_ERROR, Check.NONE)
+
 
 def failure(check: Check, detail: str, expected: Expected | None = None) -> Verdict:
     return Verdict(Status.FAIL, detail, check, expected)
@@ -157,7 +162,9 @@ class Attempt:
                 is_forgotten = self.case.alteration is Alteration.ONE_GRADIENT and not any(
                     output.requires_grad for output in self.outputs
                 )
-                self.outputs = [None] if is_forgotten else gradients(self.outputs, self.wanted, self.grad_outputs)
+                self.outputs = (
+                    [None] if is_forgotten else gradients(self.case, self.outputs, self.wanted, self.grad_outputs)
+                )
             return
 
         def with_duals(duals: list[torch.Tensor]) -> list[Any]:

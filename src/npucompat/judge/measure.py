@@ -20,7 +20,13 @@ from npucompat.judge.comparison import compare_outputs
 from npucompat.judge.graphs import Caller, judge_in_graph
 from npucompat.judge.reference import NoReference, Reference
 from npucompat.judge.reference_cache import ReferenceCache
-from npucompat.judge.refusals import is_bound_by_reference, is_in_doubt, may_leave_a_range, why_invalid
+from npucompat.judge.refusals import (
+    is_bound_by_reference,
+    is_hidden_from_cann,
+    is_in_doubt,
+    may_leave_a_range,
+    why_invalid,
+)
 from npucompat.judge.tensors import dtype_name
 from npucompat.judge.without_values import judge_without_values
 from npucompat.model.chips import package_family
@@ -30,7 +36,7 @@ from npucompat.model.records import CaseResult, Excused
 from npucompat.model.traits import Alteration
 from npucompat.plan.traits import new_result
 from npucompat.suite import functions
-from npucompat.suite.cases import Case, Mode, Scalar, leaves
+from npucompat.suite.cases import Case, Mode, Scalar, label, leaves
 from npucompat.suite.values import seed_number
 
 
@@ -72,6 +78,8 @@ class Measurer:
     ) -> None:
         self.device, self.tolerances, self.on_device, self.on_invalid = device, tolerances, on_device, on_invalid
         self.references = ReferenceCache()
+        # This has the status of each declared call that an invalid one was held against.
+        self._declared: dict[tuple[str, str, str], Status] = {}
         # This runs a collective's program with its arguments, where there is a second rank.
         self.on_two_ranks: Callable[..., Any] | None = None
 
@@ -85,7 +93,7 @@ class Measurer:
             if not self.on_two_ranks:
                 raise Verdict(Status.NOT_RUN, "a collective needs two cards, and this run has one", Check.ONE_CARD)
             return functools.partial(self.on_two_ranks, case.operator.program)
-        function = functions.find(case.operator, case.variant)
+        function = functions.of_case(case)
         if function is None:
             raise absent("this version has no such function", Check.NONE)
         if case.operator.reference and self.device.evidence is Evidence.CPU:
@@ -104,7 +112,7 @@ class Measurer:
             return error
         if case.variant is Variant.OUT and messages.lacks_out(error):
             return absent("this version has no out= for this function", Check.NONE)
-        if case.operator.reference and messages.lacks_a_parameter(error):
+        if (case.operator.reference or case.operator.stand_in) and messages.lacks_a_parameter(error):
             return absent("this version lacks a parameter of this call", Check.NONE)
         return self._verdict_on(error)
 
@@ -113,6 +121,18 @@ class Measurer:
         is_orderly = verdict.error and not (self.device.damaged or messages.is_internal_assert(verdict.error))
         return bool(is_orderly) and verdict.status in RAISES
 
+    def _credit_refusal(self, case: Case, refusal: Verdict, detail: str = "") -> Verdict:
+        """An operator that is unsupported for its declared call too has refused nothing."""
+        status, origin = self.device.best_status(), case.origin
+        if origin and refusal.status is Status.UNSUPPORTED:
+            key = origin.operator.name, origin.dtype, label(origin.sample)
+            if key not in self._declared:
+                declared = replace(origin, variant=Variant.INPLACE) if case.operator.inplace_only else origin
+                self._declared[key] = self._verdict(declared, new_result(declared)).status
+            if self._declared[key] is Status.UNSUPPORTED:
+                return absent("the valid call is unsupported too")
+        return Verdict(status, detail)
+
     def _judge_refusal(self, attempt: Attempt, function: Callable[..., Any], error: Exception) -> Verdict:
         case, device = attempt.case, self.device
         verdict = self._judge_error(case, error)
@@ -120,7 +140,7 @@ class Measurer:
             return verdict
         status = device.best_status()
         if case.alteration.is_blind:
-            return Verdict(status, "")
+            return self._credit_refusal(case, verdict)
         if case.mode not in (Mode.REFUSED, Mode.OVERLAP, Mode.WIDER):
             # `pass` would read as if sin_ worked on integers.
             return absent("the result does not fit this dtype, and the call is rightly refused", Check.RIGHTLY_REFUSED)
@@ -132,8 +152,9 @@ class Measurer:
             return Verdict(Status.NEEDS_DEVICE, "with a valid target, torch_npu reads a kernel's output")
         return Verdict(status, "") if raised is None else absent("the call also raises with a valid target")
 
-    def _judge_acceptance(self, is_unsure: bool, why: str) -> Verdict:
-        if self.device.best_status() is not Status.PASS:
+    def _judge_acceptance(self, is_unsure: bool, why: str, is_hidden: bool = False) -> Verdict:
+        status = self.device.best_status()
+        if status is not Status.PASS and not (is_hidden and status is Status.EMULATED):
             return Verdict(Status.NEEDS_DEVICE, f"torch_npu leaves the refusal to CANN: {why}", Check.MISSING_ERROR)
         if is_unsure:
             return absent(f"no contract says whether this call is valid: {why}")
@@ -186,7 +207,7 @@ class Measurer:
             return Verdict(Status.NEEDS_DEVICE, f"torch_npu reads a kernel's output, and {device.why_no_values()}")
         if invalid:
             if raised is None:
-                return self._judge_acceptance(is_in_doubt(case), invalid)
+                return self._judge_acceptance(is_in_doubt(case), invalid, is_hidden_from_cann(case, result.kernels))
             return self._judge_refusal(attempt, function, raised)
         if raised is not None:
             return self._judge_error(case, raised)
@@ -257,7 +278,7 @@ class Measurer:
             return absent(verdict.detail)
         result.invalid, result.reference = True, None
         if self._is_a_refusal(verdict):
-            return Verdict(self.device.best_status(), verdict.detail)
+            return self._credit_refusal(case, verdict, verdict.detail)
         if verdict.status in RAISES:
             return verdict
         return self._judge_acceptance(True, f"nothing documents this call ({verdict.detail})")
@@ -292,7 +313,7 @@ class Measurer:
             return absent("the result has the shape of the operator's formula, and the CPU's has another")
         return verdict
 
-    def _record(self, verdict: Verdict, result: CaseResult) -> Verdict:
+    def _record(self, case: Case, verdict: Verdict, result: CaseResult) -> Verdict:
         """Fills in the verdict, as far as the device's knowledge of CANN lets it stand."""
         if (
             verdict.status in RAISES
@@ -300,7 +321,13 @@ class Measurer:
             and (refusal := self.device.documented_refusal(verdict.error))
         ):
             verdict, result.documented = Verdict(Status.UNSUPPORTED, refusal), True
-        if verdict.status in (Status.FAIL, Status.ERROR) and (doubt := self.device.why_doubtful()):
+        # A replayed call has made-up indices. In any other valid call, torch_npu has made the arguments wrong.
+        is_open = verdict.status in (Status.DISPATCHED, Status.NEEDS_DEVICE) and not (result.invalid or case.calls)
+        if is_open and self.device.has_seen_wrong_arguments():
+            verdict, result.documented = Verdict(Status.UNSUPPORTED, self.device.why_no_values()), True
+        # A call that must work is broken if the host has given it a wrong form, whether CANN then refuses it or not.
+        is_certain = verdict.is_decided_by_the_host and not (case.optional or is_in_doubt(case))
+        if verdict.status in (Status.FAIL, Status.ERROR) and not is_certain and (doubt := self.device.why_doubtful()):
             verdict, result.worst = Verdict(Status.NEEDS_DEVICE, doubt), None
         if verdict.check is Check.VALUES and (narrowing := self.device.documented_narrowing()):
             verdict, result.narrowed = Verdict(Status.FAIL, narrowing, Check.VALUES), True
@@ -313,7 +340,7 @@ class Measurer:
         verdict = observed = self._verdict(case, result)
         if case.alteration and not result.invalid:
             strict = copy.copy(result)
-            self._record(observed, strict)
+            self._record(case, observed, strict)
             if is_in_doubt(case):
                 verdict = self._on_call_in_doubt(case, observed, result)
             else:
@@ -321,9 +348,9 @@ class Measurer:
             if verdict is not observed and observed.status is not Status.NOT_RUN:
                 result.excused = Excused(*(getattr(strict, field) for field in Excused.__struct_fields__))
             result.worst = None if result.invalid or verdict.status is Status.ABSENT else result.worst
-        verdict = self._record(verdict, result)
+        verdict = self._record(case, verdict, result)
         result.unconstrained = self.device.lacks_constraints_for(result.kernels)
         is_told = result.status in BROKEN or result.excused or result.check is Check.MISSING_ERROR
         if is_told or result.route is Route.CPU_FALLBACK:
-            result.function = functions.path_of(case.operator, case.outside_graph.variant) or ""
+            result.function = functions.path_of(case.operator, case.called_as) or ""
         return Measurement(result, verdict.may_be_flaky())

@@ -14,6 +14,7 @@ from npucompat.devices import messages
 from npucompat.judge.derivatives import differentiated, gradients, tangents
 from npucompat.judge.tensors import arguments, dtype_name, from_stored, outputs_of, readable, shared_inputs, to_values
 from npucompat.model.facts import Variant
+from npucompat.model.traits import Alteration
 from npucompat.suite import functions, values
 from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Scalar, Tensor, leaves
 from npucompat.suite.dtypes import FORMATS, Array, decode, encode, rounded
@@ -65,6 +66,8 @@ class Reference:
         function = self.operator.reference
         if backward:
             variant, function = Variant.BACKWARD, self.operator.differentiable or function
+        if self.operator.stand_in and not self.case.alteration.is_blind:
+            function = functools.partial(self.operator.stand_in, torch)
         function = function or functions.find(self.operator, variant)
         if function is None:
             raise NoReference(f"this torch has no {self.operator.name}")
@@ -189,7 +192,8 @@ class Reference:
         wanted = [tensors[index].requires_grad_() for index in differentiated(self.case)]
         outputs = self._on_cpu(tensors, self.case.dtype, widen=True, backward=True)
         try:
-            found = gradients(outputs, wanted, [torch.from_numpy(np.array(a)) for a in arrays[len(self.inputs) :]])
+            grad_outputs = [torch.from_numpy(np.array(array)) for array in arrays[len(self.inputs) :]]
+            found = gradients(self.case, outputs, wanted, grad_outputs)
         except Exception as error:
             raise NoReference(f"torch has no gradient for this call on the CPU: {error}") from error
         pairs = zip(found, wanted, strict=True)
@@ -201,7 +205,8 @@ class Reference:
     @functools.cached_property
     def gradients(self) -> list[Array]:
         found = self._backward(self._backward_inputs())
-        if self.case.alteration.is_blind and not all(np.isfinite(array).all() for array in found):
+        may_be_undefined = self.case.alteration.is_blind or self.case.alteration is Alteration.SECOND_DERIVATIVE
+        if may_be_undefined and not all(np.isfinite(array).all() for array in found):
             raise NoReference("the gradient of this call is not defined")
         return found
 

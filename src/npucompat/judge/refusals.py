@@ -1,6 +1,7 @@
 """Decides which calls a device must refuse, and which make no sense for their operator."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,10 @@ from npucompat.suite.dtypes import FORMATS, INTEGERS
 
 Function = Callable[..., Any]
 _OF_FORM = (Check.SHAPE, Check.DTYPE, Check.OUT_RESIZE, Check.OUTPUTS)
+_OF_ANY_NUMBER = re.compile(
+    r"aclnn(?:Inplace)?(Add|Sub|Rsub|Mul|Div|Neg|Log|Exp|Ge|Gt|Le|Lt|Eq|Fill|MaskedFill|Zero|One|Copy|Cast|Uniform)"
+    r"(?:s|Scalar|Tensor)?"
+)
 
 
 def is_in_doubt(case: Case) -> bool:
@@ -55,6 +60,15 @@ def may_leave_a_range(case: Case) -> bool:
     if case.alteration is Alteration.NUMBER:
         return case.operator.name.startswith("max_unpool")
     return case.alteration in (Alteration.EMPTY, Alteration.SIZE_ONE, Alteration.OTHER_SIZE)
+
+
+def is_hidden_from_cann(case: Case, kernels: Sequence[str]) -> bool:
+    """Tells whether an invalid setting has reached only kernels that take any number, so that none can refuse it."""
+    if case.alteration not in (Alteration.NUMBER, Alteration.OPTION):
+        return False
+    plain = [_OF_ANY_NUMBER.fullmatch(kernel) for kernel in kernels]
+    # An operator's own kernel may know more of its settings.
+    return all(match and match[1].lower() not in case.operator.name for match in plain)
 
 
 def _cpu_error(case: Case, reference: Reference, function: Function, like: Reference | None = None) -> Exception | None:

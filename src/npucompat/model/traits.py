@@ -18,6 +18,8 @@ class Alteration(Text):
     ONE_GRADIENT = "one-gradient"
     NEW_GRADIENT = "new-gradient"
     GRAD_OUTPUT = "grad-output"
+    SECOND_DERIVATIVE = "second-derivative"
+    THROUGH_IN_PLACE = "through-in-place"
     # For the rest, only the CPU can say whether the call is valid, and what it gives.
     EMPTY = "empty"
     SIZE_ONE = "size-one"
@@ -46,7 +48,7 @@ class Alteration(Text):
 
 _SAME_CALL = frozenset({
     Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.ONE_GRADIENT, Alteration.NEW_GRADIENT,
-    Alteration.GRAD_OUTPUT,
+    Alteration.GRAD_OUTPUT, Alteration.SECOND_DERIVATIVE, Alteration.THROUGH_IN_PLACE,
 })  # fmt: skip
 
 

@@ -130,6 +130,6 @@ def case_digests(cases: Sequence[Case], tolerances: Sequence[Tolerance]) -> dict
             of_sample[id(case.sample)] = _described(case.sample)
         call = of_sample[id(sample)] if sample is case.sample else _described(sample)
         own = [(one.dtype, one.rtol, one.atol) for one in tolerances if one.covers(operator.name, case.dtype)]
-        paths = candidates(operator, case.outside_graph.variant)
+        paths = candidates(operator, case.called_as)
         digests[case.id] = _digest((of_operator[id(operator)], call, case.seed, paths, _described(case.out), own))
     return digests

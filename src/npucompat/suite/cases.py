@@ -171,6 +171,8 @@ class Operator(Struct, frozen=True):
     path: str = ""
     # A function of programs.py, perhaps with keywords bound, is called instead. It gets the module torch first.
     program: Callable[..., Any] | None = None
+    # This program makes the reference, where only some versions of torch run `program` on a CPU.
+    stand_in: Callable[..., Any] | None = None
     # The device's autocast chooses the dtype of its one output, which is therefore recorded and not judged.
     autocast: bool = False
     # A method of Tensor that makes the result readable, as `int_repr` does for a quantized one.
@@ -245,6 +247,11 @@ class Case(Struct, frozen=True):
         if self.variant is not Variant.GRAPH:
             return self
         return replace(self, variant=Variant.INPLACE if self.operator.inplace_only else Variant.FUNCTIONAL)
+
+    @property
+    def called_as(self) -> Variant:
+        """The variant whose function the case calls."""
+        return Variant.INPLACE if self.alteration is Alteration.THROUGH_IN_PLACE else self.outside_graph.variant
 
     @property
     def cast_format(self) -> int | None:

@@ -30,7 +30,7 @@ FAMILIES = (
 _FURTHER_MODULES = (
     "reductions_rare", "normalisation_native", "matmul_grouped", "pooling_rare", "sorting_rare", "binary_rare",
     "comparison_rare", "special_rare", "recurrent_plain", "losses_rare", "scatter_rare", "shapes_wrappers",
-    "factories_rare", "linalg_rare", "fft_rare", "random_rare", "foreach_rare", "internals_rare",
+    "factories_rare", "linalg_rare", "fft_rare", "random_rare", "foreach_rare", "internals_rare", "internals_backward",
 )  # fmt: skip
 
 

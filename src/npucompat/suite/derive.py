@@ -258,13 +258,14 @@ def _altered_cases(operator: Operator, dtype: str, namesakes: dict[str, list[str
         else:
             text = _distinct_label(sample, namesakes)
         # Cases with one seed share a reference, and only these have the reference of the declared call.
-        if alteration in (Alteration.LAYOUT, Alteration.FORMAT, Alteration.GRAD_OUTPUT):
+        if alteration in (Alteration.LAYOUT, Alteration.FORMAT, Alteration.GRAD_OUTPUT, Alteration.THROUGH_IN_PLACE):
             seed = origin.seed
         else:
             seed = f"{operator.name}/{dtype}/{text}/{altered.tag or alteration}"
         for variant in altered.variants:
-            if alteration is Alteration.NEW_GRADIENT or _applies(operator, _Form(variant, sample), dtype):
-                variant = Variant.INPLACE if operator.inplace_only else variant
+            is_undeclared = alteration in (Alteration.NEW_GRADIENT, Alteration.THROUGH_IN_PLACE)
+            if is_undeclared or _applies(operator, _Form(variant, sample), dtype):
+                variant = Variant.INPLACE if operator.inplace_only and not is_undeclared else variant
                 mode = altered.out if variant is Variant.OUT else Mode.NONE
                 case_id = "/".join(filter(None, (operator.name, variant, dtype, text or "-", mode, altered.tag)))
                 yield Case(

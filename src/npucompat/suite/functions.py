@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from npucompat.model.facts import Variant
+from npucompat.model.traits import Alteration
 from npucompat.suite.cases import Case, Operator, Sample
 
 
@@ -24,7 +25,7 @@ def candidates(operator: Operator, variant: Variant) -> list[str]:
         return [operator.path]
     if name.startswith("npu_"):
         return [f"torch_npu.{name}_" if variant is Variant.INPLACE else f"torch_npu.{name}"]
-    if variant is Variant.INPLACE:
+    if variant is Variant.INPLACE or (variant is Variant.BACKWARD and operator.inplace_only):
         return [f"{home}.{name}_" for home in ("torch.Tensor", "torch.nn.functional", "torch", "torch._C._nn")]
     if variant is Variant.OUT:
         # Most Python wrappers in torch.nn.functional do not pass `out=` on.
@@ -73,6 +74,11 @@ def find(operator: Operator, variant: Variant) -> Callable[..., Any] | None:
     if variant is Variant.MODULE:
         return lambda *tensors, **settings: found(**settings)(*tensors)
     return functools.partial(_on_a_copy, found) if variant is Variant.BACKWARD and operator.inplace_only else found
+
+
+def of_case(case: Case) -> Callable[..., Any] | None:
+    found = find(case.operator, case.called_as)
+    return functools.partial(_on_a_copy, found) if found and case.alteration is Alteration.THROUGH_IN_PLACE else found
 
 
 def _on_a_copy(function: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> Any:

@@ -75,6 +75,11 @@ def _is_whole(x: Tensor) -> bool:
     return _kind(x.dtype) < 2
 
 
+def _addcmul(x: Tensor, y: Tensor, z: Tensor, value: Any) -> Any:
+    """aclnn_addcmul.cpp converts the factor to the tensors' dtype."""
+    return x + _scaled(y * z, int(value) if _is_whole(x) and isinstance(value, float) else value)
+
+
 def _safe_divisor(y: Tensor) -> Tensor:
     """-1 becomes 1, since the processor traps on the smallest integer divided by it."""
     if (y == 0).any():
@@ -170,7 +175,7 @@ KERNELS = [
     *(alike(name, _clamp, 3) for name in ("Clamp", "ClampTensor")),
     *(alike(name, torch.lerp, 3) for name in ("Lerp", "Lerps")),
     alike("AddRelu", lambda x, y, alpha: torch.relu(x + _scaled(y, alpha))),
-    alike("Addcmul", lambda x, y, z, value: x + _scaled(y * z, value), 3),
+    alike("Addcmul", _addcmul, 3),
     alike("Addcdiv", lambda x, y, z, value: x + _scaled(y / z, value), 3),
     alike("RightShift", torch.bitwise_right_shift),
     alike("Gcd", _gcd),
@@ -184,7 +189,7 @@ KERNELS = [
     Kernel("MaskedScale", lambda x, mask, scale: x * mask * scale),
     Legacy("LogAddExp", _log_add_exp),
     Legacy("Pow", torch.pow),
-    Legacy("RealDiv", _real_div),
+    *(Legacy(name, _real_div) for name in ("RealDiv", "Div")),
     Legacy("FloorDiv", _dividing(torch.floor_divide)),
     Legacy("FloorMod", _dividing(torch.remainder)),
     Legacy("Mod", _dividing(torch.fmod)),

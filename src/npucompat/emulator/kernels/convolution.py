@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npucompat.emulator.declare import Kernel, Legacy, aten
+from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.kernels.gradients import gradient, only_wanted
 from npucompat.emulator.kernels.padding import padded
+from npucompat.emulator.kernels.validation import fitting
 from npucompat.emulator.launches import KernelLaunch
 
 Sizes = Sequence[int]
@@ -71,9 +73,12 @@ def _convolve(
     pads: Sizes,
     dilations: Sizes,
     groups: int = 1,
+    launch: KernelLaunch,
 ) -> Any:
-    convolve = F.conv2d if x.dim() == 4 else F.conv3d
-    return convolve(padded(x, pads), weight, bias, strides[2:], 0, dilations[2:], groups)
+    if x.dtype is torch.int64:
+        raise WrongArguments("its prototype has no int64")
+    convolve, bias = F.conv2d if x.dim() == 4 else F.conv3d, None if bias is None else bias.to(x.dtype)
+    return fitting(convolve(padded(x, pads), weight, bias, strides[2:], 0, dilations[2:], groups), launch)
 
 
 def _by_input(
@@ -103,9 +108,9 @@ def _by_filter(
     groups: int = 1,
     launch: KernelLaunch,
 ) -> Any:
-    # torch_npu asks for a float32 result, whose rounding would look like its fault. CANN has no such operator.
+    # torch_npu asks for a float32 result, whose rounding would hide the real cause.
     if launch.inputs[0].dtype == "float64":
-        raise NotImplementedError("dtype float64")
+        raise WrongArguments("CANN has none for float64")
     zeros, weight = [0] * (x.dim() - 2), x.new_zeros(shape.tolist())
     return aten.convolution_backward(
         dy,
@@ -156,8 +161,15 @@ KERNELS = [
     *(Legacy(f"Conv{rank}DBackpropFilter", _by_filter) for rank in (2, 3)),
     Legacy(
         "DepthwiseConv2D",
-        lambda x, weight, bias=None, *, strides, pads, dilations: _convolve(
-            x, _depthwise_weight(weight), bias, strides=strides, pads=pads, dilations=dilations, groups=x.shape[1]
+        lambda x, weight, bias=None, *, strides, pads, dilations, launch: _convolve(
+            x,
+            _depthwise_weight(weight),
+            bias,
+            strides=strides,
+            pads=pads,
+            dilations=dilations,
+            groups=x.shape[1],
+            launch=launch,
         ),
     ),
     Legacy(

@@ -146,7 +146,7 @@ KERNELS = [
     ),
     *(Kernel(f"Normal{mean}{std}", _normal) for mean in ("Float", "Tensor") for std in ("Float", "Tensor")),
     *(
-        Kernel(name, lambda x, chance, seed, offset: _uniform(x.shape, seed, offset) < chance)
+        Kernel(name, lambda x, chance, seed, offset: _uniform(x.shape, seed, offset) < chance if x.numel() else None)
         for name in ("Bernoulli", "BernoulliTensor")
     ),
     Kernel(

@@ -11,7 +11,6 @@ from torch.nn.functional import linear
 from npucompat.emulator.declare import Kernel, Legacy
 from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.kernels.gradients import gradient
-from npucompat.emulator.launches import KernelLaunch
 
 # A cell gets both projections and the state. It returns the new state, and what it saves.
 Cell = Callable[..., tuple[Sequence[Tensor], Sequence[Tensor]]]
@@ -62,11 +61,11 @@ def _layers(cell: Cell, x: Tensor, weights: list[Tensor], state: Any, *settings:
     return [x.transpose(0, 1) if batch_first else x, *last, *saved]
 
 
-def _forward(cell: Cell, *arguments: Any, launch: KernelLaunch) -> Any:
-    # Outside training, the lists for the gates are empty.
-    return [
-        result if target else None for result, target in zip(_layers(cell, *arguments), launch.outputs, strict=True)
-    ]
+def _forward(cell: Cell, *arguments: Any) -> Any:
+    # Outside training, the kernel saves nothing for the gradient.
+    is_training = arguments[7]
+    results = _layers(cell, *arguments)
+    return [None if isinstance(result, list) and not is_training else result for result in results]
 
 
 def _lstm_backward(x: Tensor, state: list[Tensor], weights: list[Tensor], *rest: Any) -> Any:

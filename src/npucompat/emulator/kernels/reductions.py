@@ -9,7 +9,7 @@ from torch import Tensor
 
 from npucompat.emulator.declare import Formula, Kernel, Legacy
 from npucompat.emulator.kernels.gradients import gradient
-from npucompat.emulator.kernels.validation import axis_of
+from npucompat.emulator.kernels.validation import axis_of, fitting
 from npucompat.emulator.launches import KernelLaunch
 
 Dims = list[int] | None
@@ -126,7 +126,7 @@ def _distance(x: Tensor, y: Tensor, *, p: float) -> Any:
     return torch.linalg.vector_norm(x - y, math.inf if p == -1 else p, -1)
 
 
-def _distance_gradient(dy: Tensor, x: Tensor, y: Tensor, distances: Tensor, *, p: float) -> Any:
+def _distance_gradient(dy: Tensor, x: Tensor, y: Tensor, distances: Tensor, *, p: float, launch: KernelLaunch) -> Any:
     """Every input has been broadcast to one shape."""
     apart = x - y
     if p == 0:
@@ -134,7 +134,7 @@ def _distance_gradient(dy: Tensor, x: Tensor, y: Tensor, distances: Tensor, *, p
     # The distances were rounded, so the largest difference is found anew.
     size = apart.abs()
     share = size == size.amax(-1, keepdim=True) if p == -1 else (size / distances) ** (p - 1)
-    return torch.where((apart == 0) | (distances == 0), 0.0, dy * apart.sign() * share).sum(-2)
+    return fitting(torch.where((apart == 0) | (distances == 0), 0.0, dy * apart.sign() * share).sum(-2), launch)
 
 
 KERNELS = [

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from npucompat.emulator.failures import WrongArguments
+from npucompat.emulator.launches import KernelLaunch
 
 
 def in_range(index: Tensor, size: int, name: str, low: int = 0) -> Tensor:
@@ -41,6 +42,13 @@ def spans_of(ends: Sequence[int], size: int, name: str) -> list[slice]:
         if not span.start <= span.stop <= size:
             raise WrongArguments(f"{name} has the end {span.stop}, which is out of range [{span.start}, {size}]")
     return spans
+
+
+def fitting(result: Tensor, launch: KernelLaunch) -> Tensor:
+    """A legacy operator's result has a shape of its own, whatever torch_npu has allocated for it."""
+    if result.numel() != launch.out.elements:
+        raise WrongArguments(f"its result is {list(result.shape)}, and its output {list(launch.out.shape)}")
+    return result
 
 
 def ints_of(x: Tensor) -> list[int]:

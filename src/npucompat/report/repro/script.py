@@ -68,10 +68,10 @@ def _call(case: Case, variant: Variant, known: str, arguments: Sequence[Argument
 
 def _device_call(case: Case, result: CaseResult) -> str:
     arguments = list(_arguments(case, as_called(case)))
-    if case.variant is Variant.BACKWARD and case.operator.inplace_only:
+    if case.variant is Variant.BACKWARD and (case.operator.inplace_only or case.called_as is Variant.INPLACE):
         arguments[0] = Argument(f"{arguments[0].source}.clone()")
     out = "outs[0] if len(outs) == 1 else tuple(outs)" if case.variant is Variant.OUT else ""
-    return _call(case, case.variant, result.function, arguments, out)
+    return _call(case, case.called_as, result.function, arguments, out)
 
 
 def _cpu_call(case: Case, result: CaseResult) -> str:

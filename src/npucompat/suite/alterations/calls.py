@@ -52,7 +52,12 @@ class Call(NamedTuple):
         """torch's private operators trust their callers. Sizes that do not fit make them write outside their memory."""
         name = self.operator.name
         is_private = name.startswith(_UNCHECKED) and not name.startswith("_foreach")
+        is_private = is_private or (self.is_a_backward and not self.operator.elementwise)
         return bool(self.operator.reference) or not (is_private or self.trusts_indices)
+
+    @property
+    def is_a_backward(self) -> bool:
+        return self.operator.name.endswith("_backward")
 
     @property
     def trusts_indices(self) -> bool:

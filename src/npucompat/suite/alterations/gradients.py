@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from npucompat.model.facts import Variant
 from npucompat.model.traits import Alteration
 from npucompat.suite.alterations.calls import Altered, Call
-from npucompat.suite.cases import Accuracy, Variants
+from npucompat.suite.cases import Accuracy, Tensor, Variants
 from npucompat.suite.dtypes import FLOATS
 
 _BACKWARD = (Variant.BACKWARD,)
+# torch's own second derivative fails `gradgradcheck`, so it is no reference.
+_WRONG_TWICE_ON_THE_CPU = ("_weight_norm",)
 
 
 def _floating(call: Call) -> list[int]:
@@ -43,7 +45,9 @@ def _undeclared_backward(call: Call) -> Iterator[Altered]:
     operator = call.operator
     # Where several answers are right, so are several gradients. What only selects values mostly gives no floats.
     is_unique = not (operator.canonical or operator.program or operator.accuracy is Accuracy.EXACT)
-    if call.is_first and Variants.BACKWARD not in operator.variants and is_unique and 0 in _floating(call):
+    # The second derivative of its forward operator differentiates a backward one.
+    is_wanted = call.is_first and Variants.BACKWARD not in operator.variants
+    if is_wanted and is_unique and 0 in _floating(call) and (operator.reference or not call.is_a_backward):
         yield Altered(Alteration.NEW_GRADIENT, call.sample, _BACKWARD, "grad", optional=bool(operator.reference))
 
 
@@ -58,4 +62,32 @@ def _forward_mode(call: Call) -> Iterator[Altered]:
         yield Altered(Alteration.NEW_GRADIENT, call.sample, (Variant.JVP,), "tangent")
 
 
-RULES = (_each_gradient_alone, _undeclared_backward, _transposed_grad_output, _forward_mode)
+def _second_derivative(call: Call) -> Iterator[Altered]:
+    """A backward kernel of torch_npu's own needs a derivative too. None is promised for a fused operator."""
+    operator = call.operator
+    is_wanted = not (operator.reference or operator.view or operator.name in _WRONG_TWICE_ON_THE_CPU)
+    if is_wanted and call.is_first and _is_declared(call) and _floating(call):
+        yield Altered(Alteration.SECOND_DERIVATIVE, call.sample, _BACKWARD, "grad.twice")
+
+
+def _through_in_place(call: Call) -> Iterator[Altered]:
+    """An in-place call has a derivative of its own, which must do without the input that was overwritten."""
+    operator, target = call.operator, call.sample.args[0] if call.sample.args else None
+    if not (call.is_new_overload and call.leads and call.dtype in FLOATS and type(target) is Tensor and target.grad):
+        return
+    is_in_place = Variants.INPLACE in operator.variants & call.sample.variants
+    is_a_copy = operator.inplace_only and operator.accuracy is Accuracy.EXACT
+    is_plain = not (operator.reference or operator.verify or operator.view or operator.program or target.dtype)
+    is_on_device = not any(tensor.host for tensor in call.sample.tensors())
+    if is_in_place and is_plain and is_on_device and (is_a_copy or _is_declared(call)):
+        yield Altered(Alteration.THROUGH_IN_PLACE, call.sample, _BACKWARD, "grad.inplace")
+
+
+RULES = (
+    _each_gradient_alone,
+    _undeclared_backward,
+    _transposed_grad_output,
+    _forward_mode,
+    _second_derivative,
+    _through_in_place,
+)

@@ -107,7 +107,7 @@ def _on_the_cpu(call: Call) -> Iterator[Altered]:
         tag, variants = f"x{index}.cpu", FORWARD if index else FORWARD[:2]
         if operator.elementwise and call.is_first:
             sample = call.with_operand(index, host=True, shape=(), strides=None)
-            is_binary = len(tensors) == 2 and operator.name not in _NO_CPU_SCALARS
+            is_binary = len(tensors) == 2 and operator.name not in _NO_CPU_SCALARS and not call.is_a_backward
             is_promised = (is_binary and operator.family != USER_OPERATORS) or operator.name == "where"
             yield Altered(Alteration.ON_THE_CPU, sample, variants, tag, optional=not is_promised)
             if call.leads:

@@ -185,7 +185,15 @@ OPERATORS = [
     ),
     _trained(
         "npu_add_layer_norm",
-        [call(_ROWS, _ROWS, _GAMMA, _GAMMA), call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, 0.25, additional_output=True)],
+        [
+            call(_ROWS, _ROWS, _GAMMA, _GAMMA),
+            call(t(3, 64), t(3, 64), _GAMMA, _GAMMA, 0.25, additional_output=True),
+            # The kernel's manual lets either addend be a half.
+            *(
+                only(call(*addends, _GAMMA, _GAMMA), ("float32",), NONE, edge=True, chips="910b")
+                for addends in ((t(3, 64, dtype="float16"), t(3, 64)), (t(3, 64), t(3, 64, dtype="float16")))
+            ),
+        ],
         _add_layer_norm,
     ),
     _trained(

@@ -69,6 +69,7 @@ def _optimiser(name: str, samples: list[Sample], formula: Any) -> list[Operator]
             each,
             _DTYPES,
             program=partial(programs.steps, optimiser=name, **switch),
+            stand_in=partial(programs.steps, optimiser=name, foreach=False) if "fused" in switch else None,
             edges=("zeros", "nan"),
             slack=1.0,
         )

@@ -33,6 +33,7 @@ _MANY = t(*_SHAPE, fixed=True)
 _FALSE_ALARM_RATE = 1e-9
 # Rounding to bfloat16 moves a sample's distribution function by less than this.
 _ROUNDING = 2.0**-7
+_LEAST_HALF = 2.0**-24
 
 
 def follows(draws: Array, cdf: Callable[[Array], Any], low: float = -math.inf, high: float = math.inf) -> str:
@@ -98,6 +99,14 @@ def _multinomial(outputs: list[Array], weights: Array, count: int, replacement: 
         return "" if len(np.unique(draws)) == count else "a class was drawn twice"
     steps = np.append(0, np.cumsum(weights) / weights.sum())
     return follows(draws, lambda x: steps[np.floor(x).astype(int) + 1])
+
+
+def _exponential(outputs: list[Array], like: Array, rate: float) -> str:
+    """A zero is rare even in float16. Samplers divide by these draws, so each zero is a wrong token."""
+    zeros, likely = np.count_nonzero(outputs[0] == 0), outputs[0].size * rate * _LEAST_HALF
+    if zeros and likely**zeros / math.factorial(min(zeros, 99)) < _FALSE_ALARM_RATE:
+        return f"{zeros} of {outputs[0].size} draws are 0"
+    return follows(outputs[0], lambda x: -np.expm1(-rate * x), 0)
 
 
 def _randperm(outputs: list[Array], size: int) -> str:
@@ -231,7 +240,7 @@ OPERATORS = [
     ),
     _filling(
         "exponential",
-        [call(_MANY, 2.0)],
-        lambda outputs, like, rate: follows(outputs[0], lambda x: -np.expm1(-rate * x), 0),
+        [call(_MANY, 2.0), only(call(t(2**16, fixed=True), 1.0), ("float16", "bfloat16"))],
+        _exponential,
     ),
 ]
