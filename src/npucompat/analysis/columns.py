@@ -1,7 +1,8 @@
 """Turns runs into columns of cells. Most cells are the same in most releases, and are worked out once."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from npucompat.analysis.cells import NOT_MEASURED, Cell, cell_of
 from npucompat.analysis.explain.faults import ColumnWide
@@ -32,6 +33,9 @@ class Column:
     @property
     def short_name(self) -> str:
         return (self.loaded or self.asked).torch_npu or self.asked.torch
+
+    def cases(self) -> Iterator[CaseResult]:
+        return itertools.chain.from_iterable(cell.results for cell in self.cells.values())
 
     def cell(self, key: CellKey) -> Cell:
         return self.cells.get(key, NOT_MEASURED)

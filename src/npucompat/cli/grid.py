@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npucompat.analysis.cells import SHOWN_STATES
 from npucompat.analysis.grid import Filter, Grid
-from npucompat.analysis.merge import merge, of_combinations, version_order
+from npucompat.analysis.merge import of_combinations
 from npucompat.cli import options, stored
 from npucompat.cli.setup import among, selection_from
 from npucompat.environment.indexes.releases import published
@@ -18,7 +18,7 @@ from npucompat.model.facts import Route
 from npucompat.model.records import FORMAT, Run
 from npucompat.report import formats, markdown, terminal, words
 from npucompat.report.badge import badges
-from npucompat.results.parts import open_results, read_to_merge
+from npucompat.results.parts import open_results
 from npucompat.results.sharing import CasePool
 
 
@@ -85,16 +85,18 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--update writes Markdown into its own file. Leave out --output and --format.")
     selection = selection_from(args)
     files = stored.chosen(open_results(args.results, CasePool()), selection.workload)
-    selection = among([file.head for file in files], selection)
-    runs = merge(read_to_merge(files, selection.ops), selection)
-    matrix = _matrix(args.matrix)
-    present = {one.asked.id for one in runs}
-    missing = [entry.asked for entry in matrix.combinations if args.matrix and entry.id not in present]
-    runs += [
-        Run(format=FORMAT, asked=asked, date="", suite="", not_run="No result was found for it.") for asked in missing
+    heads = [file.head for file in files]
+    selection, matrix = among(heads, selection), _matrix(args.matrix)
+    present = {head.asked.id for head in heads}
+    missing = [
+        Run(format=FORMAT, asked=entry.asked, date="", suite="", not_run="No result was found for it.")
+        for entry in matrix.combinations
+        if args.matrix and entry.id not in present
     ]
+    named = {run.asked for run in of_combinations([*heads, *missing], args.combination)}
+    files, missing = [one for one in files if one.head.asked in named], [one for one in missing if one.asked in named]
     wanted = Filter(tuple(args.status), tuple(map(Route, args.route)))
-    grid = Grid(sorted(of_combinations(runs, args.combination), key=version_order), matrix.notes, wanted, matrix.ranges)
+    grid = Grid(stored.merged_in_turn(files, selection, missing), matrix.notes, wanted, matrix.ranges)
     sys.stderr.writelines(words.idle_notes(grid))
     if args.badges:
         for file, badge in badges(grid).items():

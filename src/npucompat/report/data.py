@@ -6,6 +6,7 @@ import io
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 from xml.etree import ElementTree
 
@@ -151,11 +152,12 @@ def _json_cell(key: CellKey, cell: Cell, notes: tuple[str, ...]) -> GridCell:
 
 def _json_column(grid: Grid, index: int) -> GridColumn:
     column = grid.columns[index]
+    statuses = Counter(map(attrgetter("status"), column.cases()))
     return GridColumn(
         combination=column.name,
         **{name: getattr(column, name) for name in _COLUMN_FIELDS},
         operator_totals=grid.totals(index),
-        case_totals={str(status): count for status, count in sorted(Counter(column.run.statuses()).items())},
+        case_totals={str(status): count for status, count in sorted(statuses.items())},
         cells=[_json_cell(key, cell, grid.note_texts(column, key)) for key, cell in _cells(grid, column) if key.op],
     )
 

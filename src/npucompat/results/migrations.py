@@ -81,7 +81,13 @@ def _read_detail(case: CaseResult) -> None:
         case.expected = Expected(int(match[1]))
 
 
+def needs_migration(run: Run) -> bool:
+    return run.judging_version.partition(".")[0] in ("", "0", "1", "2")
+
+
 def migrate(run: Run) -> None:
+    if not needs_migration(run):
+        return
     if not run.judging_version:
         _from_first_release(run)
     _void_lost_formats(run)
@@ -119,7 +125,7 @@ def _lost_format(case: CaseResult, casts_are_plain: bool) -> str:
 
 def _void_lost_formats(run: Run) -> None:
     """Up to judging version 2, a case had a verdict even if it ran in a plain format in place of its private one."""
-    if not run.loaded or run.judging_version.partition(".")[0] not in ("0", "1", "2"):
+    if not run.loaded:
         return
     is_off = run.loaded.settings.get("allow_internal_format") == "false"
     casts_are_plain = is_off and package_family(run.loaded.chip) != "950"

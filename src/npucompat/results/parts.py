@@ -10,20 +10,27 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from npucompat.model.records import Asked, CaseResult, Run, by_operator
+from npucompat.model.records import Asked, CaseResult, Run
 from npucompat.model.traits import Traits
 from npucompat.results.files import decoded, hand_out_traits, lost_cases, read_run, reading, result_files
-from npucompat.results.index import Block, Layout, block_of, layout_of
-from npucompat.results.migrations import migrate
+from npucompat.results.index import Layout, head_and_layout, kernels_of, unfinished_in
+from npucompat.results.migrations import needs_migration
 from npucompat.results.sharing import CasePool
 
 _CASES, _TRAITS = msgspec.json.Decoder(list[CaseResult]), msgspec.json.Decoder(Traits)
 
 
-@functools.lru_cache(maxsize=2)
-def _traits_on_demand(table: bytes) -> Callable[[int], Traits]:
-    entries = msgspec.json.decode(table, type=list[msgspec.Raw])
-    return functools.cache(lambda index: _TRAITS.decode(entries[index]))
+# Most runs have the same table of traits. The last one is kept, under its digest.
+_last_table: dict[str, Callable[[int], Traits]] = {}
+
+
+def _traits_on_demand(stream: BinaryIO, layout: Layout) -> Callable[[int], Traits]:
+    if (digest := layout.contents.traits_digest) not in _last_table:
+        stream.seek(layout.traits_start)
+        entries = msgspec.json.decode(stream.read(layout.contents.traits_size), type=list[msgspec.Raw])
+        _last_table.clear()
+        _last_table[digest] = functools.cache(lambda index: _TRAITS.decode(entries[index]))
+    return _last_table[digest]
 
 
 def _stamp(stream: BinaryIO) -> tuple[int, int, int]:
@@ -45,26 +52,22 @@ class ResultFile:
         if self.path.is_file():
             with reading(self.path), self.path.open("rb") as stream:
                 self._stamp = _stamp(stream)
-                if layout := layout_of(stream, self._stamp[1]):
-                    self.head = decoded(self.path, layout.head)
-                    # A run of the first release is migrated as a whole.
-                    self._layout = layout if self.head.judging_version else None
+                if found := head_and_layout(stream, self._stamp[1]):
+                    self.head = decoded(self.path, found[0])
+                    self._layout = None if needs_migration(self.head) else found[1]
         if not self._layout:
             run = read_run(self.path)
             self.head, self._cases = replace(run, cases=[]), self._pool.shared(run.cases) if self._pool else run.cases
         if self._pool:
             self._pool.slim_head(self.head)
 
-    def blocks(self) -> list[Block]:
-        if self._layout:
-            return [block for _, block in self._layout.blocks]
-        return [block_of(op, cases) for op, cases in by_operator(self._cases).items()]
+    def kernels(self) -> dict[str, list[str]]:
+        return self._layout.kernels() if self._layout else kernels_of(self._cases)
 
     def unfinished(self) -> set[str]:
         """Returns the operators whose cases decide whether the run is complete."""
-        if self._layout:
-            return {block.op for block in self.blocks() if block.is_unfinished} | self.head.case_counts.keys()
-        return {case.op for case in self._cases if case.is_missing}
+        ops = self._layout.contents.unfinished if self._layout else unfinished_in(self._cases)
+        return {*ops, *self.head.case_counts}
 
     def read(self, ops: Collection[str] | None = None) -> Run:
         """Returns the run with the cases of these operators, or of all."""
@@ -80,16 +83,17 @@ class ResultFile:
         return self.read(ops)
 
     def _decoded(self, stream: BinaryIO, layout: Layout, ops: Collection[str] | None) -> Iterator[CaseResult]:
-        if not (blocks := [(start, block) for start, block in layout.blocks if ops is None or block.op in ops]):
-            return
-        stream.seek(layout.traits_start)
-        traits_at = _traits_on_demand(stream.read(layout.traits_size))
-        for start, block in blocks:
+        for start, block in layout.blocks():
+            if ops is not None and block.op not in ops:
+                continue
+            digests = block.digest, layout.contents.traits_digest
+            if self._pool and (known := self._pool.last_block(block.op, digests)):
+                yield from known
+                continue
             stream.seek(start)
             cases = _CASES.decode(b"[%b]" % stream.read(block.size))
-            hand_out_traits(self.head, cases, traits_at)
-            migrate(replace(self.head, cases=cases))
-            yield from self._pool.shared(cases) if self._pool else cases
+            hand_out_traits(self.head, cases, _traits_on_demand(stream, layout))
+            yield from self._pool.shared_block(block.op, digests, cases) if self._pool else cases
 
 
 def open_results(sources: Iterable[Path], pool: CasePool | None = None) -> Iterator[ResultFile]:
@@ -110,8 +114,8 @@ def kernels_by_operator(files: Iterable[ResultFile]) -> dict[str, set[str]]:
     """Returns each operator that a grid of these files can have, with its kernels."""
     kernels: dict[str, set[str]] = defaultdict(set)
     for file in files:
-        for block in file.blocks():
-            kernels[block.op].update(block.kernels)
+        for op, own in file.kernels().items():
+            kernels[op].update(own)
         if file.head.selection.shard:
             # The operators of a missing shard are shown as `not-run`.
             for op in file.head.families:

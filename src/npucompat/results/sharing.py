@@ -17,6 +17,7 @@ class CasePool:
         self._others: dict[str, list[CaseResult]] = defaultdict(list)
         self._kernels: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._texts: dict[str, str] = {}
+        self._last_blocks: dict[str, tuple[object, list[CaseResult]]] = {}
 
     def shared(self, cases: list[CaseResult]) -> list[CaseResult]:
         found, first_of = [], self._first.get
@@ -31,6 +32,15 @@ class CasePool:
                 first = self._other(case, first)
             found.append(first)
         return found
+
+    def shared_block(self, op: str, digests: object, cases: list[CaseResult]) -> list[CaseResult]:
+        self._last_blocks[op] = digests, (cases := self.shared(cases))
+        return cases
+
+    def last_block(self, op: str, digests: object) -> list[CaseResult]:
+        """Returns an operator's cases if the file before had the very same ones, which then need no decoding."""
+        last, cases = self._last_blocks.get(op, (None, []))
+        return cases if last == digests else []
 
     def _other(self, case: CaseResult, first: CaseResult) -> CaseResult:
         others = self._others[first.id]
