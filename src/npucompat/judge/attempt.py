@@ -45,7 +45,7 @@ class Verdict(Exception):
     @property
     def is_decided_by_the_host(self) -> bool:
         """Tells whether the call is wrong whatever its kernels compute."""
-        return self.status is Status.FAIL and self.check not in (*_OF_DEVICE_MEMORY, Check.MISSING_ERROR, Check.NONE)
+        return self.status is Status.ERROR or (self.status is Status.FAIL and self.check not in _OF_DEVICE_MEMORY)
 
 
 def failure(check: Check, detail: str, expected: Expected | None = None) -> Verdict:

@@ -79,7 +79,7 @@ class Measurer:
         self.device, self.tolerances, self.on_device, self.on_invalid = device, tolerances, on_device, on_invalid
         self.references = ReferenceCache()
         # This has the status of each declared call that an invalid one was held against.
-        self._declared: dict[tuple[str, str, str], Status] = {}
+        self._declared: dict[str, Status] = {}
         # This runs a collective's program with its arguments, where there is a second rank.
         self.on_two_ranks: Callable[..., Any] | None = None
 
@@ -125,9 +125,10 @@ class Measurer:
         """An operator that is unsupported for its declared call too has refused nothing."""
         status, origin = self.device.best_status(), case.origin
         if origin and refusal.status is Status.UNSUPPORTED:
-            key = origin.operator.name, origin.dtype, label(origin.sample)
+            key = f"{case.operator.name}/{case.variant}/{case.dtype}/{label(origin.sample)}"
             if key not in self._declared:
-                declared = replace(origin, variant=Variant.INPLACE) if case.operator.inplace_only else origin
+                mode = Mode.PREFILLED if case.variant is Variant.OUT else Mode.NONE
+                declared = replace(origin, variant=case.variant, mode=mode)
                 self._declared[key] = self._verdict(declared, new_result(declared)).status
             if self._declared[key] is Status.UNSUPPORTED:
                 return absent("the valid call is unsupported too")
@@ -325,8 +326,8 @@ class Measurer:
         is_open = verdict.status in (Status.DISPATCHED, Status.NEEDS_DEVICE) and not (result.invalid or case.calls)
         if is_open and self.device.has_seen_wrong_arguments():
             verdict, result.documented = Verdict(Status.UNSUPPORTED, self.device.why_no_values()), True
-        # A call that must work is broken if the host has given it a wrong form, whether CANN then refuses it or not.
-        is_certain = verdict.is_decided_by_the_host and not (case.optional or is_in_doubt(case))
+        # A call that must work is broken if the host raises or gives it a wrong form, whatever CANN would do.
+        is_certain = verdict.is_decided_by_the_host and not (case.optional or result.invalid or is_in_doubt(case))
         if verdict.status in (Status.FAIL, Status.ERROR) and not is_certain and (doubt := self.device.why_doubtful()):
             verdict, result.worst = Verdict(Status.NEEDS_DEVICE, doubt), None
         if verdict.check is Check.VALUES and (narrowing := self.device.documented_narrowing()):

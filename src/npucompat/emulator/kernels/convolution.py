@@ -75,6 +75,8 @@ def _convolve(
     groups: int = 1,
     launch: KernelLaunch,
 ) -> Any:
+    if not (x.shape[1] and weight.numel()):
+        raise NotImplementedError("no channels, or an empty filter")
     if x.dtype is torch.int64:
         raise WrongArguments("its prototype has no int64")
     convolve, bias = F.conv2d if x.dim() == 4 else F.conv3d, None if bias is None else bias.to(x.dtype)

@@ -4,7 +4,17 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from npucompat.emulator.declare import Kernel, Legacy
+from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.launches import KernelLaunch
+
+
+def _broadcast(target: Tensor, source: Tensor) -> Tensor:
+    try:
+        return source.expand(target.shape)
+    except RuntimeError:
+        if source.numel() == target.numel():
+            raise
+        raise WrongArguments(f"{list(source.shape)} does not broadcast to {list(target.shape)}") from None
 
 
 def _whole_storage(x: Tensor, launch: KernelLaunch) -> None:
@@ -13,7 +23,7 @@ def _whole_storage(x: Tensor, launch: KernelLaunch) -> None:
 
 
 KERNELS = [
-    Kernel("InplaceCopy", lambda target, source: source.expand(target.shape), exact=True),
+    Kernel("InplaceCopy", _broadcast, exact=True),
     Kernel("Cast", lambda x, dtype: x, exact=True),
     Kernel("NpuFormatCast", lambda x: x, exact=True),
     Kernel("InplaceZero", lambda x: 0, exact=True),

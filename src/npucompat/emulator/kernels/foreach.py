@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from npucompat.emulator.declare import Formula, Kernel, Legacy
+from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.kernels import arithmetic, elementwise
 
 _SINGLE = {one.name: one for one in (*arithmetic.KERNELS, *elementwise.KERNELS) if not isinstance(one, Legacy)}
@@ -26,7 +27,13 @@ def _for_each(argument: Any) -> Any:
 
 
 def _each(name: str, formula: Formula, exact: bool = False) -> Kernel:
-    return Kernel(f"Foreach{name}", lambda *arguments: list(map(formula, *map(_for_each, arguments))), exact=exact)
+    def of_lists(*arguments: Any) -> list[Any]:
+        results = list(map(formula, *map(_for_each, arguments)))
+        if isinstance(arguments[0], list) and len(results) < len(arguments[0]):
+            raise WrongArguments(f"a list has {len(results)} items for {len(arguments[0])} tensors")
+        return results
+
+    return Kernel(f"Foreach{name}", of_lists, exact=exact)
 
 
 def _like(name: str, single: str, *more: Any) -> Kernel:

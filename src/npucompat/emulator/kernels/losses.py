@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from npucompat.emulator.declare import Formula, Kernel, Legacy, aten
+from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.kernels.gradients import gradient
 from npucompat.emulator.kernels.validation import in_range
 from npucompat.emulator.launches import KernelLaunch
@@ -120,6 +121,8 @@ def _cross_entropy_backward(
 
 
 def _ctc_paths(log_probs: Tensor, targets: Tensor, lengths: list[int], target_lengths: list[int], blank: int) -> Any:
+    if log_probs.dim() != 3:
+        raise WrongArguments(f"the probabilities have {log_probs.dim()} dimensions, not 3")
     # torch would read beyond its input. A row may be padded with anything.
     labels = targets
     if targets.dim() == 2:

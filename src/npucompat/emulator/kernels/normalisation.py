@@ -101,6 +101,11 @@ def _layer_norm_with_variance(x: Tensor, gamma: Tensor, beta: Tensor, *, begin_n
     return y, mean, moments(x, list(range(axis_of(begin_norm_axis, x.dim()), x.dim())))[1]
 
 
+def _group_norm_with_variance(x: Tensor, gamma: Tensor, beta: Tensor, *, num_groups: int, eps: float) -> Any:
+    y, mean, rstd = group_norm(x, gamma, beta, num_groups, eps)
+    return y, mean, rstd**-2 - eps
+
+
 def _renorm_factors(x: Tensor, *, p: float, dim: int, maxnorm: float) -> Tensor:
     norms = torch.linalg.vector_norm(x.movedim(dim, 0).reshape(x.shape[dim], -1), p, 1)
     return torch.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1.0)
@@ -113,6 +118,7 @@ KERNELS = [
     Kernel("GroupNorm", lambda x, weight, bias, n, c, size, *rest: group_norm(x, weight, bias, *rest), outs=3),
     Kernel("GroupNormBackward", _group_norm_backward, outs=3),
     Kernel("Renorm", _renorm),
+    Legacy("GroupNorm", _group_norm_with_variance),
     Legacy("LayerNorm", _layer_norm_with_variance),
     Legacy("LayerNormV3", _legacy_layer_norm),
     # The prototype has no epsilon: it is too small to matter.

@@ -44,7 +44,8 @@ def _one_direction(cell: Cell, x: Tensor, state: Sequence[Tensor], weights: list
 def _layers(cell: Cell, x: Tensor, weights: list[Tensor], state: Any, *settings: Any) -> list[Any]:
     """Returns the output, each part of the last state, and a list for each saved value."""
     batch_sizes, has_bias, layers, dropout, training, both_ways, batch_first = settings
-    if batch_sizes is not None or (dropout and training and layers > 1):
+    # aclnn_lstm.cpp (ops-nn 9.0.0 to 9.2.0) takes a dropout, and never uses it.
+    if batch_sizes is not None or (dropout and training and layers > 1 and cell is not _lstm_cell):
         raise NotImplementedError("packed sequences, or dropout")
     x = x.transpose(0, 1) if batch_first else x
     count, directions = 4 if has_bias else 2, 2 if both_ways else 1
@@ -93,6 +94,8 @@ def _require_plain(direction: str, lengths: Tensor | None) -> None:
 
 def _lstm(x: Tensor, w_x: Tensor, w_h: Tensor, bias: Tensor | None, h: Tensor, c: Tensor, order: str) -> list[Tensor]:
     """Returns y, h, c, the gates i, j, f and o, and tanh(c)."""
+    if h.numel() != c.numel():
+        raise WrongArguments(f"the states have the shapes {list(h.shape)} and {list(c.shape)}")
     h, c = h.reshape(h.shape[-2:]), c.reshape(c.shape[-2:])
     if w_h.shape[1] != 4 * h.shape[1]:
         raise WrongArguments(f"the weights have {w_h.shape[1]} gates for a state of {h.shape[1]}")
