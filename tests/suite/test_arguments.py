@@ -32,6 +32,11 @@ def test_every_argument_is_varied_or_has_a_reason(gaps):
     assert [str(gap) for gap in gaps if not gap.excuse] == []
 
 
+def test_a_reason_for_a_kind_of_fused_operator_excuses_no_further_argument(gaps):
+    """Lower this number when a reference learns a mode."""
+    assert len({gap.name for gap in gaps if gap.name.startswith("npu_")}) <= 141
+
+
 def test_every_reason_is_still_needed(tool, gaps):
     assert {pattern for listed in tool.EXCEPTIONS.values() for pattern in listed} <= {gap.excuse for gap in gaps}
 

@@ -36,6 +36,29 @@ def test_an_option_that_this_release_ignores_is_found(whole, case_id, check):
     assert (found.status, found.check, found.traits.alteration) == (Status.FAIL, check, Alteration.ARGUMENT)
 
 
+@pytest.mark.parametrize(
+    ("case_id", "status"),
+    [
+        ("batch_norm/backward/float32/2x4x8x8,None,None,4,4,training=True/grad.twice", Status.FAIL),
+        ("tanh/backward/float32/4x5/grad.twice", Status.EMULATED),
+        ("tanh/backward/float32/4x5/grad.inplace", Status.EMULATED),
+        ("tanh_backward/functional/float32/4x5,5", Status.EMULATED),
+        ("cdist/backward/float32/2x1x5x6,3x4x6", Status.UNSUPPORTED),
+        (
+            "_foreach_addcmul/functional/float32/4x5.int64:67.int64,4x5.int64:67.int64,4x5.int64:67.int64,0.5:-2",
+            Status.EMULATED,
+        ),
+    ],
+)
+def test_a_derived_call_gets_its_verdict(whole, case_id, status):
+    assert cases(whole, case_id)[case_id].status is status
+
+
+def test_an_unsupported_variant_has_refused_no_invalid_call(whole):
+    invalid = [case for case in cases(whole, "mode/out/").values() if case.invalid and case.traits.alteration]
+    assert Status.ABSENT in {case.status for case in invalid}
+
+
 def test_a_call_that_asks_for_the_cpu_is_no_fallback(whole):
     found = cases(whole, "to/functional/float32/4x5,cpu,float16").values()
     assert found and Route.CPU_FALLBACK not in {case.route for case in found}

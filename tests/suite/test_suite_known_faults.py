@@ -25,6 +25,8 @@ ROWS = [
     ("binary_cross_entropy_with_logits/backward/float32/3x35,3x35/x1.grad", *["fail missing-gradient"] * 2),
     ("fft.hfft/jvp/float32/2x16/tangent", "fail missing-gradient", WORKS),
     ("native_layer_norm/functional/float32/2x0x3,3,3,3,1e-05", "fail shape", "fail shape"),
+    ("fill_diagonal/backward/float32/4x4,1.5/grad.inplace", "fail values", "fail values"),
+    ("l1_loss/backward/float32/3x35,3x35/grad.twice", *["fail missing-gradient"] * 2),
     ("half/functional/float16/2x3x4x5,memory_format=channels_last", "fail alias", "fail alias"),
 ]
 TOLD = {
