@@ -31,7 +31,9 @@ def gradients(
 ) -> list[Any]:
     """Returns the gradient of each input, or None where it has none."""
     roots, grads = _with_graph(outputs, grad_outputs, "result")
-    if case.alteration is Alteration.SECOND_DERIVATIVE:
+    if case.alteration is Alteration.FIRST_OUTPUT:
+        roots, grads = roots[:1], grads[:1]
+    elif case.alteration is Alteration.SECOND_DERIVATIVE:
         # The loss is quadratic in the result, so that the backward of a linear operator is differentiated too.
         of_loss = tuple(grad * root for grad, root in zip(grads, roots, strict=True))
         first = torch_internals.run_backward(roots, of_loss, inputs, create_graph=True)

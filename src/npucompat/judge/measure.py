@@ -112,7 +112,8 @@ class Measurer:
             return error
         if case.variant is Variant.OUT and messages.lacks_out(error):
             return absent("this version has no out= for this function", Check.NONE)
-        if (case.operator.reference or case.operator.stand_in) and messages.lacks_a_parameter(error):
+        is_too_old = case.operator.stand_in and isinstance(error, TypeError) and not case.alteration.is_blind
+        if is_too_old or (case.operator.reference and messages.lacks_a_parameter(error)):
             return absent("this version lacks a parameter of this call", Check.NONE)
         return self._verdict_on(error)
 

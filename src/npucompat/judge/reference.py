@@ -66,7 +66,7 @@ class Reference:
         function = self.operator.reference
         if backward:
             variant, function = Variant.BACKWARD, self.operator.differentiable or function
-        if self.operator.stand_in and not self.case.alteration.is_blind:
+        if self.operator.stand_in:
             function = functools.partial(self.operator.stand_in, torch)
         function = function or functions.find(self.operator, variant)
         if function is None:

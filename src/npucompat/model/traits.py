@@ -20,6 +20,7 @@ class Alteration(Text):
     GRAD_OUTPUT = "grad-output"
     SECOND_DERIVATIVE = "second-derivative"
     THROUGH_IN_PLACE = "through-in-place"
+    FIRST_OUTPUT = "first-output"
     # For the rest, only the CPU can say whether the call is valid, and what it gives.
     EMPTY = "empty"
     SIZE_ONE = "size-one"
@@ -48,7 +49,7 @@ class Alteration(Text):
 
 _SAME_CALL = frozenset({
     Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.ONE_GRADIENT, Alteration.NEW_GRADIENT,
-    Alteration.GRAD_OUTPUT, Alteration.SECOND_DERIVATIVE, Alteration.THROUGH_IN_PLACE,
+    Alteration.GRAD_OUTPUT, Alteration.SECOND_DERIVATIVE, Alteration.THROUGH_IN_PLACE, Alteration.FIRST_OUTPUT,
 })  # fmt: skip
 
 

@@ -84,6 +84,7 @@ def _line(function: str, variant: str, traits: Traits) -> str:
     notes += ["captured in a graph"] if variant == Variant.GRAPH else []
     notes += ["in forward mode"] if variant == Variant.JVP else []
     notes += ["grad: transposed"] if traits.alteration is Alteration.GRAD_OUTPUT else []
+    notes += ["first output alone"] if traits.alteration is Alteration.FIRST_OUTPUT else []
     notes += ["differentiated twice"] if traits.alteration is Alteration.SECOND_DERIVATIVE else []
     out = _OUT.get(traits.out, traits.out)
     notes += filter(None, [traits.layout, traits.values and f"{traits.values} values", out and f"out: {out}"])

@@ -83,6 +83,12 @@ def _through_in_place(call: Call) -> Iterator[Altered]:
         yield Altered(Alteration.THROUGH_IN_PLACE, call.sample, _BACKWARD, "grad.inplace")
 
 
+def _first_output_alone(call: Call) -> Iterator[Altered]:
+    """Most programs ignore a recurrent layer's last state, so its backward gets no gradient for that."""
+    if call.operator.family == "recurrent" and call.is_new_path and _is_declared(call) and _floating(call):
+        yield Altered(Alteration.FIRST_OUTPUT, call.sample, _BACKWARD, "grad.first")
+
+
 RULES = (
     _each_gradient_alone,
     _undeclared_backward,
@@ -90,4 +96,5 @@ RULES = (
     _forward_mode,
     _second_derivative,
     _through_in_place,
+    _first_output_alone,
 )
