@@ -103,7 +103,7 @@ def _multinomial(outputs: list[Array], weights: Array, count: int, replacement: 
 
 def _exponential(outputs: list[Array], like: Array, rate: float) -> str:
     """A zero is rare even in float16. Samplers divide by these draws, so each zero is a wrong token."""
-    zeros, likely = np.count_nonzero(outputs[0] == 0), outputs[0].size * rate * _LEAST_HALF
+    zeros, likely = int(np.count_nonzero(outputs[0] == 0)), outputs[0].size * rate * _LEAST_HALF
     if zeros and likely**zeros / math.factorial(min(zeros, 99)) < _FALSE_ALARM_RATE:
         return f"{zeros} of {outputs[0].size} draws are 0"
     return follows(outputs[0], lambda x: -np.expm1(-rate * x), 0)
