@@ -231,5 +231,5 @@ def test_all_lists_the_existing_failures(tmp_path):
     write_run(tmp_path / "stored", run_of("2.9.0", case("tan/out/float32/4x5"), *failing))
     answer = npucompat("check", "stored", "stored", "--all", cwd=tmp_path).stdout
     assert answer.endswith(
-        f"  Wrong values, with no error\n    sin: 2 cases, such as {SIN}\n  The process crashes\n    {COS}\n"
+        f"  The values are wrong, with no error\n    sin: 2 cases, such as {SIN}\n  The process crashes\n    {COS}\n"
     )

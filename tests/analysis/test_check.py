@@ -1,5 +1,6 @@
 """What counts as a regression, and when an upgrade may be called safe."""
 
+import itertools
 import json
 
 import pytest
@@ -34,26 +35,29 @@ def verdict_on(old, new, **options):
     return [finding.kind for finding in found.findings], found.exit_code
 
 
-# Old status down, new status across. R regression, U unjudged, ? not measured, N new and broken, F fixed.
+# Old status down, new status across. R regression, U unjudged, ? not measured, N new and broken, F fixed,
+# O another failure, M a milder failure.
 TRANSITIONS = """
               absent pass emulated dispatched needs-device not-run unsupported fail error timeout crash
-absent        .      F    F        F          .            ?       N           N    N     N       N
+absent        .      F    F        F          F            ?       N           N    N     N       N
 pass          R      .    .        U          U            ?       R           R    R     R       R
 emulated      R      .    .        U          U            ?       R           R    R     R       R
 dispatched    R      .    .        .          U            ?       R           R    R     R       R
-needs-device  R      .    .        .          .            ?       R           R    R     R       R
+needs-device  R      .    .        .          .            ?       U           U    U     U       U
 not-run       ?      ?    ?        ?          ?            ?       ?           ?    ?     ?       ?
-unsupported   .      F    F        F          U            ?       .           R    .     R       R
-fail          .      F    F        F          U            ?       R           .    R     R       R
-error         .      F    F        F          U            ?       .           R    .     R       R
-timeout       .      F    F        F          U            ?       .           R    .     .       R
-crash         .      F    F        F          U            ?       .           R    .     R       .
+unsupported   .      F    F        F          U            ?       .           O    .     O       O
+fail          .      F    F        F          U            ?       O           .    O     O       O
+error         .      F    F        F          U            ?       .           O    .     O       O
+timeout       .      F    F        F          U            ?       M           O    M     .       O
+crash         .      F    F        F          U            ?       M           O    M     O       .
 """
 MEANS = {
     ".": ([], 0),
     "?": ([], 3),
     "F": (["fix"], 0),
     "N": (["new-and-broken"], 0),
+    "M": (["milder-failure"], 0),
+    "O": (["other-failure"], 3),
     "R": (["regression"], 1),
     "U": (["unjudged"], 3),
 }
@@ -93,7 +97,10 @@ def test_every_old_status_against_every_new_one():
         ({}, {"status": "absent", "check": "no-reference"}, ["unjudged"]),
         ({"status": "absent", "check": "refused"}, {"status": "needs-device"}, ["unjudged"]),
         ({}, {"route": "cpu-fallback"}, ["regression"]),
-        ({"status": "fail", "check": "values"}, {"status": "fail", "check": "dtype"}, ["regression"]),
+        ({"route": "cpu-fallback"}, {}, ["fix"]),
+        (wrong_by(0.5), wrong_by(2e-3), ["fix"]),
+        ({"status": "error"}, {"status": "absent", "check": "refused"}, []),
+        ({"status": "fail", "check": "values"}, {"status": "fail", "check": "dtype"}, ["other-failure"]),
         ({"status": "fail", "check": "values"}, {"status": "fail", "check": "values"}, []),
         ({"status": "error", "detail": "one wording"}, {"status": "error", "detail": "another"}, []),
         ({}, {"status": "absent", "check": "refused"}, ["regression"]),
@@ -113,8 +120,15 @@ def test_every_old_status_against_every_new_one():
     ],
 )
 def test_each_change_has_its_kind(old, new, kinds):
-    code = 1 if "regression" in kinds else 3 if {"unsettled", "unjudged"} & set(kinds) else 0
+    code = 1 if "regression" in kinds else 3 if {"unsettled", "unjudged", "other-failure"} & set(kinds) else 0
     assert verdict_on(old, new) == (kinds, code)
+
+
+def test_swapping_the_sides_mirrors_the_answer():
+    results = [{"status": status, "route": route} for status in Status for route in ("aclnn", "cpu-fallback")]
+    results += [wrong_by(2e-3), wrong_by(0.5), wrong_by(2e-3, 1000), {"status": "absent", "check": "refused"}]
+    for old, new in itertools.product(results, repeat=2):
+        assert ("regression" in verdict_on(old, new)[0]) == ("fix" in verdict_on(new, old)[0]), (old, new)
 
 
 def test_many_more_wrong_elements_are_a_regression():
@@ -182,7 +196,11 @@ def test_the_verdict_fits_a_screen_and_leads_with_the_most_called(sides):
     lines = npucompat(
         "check", "old.json", "new.json", cwd=sides, env={"COLUMNS": "80", "LINES": "24"}, expect=1
     ).stdout.splitlines()
-    assert len(lines) <= 24 and max(map(len, lines)) <= 80 and lines[lines.index("Regressions:") + 2].endswith("sin ×9")
+    assert (
+        len(lines) <= 24
+        and max(map(len, lines)) <= 80
+        and lines[lines.index("Regressions:") + 2].startswith("    sin ×9")
+    )
     assert "<b>" not in npucompat("check", "old.json", "new.json", "--format", "md", cwd=sides, expect=1).stdout
 
 

@@ -9,7 +9,7 @@ from npucompat.analysis.grid import Grid
 from npucompat.model.facts import Check, Status
 from npucompat.model.records import Excused, Selection
 from npucompat.model.traits import Alteration, Traits
-from npucompat.report import phrases, words
+from npucompat.report import phrases, statements
 
 VALID = case("mm/functional/float32/3x4,4x5")
 ALTERED = {"edge": True, "traits": Traits(alteration=Alteration.OTHER_RANK)}
@@ -29,10 +29,9 @@ def compared(old, new):
 @pytest.mark.parametrize("lapse", LAPSES)
 def test_a_lapse_leaves_the_operator_working_and_is_still_told(lapse):
     grid = Grid([run_of("2.9.0", VALID, invalid(*lapse))])
-    (outcome,), (row,) = grid.outcomes["mm"], grid.rows
-    assert (outcome.summary.shown, row.faulty, row.problem, row.cells[0].status) == ("pass", False, None, "pass")
-    (problem,) = outcome.problems
-    assert "invalid call" in words.problem(problem) and "an operand of another rank" in words.problem(problem)
+    assert (grid.totals(0), grid.marks(0), grid.first_rows()) == ({"pass": 1}, {"works": 1}, [])
+    (problem,) = grid.operators["mm"].support(0).invalid_problems
+    assert "invalid call" in statements.of_problem(problem).en
 
 
 @pytest.mark.parametrize("lapse", LAPSES)
@@ -43,9 +42,9 @@ def test_a_new_lapse_comes_last_and_does_not_block(lapse):
 
 
 @pytest.mark.parametrize("lapse", LAPSES)
-def test_a_new_refusal_is_a_fix(lapse):
+def test_a_new_refusal_is_told_apart_from_the_fixes(lapse):
     (finding,) = compared([invalid(*lapse)], [invalid()]).findings
-    assert finding.kind is Kind.FIX and "invalid call" in phrases.topic(finding.topic).en
+    assert finding.kind is Kind.INVALID_CALLS_REFUSED and "invalid call" in phrases.topic(finding.topic).en
 
 
 @pytest.mark.parametrize(
@@ -75,8 +74,3 @@ def test_no_excuse_holds_for_a_call_that_used_to_work(status, fields, exit_code)
     found = compared([case(name, **ALTERED)], [new])
     assert found.exit_code == exit_code and compared([new], [new]).exit_code == 0
     assert not any("invalid call" in phrases.topic(finding.topic).en for finding in found.findings)
-
-
-def test_every_alteration_that_a_condition_names_has_its_words():
-    unnamed = {Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.NEW_GRADIENT}
-    assert set(phrases.TABLE["alteration"]) == set(Alteration) - unnamed

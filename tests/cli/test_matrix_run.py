@@ -8,7 +8,9 @@ import sys
 
 import pytest
 from support.commands import ROOT, cases, npucompat, ops, page_data, results, run
+from support.truth import check_comparisons, check_conditions
 
+from npucompat.analysis.grid import Grid
 from npucompat.model.facts import Route, Status
 
 MATRIX = """
@@ -171,6 +173,11 @@ def test_check_names_the_regressions_and_not_the_changed_route(folder):
         and ("conv2d", "regression") not in kinds
     )
     assert "allow_internal_format: true → false" in done.stdout
+
+
+def test_every_condition_and_every_comparison_of_two_real_releases_is_true(columns):
+    grid = Grid([columns[OLD], columns[NEW]])
+    assert check_conditions(grid) > 50 and check_comparisons(grid) > 20
 
 
 def test_a_clean_dry_check_is_safe_only_when_asked_for(folder):

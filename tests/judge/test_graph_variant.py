@@ -78,7 +78,7 @@ def release(version, ordinary, captured):
 
 def test_a_graph_has_no_part_in_the_operators_state():
     grid = Grid([release("2.9.0", "pass", "unsupported")])
-    assert grid.totals(0) == {"pass": 1} and [row.cells[0].state for row in grid.rows] == ["pass", "unsupported"]
+    assert grid.totals(0) == {"pass": 1} and [row.answers[0].mark for row in grid.rows] == ["works", "fails"]
     assert grid.first_rows() == []
 
 

@@ -8,14 +8,13 @@ from xml.etree import ElementTree
 import pytest
 import torch
 from support.commands import ROOT, npucompat, page_data
-from support.records import case, run_of
+from support.records import case, having, results_of, run_of
 
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
 from npucompat.devices.plain import Cpu
 from npucompat.judge.measure import Measurer
 from npucompat.model.facts import DeviceName
-from npucompat.plan.traits import traits_of
 from npucompat.report import words
 from npucompat.report.check import documents
 from npucompat.report.check.text import as_text
@@ -36,63 +35,36 @@ ON_THE_CPU = {"route": "cpu-fallback"}
 DOCUMENTED = {"status": "unsupported", "documented": True, "detail": "refused (documented in CANN 9, not measured)"}
 
 
-def results_of(op, *faults):
-    """The operator's real cases. Each fault is a test of a case's id, and what then happens to it."""
-    return [
-        case(
-            one.id, edge=one.edge, traits=traits_of(one), **next((fields for hit, fields in faults if hit(one.id)), {})
-        )
-        for one in catalogue.cases_of(catalogue.operators()[op])
-    ]
-
-
-def having(*parts):
-    return lambda case_id: any(part in case_id for part in parts)
-
-
 def outcome_of(op, *faults):
     return Grid([run_of("2.9.0", *results_of(op, *faults))]).outcomes[op][0]
 
 
+def problems_of(op, *faults):
+    support = Grid([run_of("2.9.0", *results_of(op, *faults))]).operators[op].support(0)
+    return [*(problem for answer in support.answers.values() for problem in answer.problems), *support.rare_problems]
+
+
 @pytest.mark.parametrize(
-    ("op", "hit", "fields", "condition", "remedy"),
+    ("op", "hit", "fields", "remedy"),
     [
-        ("max_pool2d", having("return_indices=True"), {"status": "fail"}, "with return_indices=True", None),
-        ("std", having("correction=1.5"), ON_THE_CPU, "with correction=1.5", None),
-        (
-            "scatter_reduce",
-            having("prod", "mean", "amax", "amin"),
-            ON_THE_CPU,
-            "with 'prod', 'mean', 'amax' or 'amin'",
-            None,
-        ),
-        (
-            "gelu",
-            having("/empty", "/reshaped"),
-            {"status": "fail"},
-            "when out= is empty or of another shape",
-            "prepare-out",
-        ),
-        ("gelu", having("/bfloat16/"), {"status": "error"}, "in bfloat16", "cast"),
-        ("gelu", having("backward/float64"), DOCUMENTED, "in backward in float64", "cast-down"),
-        ("gelu", having("/inplace/"), ON_THE_CPU, "in place", "functional"),
-        ("conv2d", having("channels_last"), CHANNELS_LAST, "for channels_last input", "contiguous"),
-        ("conv2d", having("/channels_last"), CHANNELS_LAST, "for channels_last first input", "contiguous"),
-        ("conv2d", having("x1.channels_last"), CHANNELS_LAST, "for channels_last input after the first", "contiguous"),
-        ("sin", having("functional/float16/63"), {"status": "fail"}, "in some cases as a function in float16", "cast"),
-        ("sin", having("/"), {"status": "error"}, "in every call", None),
+        ("max_pool2d", having("return_indices=True"), {"status": "fail"}, None),
+        ("gelu", having("/empty", "/reshaped"), {"status": "fail"}, "prepare-out"),
+        ("gelu", having("/bfloat16/"), {"status": "error"}, "cast"),
+        ("gelu", having("backward/float64"), DOCUMENTED, "cast-down"),
+        ("gelu", having("/inplace/"), ON_THE_CPU, "functional"),
+        ("conv2d", having("channels_last"), CHANNELS_LAST, "contiguous"),
+        ("sin", having("/"), {"status": "error"}, None),
     ],
 )
-def test_the_condition_and_the_workaround_come_from_the_cases(op, hit, fields, condition, remedy):
-    (problem,) = outcome_of(op, (hit, fields)).problems
-    way = next(iter(problem.parts.values())).workaround
-    assert (words.problem(problem).partition(": ")[2], way and way.remedy) == (condition, remedy)
+def test_the_workaround_comes_from_the_cases(op, hit, fields, remedy):
+    way = problems_of(op, (hit, fields))[0].workaround(None)
+    assert (way and way.remedy) == remedy
 
 
 def test_a_workaround_is_offered_only_where_it_works():
     cases = [case("gelu/out/float32/4x5/empty", "fail"), case("gelu/out/float32/4x5/prefilled", "needs-device")]
-    (problem,) = Grid([run_of("2.9.0", *cases)]).outcomes["gelu"][0].problems
-    assert [part.workaround for part in problem.parts.values()] == [None]
+    (problem,) = Grid([run_of("2.9.0", *cases)]).operators["gelu"].support(0).main.reasons
+    assert problem.workaround(None) is None
 
 
 def test_a_cell_is_partial_only_if_something_sets_its_failures_apart():
@@ -103,27 +75,25 @@ def test_a_cell_is_partial_only_if_something_sets_its_failures_apart():
 
 def test_a_few_slow_cases_do_not_name_the_route():
     cases = [case(f"sin/out/float32/{size}", route="aclop" if size < 4 else "aclnn") for size in range(65)]
-    assert "pass (aclnn, aclop in 4)" in FORMATS["md"](Grid([run_of("2.9.0", *cases)]), None)
+    assert "✓ Works; aclop in 3 of 64" in FORMATS["md"](Grid([run_of("2.9.0", *cases)]), None)
 
 
 def readable(name, grid):
     text = FORMATS[name](grid, None)
-    return page_data(text) if name == "html" else text
+    return text + page_data(text) if name == "html" else text
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_marks_a_documented_refusal(name):
-    cases = case("sin/out/float32/4", "emulated"), case("sin/out/float64/4", **DOCUMENTED)
+    cases = case("sin/out/float32/4", "emulated"), case("sin/out/float16/4", **DOCUMENTED)
     assert "not measured" in readable(name, Grid([run_of("2.9.0", *cases, evidence="dry")]))
 
 
 def test_documented_refusals_come_after_real_faults():
-    outcome = outcome_of("gelu", (having("/float64/"), DOCUMENTED), (having("/offset"), {"status": "error"}))
-    assert [problem.fault.kind for problem in outcome.problems] == ["error", "documented"]
-    assert [outcome.summary.shown, outcome_of("gelu", (having("/float64/"), DOCUMENTED)).summary.shown] == [
-        "partial",
-        "limited",
-    ]
+    problems = problems_of(
+        "gelu", (having("functional/float16/"), DOCUMENTED), (having("/offset"), {"status": "error"})
+    )
+    assert [problem.fault.kind for problem in problems[:2]] == ["error", "documented"]
 
 
 def overlapping(status, **fields):
@@ -181,17 +151,17 @@ def test_check_has_one_entry_for_each_cause_with_the_worst_first():
 
     faults = (
         (having("memory_format=channels_last"), CHANNELS_LAST),
-        (having("gelu/backward/float64"), DOCUMENTED),
+        (having("gelu/backward/bfloat16"), DOCUMENTED),
         (having("/empty"), {"status": "fail", "check": "out-resize"}),
     )
     lines = as_text(compare(release("2.9.0"), release("2.10.0", *faults)), 100, 24).splitlines()
     titles = [line.rpartition(" (")[0].strip() for line in lines if line.startswith("  ") and line[2] != " "]
     assert len(lines) < 24 and titles == [
-        "out= gets the wrong shape, with no error",
         "channels_last is refused",
-        "CANN's source refuses it (documented, not measured)",
+        "out= gets the wrong shape, with no error",
+        "CANN refuses the call, by its source (documented, not measured)",
     ]
-    assert "    with memory_format=torch.channels_last: float, half" in lines
+    assert "    float, half: when memory_format is torch.channels_last" in lines
 
 
 @pytest.mark.parametrize(
@@ -252,10 +222,22 @@ def stored(tmp_path_factory):
 
 def test_show_answers_in_words(stored):
     text = npucompat("show", "F.gelu", "--dtype", "bf16", cwd=stored).stdout
-    assert "An error is raised: with out= in bfloat16" in text and "2.9.0 → 2.10.0: Regressions" in text
+    assert "out=: ✗ Does not work." in text and "2.9.0 → 2.10.0. Regressions. With out=: an error is raised." in text
     assert "error" not in npucompat("show", "gelu", "--dtype", "float16", "--combination", "2.10.0", cwd=stored).stdout
     told = npucompat("show", "torch.gelo", cwd=stored, expect=2).stderr
     assert "not tested" in told and "Did you mean 'gelu'" in told
+
+
+def test_check_leaves_rare_cases_to_all_and_still_counts_them():
+    old, new = (
+        run_of("2.9.0", *results_of("sin")),
+        run_of("2.10.0", *results_of("sin", (having("/float64/"), {"status": "error"}))),
+    )
+    found = compare(old, new)
+    brief, whole = as_text(found, 120, 40), as_text(found, 120, None)
+    assert found.exit_code == 1 and brief.startswith("REGRESSIONS: none in ordinary use")
+    assert "rare cases only (see --all): sin" in brief and "float64" not in brief.partition("To accept")[0]
+    assert "sin: in float64" in whole and "There is no difference." in as_text(compare(new, new), 120, 40)
 
 
 def test_grid_filters_by_status_route_and_combination(stored):

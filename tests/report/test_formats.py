@@ -61,7 +61,7 @@ NAMES_THE_DRY_COLUMN = {
 def test_every_format_names_its_evidence_and_cases_and_leaks_nothing(name):
     text = readable(name)
     assert re.search(NAMES_THE_DRY_COLUMN[name], text)
-    assert ("An error is raised" if name == "html" else "cos/out/float32/a") in text
+    assert ("an error is raised" if name == "html" else "cos/out/float32/a") in text
     assert not re.search("someone|secret|corp.example|token=abc", text)
     assert FORMATS[name](Grid(merge(reversed(RUNS))), None) == FORMATS[name](GRID, None)
 
@@ -83,7 +83,7 @@ def test_partial_means_that_something_was_seen_to_work(ordinary, other_dtype, st
     grid = Grid(
         [run_of("2.9.0", case("sin/out/float32/a", ordinary), case("sin/out/float32/b", "crash", edge=True), *others)]
     )
-    assert [grid.columns[0].cell(("sin", "out", "float32")).state, grid.rows[0].cells[0].state] == states
+    assert [grid.columns[0].cell(("sin", "out", "float32")).state, *grid.totals(0)] == states
 
 
 def test_error_texts_stay_text():
@@ -137,7 +137,7 @@ def test_json_follows_the_published_schema():
 
 def test_a_badge_tells_its_evidence():
     labels = [ElementTree.fromstring(badge).get("aria-label") for badge in badges(GRID).values()]
-    assert labels == ["npu2.9.0: npu: 1/2 pass", "npu2.10.0: dry run: 0/2 emulated", "npu2.11.0: not-run"]
+    assert labels == ["npu2.9.0: npu: 1/2 work", "npu2.10.0: dry run: 0/2 emulated", "npu2.11.0: not-run"]
 
 
 def test_markdown_is_kept_current_between_its_markers(tmp_path):
@@ -174,4 +174,4 @@ def test_the_terminal_grid_fits_the_width_and_leads_with_differences(columns, mo
     terminal.show(Grid(runs), "")
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 80 and (len(lines) <= 24 or columns == 30)
-    assert next(line for line in lines if " out " in line).startswith("zeta")
+    assert next(line for line in lines if " out= " in line).startswith("zeta")

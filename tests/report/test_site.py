@@ -102,40 +102,60 @@ def cell(page, path):
     return page.locator(f"#grid [data-cell='{path}']")
 
 
-def test_a_call_that_cannot_be_captured_gets_a_badge_and_keeps_its_state(visit):
+def test_each_further_use_has_a_small_mark_of_its_own(visit):
     refused = case("sin/graph/float32/4x5", "unsupported", None, check="not-captured")
-    page = visit("open=sin&lang=zh", site.render(Grid([release("2.9.0", {}, more=[refused])])))
-    expect(cell(page, "npu2.9.0/sin")).to_have_text("✓通过不能入图")
-    expect(page.locator("tr.variant").last).to_contain_text("图模式")
+    page = visit("lang=zh", site.render(Grid([release("2.9.0", {}, more=[refused])])))
+    expect(cell(page, "npu2.9.0/sin")).to_have_text("✓ 可用图模式 ✗")
 
 
-def test_the_columns_tell_their_evidence_totals_and_why_they_did_not_run(visit):
-    page = visit("panel=combinations")
-    expect(page.locator("thead .evidence")).to_have_text([*["NPU hardware"] * 3, "DRY RUN", "NOT RUN"])
+def figures(page):
+    return [row.locator("td").all_inner_texts() for row in page.locator("#releases tbody tr").all()]
+
+
+def test_the_first_screen_sums_up_each_release_and_agrees_with_the_status_filter(visit):
+    page = visit()
+    expect(page.locator("#intro")).to_contain_text("Each column is a release of torch_npu")
+    expect(page.locator("#grid thead .evidence")).to_have_text([*["NPU hardware"] * 3, "EMULATED", "NOT RUN"])
     expect(page.locator("#caveats")).to_contain_text("no NPU was used")
-    expect(page.locator(".combination").last).to_contain_text("no such wheel")
-    for index, totals in enumerate(page.locator(".totals").all_inner_texts()):
-        assert totals.split()[1::3] == [str(count) for count in GRID.totals(index, as_shown=True).values()]
-    page.click("[data-panel=legend]")
-    expect(page.locator("#legend")).to_contain_text("A dry run cannot tell")
+    assert figures(page)[1] == ["4", "1", "1", "0", "1 gelu", "2 erf, gelu"]
+    assert figures(page)[4] == ["Not run: no such wheel"]
+    page.select_option("[name=dtype]", "float32")
+    page.locator("#releases tbody tr").nth(1).locator("[data-mark=works] button").click()
+    shows(page, "gelu", "sin")
+    expect(page.locator("[name=status] option:checked")).to_have_text("Works (2)")
+    assert figures(page)[0][:4] == ["2", "0", "0", "0"]
+
+
+def test_a_cell_is_a_sentence_and_a_dry_one_reads_as_emulated(visit):
+    page = visit()
+    expect(cell(page, "npu2.9.0/max_pool2d")).to_have_text(
+        "◐ Works with exceptionsWhen return_indices is True: the shape is wrong, with no error."
+    )
+    expect(cell(page, "npu2.10.0/asin")).to_have_text("≈ Works (emulated)")
+    expect(cell(page, "npu2.11.0/asin")).to_have_text("? UnknownIt was not measured, or not in full.")
     cell(page, "npu2.11.0/gelu").click()
     expect(page.locator("dialog")).to_contain_text("no such wheel")
 
 
-def test_a_cell_says_what_sets_its_failures_apart(visit):
-    page = visit()
-    expect(cell(page, "npu2.9.0/max_pool2d")).to_have_text("◐except with return_indices=True")
-    expect(cell(page, "npu2.9.0/gelu")).to_have_text("✓passCPU with out=")
-    page.get_by_role("searchbox").fill("nn.MaxPool2d")
-    expect(page.locator("#answer")).to_contain_text("leave out return_indices=True")
-
-
-def test_a_documented_refusal_is_not_shown_as_measured(visit):
+def test_a_rare_dtype_colours_nothing_and_is_one_click_away(visit):
     page = visit("cell=npu2.10.0/sin")
-    expect(cell(page, "npu2.10.0/sin")).to_have_text("◕except in float64")
-    for selector in ("#key", "dialog h3"):
-        expect(page.locator(selector)).to_contain_text("documented, not measured")
-    expect(page.locator(".workaround")).to_contain_text("cast to float32 ≈  emulated")
+    expect(cell(page, "npu2.10.0/sin")).to_have_text("≈ Works (emulated)")
+    page.click("dialog .rare summary")
+    expect(page.locator("dialog .sentence")).to_contain_text("In float64: CANN refuses")
+    expect(page.locator("dialog .sentence")).to_contain_text("documented, not measured")
+    expect(page.locator(".workaround")).to_contain_text("Cast to float32, if its precision")
+
+
+def test_a_pasted_list_gets_an_answer_for_each_name(visit):
+    page = visit("b=2.9.0&dtype=float32&q=F.gelu, nn.MaxPool2d, asin, nn.LSTM")
+    expect(page.locator("#answers li")).to_contain_text(
+        ["gelu: ✓ Works.", "When return_indices is True", "not tested with this dtype", "“nn.LSTM” was not tested"]
+    )
+
+
+@pytest.mark.parametrize("link", ["b=2.8.0", "a=2.8.0&b=2.9.0", "cell=2.8.0/gelu"])
+def test_a_link_to_a_release_that_the_page_lacks_says_so(visit, link):
+    expect(visit(link).locator("#missing")).to_contain_text("“2.8.0”, which this page does not have")
 
 
 def test_search_takes_the_names_that_people_have(visit):
@@ -156,12 +176,13 @@ def test_search_takes_the_names_that_people_have(visit):
 
 
 def test_every_row_shows_why_a_filter_lists_it(visit):
-    page = visit("status=unsupported")
-    shows(page, "sin", "topk")
-    expect(cell(page, "npu2.10.0/sin")).to_contain_text("documented refusal in float64")
-    page.select_option("[name=status]", "fail")
-    shows(page, "gelu", "max_pool2d")
-    expect(cell(page, "npu2.9.0.post2/gelu")).to_contain_text("fail when out= is empty")
+    page = visit("status=raises")
+    shows(page, "topk")
+    page.select_option("[name=b]", "npu2.9.0.post2")
+    page.select_option("[name=variant]", "out")
+    page.select_option("[name=status]", "wrong")
+    shows(page, "gelu")
+    expect(cell(page, "npu2.9.0.post2/gelu/out")).to_contain_text("When out= is an empty tensor: the values are wrong")
     page.select_option("[name=dtype]", "float16")
     shows(page)
 
@@ -172,17 +193,21 @@ def test_one_version_can_be_chosen_alone(visit):
     page.select_option("[name=b]", "npu2.9.0.post2")
     shows(page)
     page.select_option("[name=route]", "")
-    expect(page.locator("thead th")).to_have_count(2)
+    expect(page.locator("#grid thead th")).to_have_count(2)
 
 
 @pytest.mark.parametrize(("old", "new"), [(0, 1), (1, 2), (2, 0)])
 def test_a_comparison_agrees_with_check(visit, old, new):
     page, found = visit(f"a={RUNS[old].asked.id}&b={RUNS[new].asked.id}"), compare(RUNS[old], RUNS[new])
     counts = {str(kind): sum(len(one.pairs) for one in found.of_kind(kind)) for kind in Kind if found.of_kind(kind)}
-    kinds = page.locator("#comparison [data-kind]").all()
+    kinds = page.locator("#ordinary [data-kind]").all()
     assert counts == {
         one.get_attribute("data-kind"): int(one.locator("small").first.inner_text().split()[0]) for one in kinds
     }
+
+
+def test_a_release_against_itself_has_no_difference(visit):
+    expect(visit("a=npu2.9.0&b=npu2.9.0").locator("#comparison")).to_contain_text("no difference")
 
 
 def test_a_dry_run_is_not_compared_with_hardware(visit):
@@ -196,29 +221,29 @@ def test_a_dry_run_is_not_compared_with_hardware(visit):
 def test_the_history_is_of_what_is_shown(visit):
     page = visit("open=gelu")
     expect(page.locator(".history li")).to_contain_text(
-        ["post2 Regressions Wrong values", "no longer on the CPU", "post6 Fixed"]
+        ["post2 Regressions. When out= is an empty tensor", "no longer runs on the CPU", "post6 Improvements"]
     )
     page.select_option("[name=dtype]", "float16")
-    expect(page.locator("tr.variant")).to_have_count(1)
     expect(page.locator(".history")).to_have_count(0)
 
 
 def test_a_shared_link_opens_the_call_its_workaround_and_a_snippet(visit):
     page = visit("open=gelu")
-    cell(page, "npu2.9.0.post2/gelu/out/float32").click()
+    cell(page, "npu2.9.0.post2/gelu//float32").click()
     page = visit(page.url.partition("#")[2])
+    page.click("dialog .use summary")
     for text in (
         "gelu(x, out=out)  # x: float32[4, 5]",
         "4096 ULP",
         "aclnnGelu",
-        "resize out first",
+        "Resize out first",
         MARKUP,
         "Resize it",
     ):
         expect(page.locator("dialog")).to_contain_text(text)
     expect(page.locator("dialog a")).to_have_attribute("href", "https://example.org/bug")
     expect(page.locator("img")).to_have_count(0)
-    page.click("dialog summary")
+    page.click("dialog article summary")
     page.locator("[data-copy]").first.click()
     copied = page.evaluate("navigator.clipboard.readText()")
     assert copied.startswith("# gelu/out/float32/4x5/empty\n") and "import torch_npu\n" in copied
@@ -241,18 +266,20 @@ def test_chinese_dark_and_phone_width(visit):
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 20, 26)")
     assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
-    expect(page.locator("thead th").last).to_be_in_viewport(ratio=0.99)
+    expect(page.locator("#grid thead th").last).to_be_in_viewport(ratio=0.99)
     cell(page, "npu2.9.0/max_pool2d").click()
-    expect(page.locator("dialog article")).to_contain_text("形状错误且不报错 1 个用例参数为 return_indices=True")
+    expect(page.locator("dialog article")).to_contain_text("当 return_indices 为 True 时，结果的形状错误，且不报错。")
 
 
 def test_every_family_has_a_chinese_name():
-    assert set(FAMILIES) <= set(phrases.TABLE["family"])
+    assert set(FAMILIES) <= set(phrases.table("family"))
 
 
-def test_without_javascript_the_rows_that_differ_are_plain_html():
+def test_without_javascript_the_rows_that_do_not_plainly_work_are_plain_html():
     plain = PAGE.partition('<div id="plain">')[2].partition("<main")[0]
-    assert "torch_npu 2.9.0.post2" in plain and "<th>gelu</th>" in plain and "when out= is empty" in plain
+    assert (
+        "torch_npu 2.9.0.post2" in plain and "<th>max_pool2d</th>" in plain and "When return_indices is True" in plain
+    )
 
 
 def test_a_workload_leads_with_its_most_called_and_a_users_test_is_named(visit):
@@ -282,10 +309,10 @@ def test_sixty_columns_fold_into_ranges_and_a_link_scrolls_to_its_subject(visit)
     ]
     html = site.render(Grid(runs))
     page = visit("", html, width=390)
-    expect(page.locator("thead th").last).to_contain_text("2.59.0")
+    expect(page.locator("#grid thead th").last).to_contain_text("2.59.0")
     assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
     page.click("#older button")
-    expect(page.locator("thead th")).to_have_count(61)
+    expect(page.locator("#grid thead th")).to_have_count(61)
     assert page.locator("tr.operator").count() < len(names)
     page = visit("open=op045", html)
     expect(page.locator("[data-op=op045]")).to_be_in_viewport()

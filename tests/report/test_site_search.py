@@ -27,7 +27,7 @@ def grid():
 @pytest.fixture(scope="module")
 def on_the_page(browser, grid):
     operators = [{"name": op, "family": OPERATORS[op].family} for op in grid.outcomes]
-    data = msgspec.json.encode({"search": for_the_page(grid, phrases.TABLE["family"]), "operators": operators})
+    data = msgspec.json.encode({"search": for_the_page(grid, phrases.table("family")), "operators": operators})
     page = browser.new_page()
     script = Path(site.__file__).with_name("search.js").read_text(encoding="utf-8")
     page.add_script_tag(content=f"const data = {data.decode()};\n{script}")

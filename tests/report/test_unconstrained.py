@@ -5,7 +5,6 @@ import io
 import json
 
 import pytest
-from support.commands import page_data
 from support.records import case, run_of
 
 from npucompat.analysis.compare import compare
@@ -27,7 +26,7 @@ GRID = Grid([NEW])
 @pytest.mark.parametrize("name", ["text", "md", "json", "html"])
 def test_a_grid_names_the_operators(name):
     written = FORMATS[name](GRID, None)
-    assert "for a kernel in 1 of the operators, such as cos." in (page_data(written) if name == "html" else written)
+    assert "for a kernel in 1 of the operators, such as cos." in written
 
 
 def test_a_cell_counts_the_cases():
@@ -36,7 +35,7 @@ def test_a_cell_counts_the_cases():
     cells = json.loads(FORMATS["json"](GRID, None))["columns"][0]["cells"]
     assert {cell["op"]: cell["unconstrained"] for cell in cells if "unconstrained" in cell} == {"cos": 2}
     assert "no known constraints in 2" in FORMATS["md"](GRID, None)
-    assert "CANN may refuse 2 of the cases that work here." in show.as_text(GRID, ["cos"], [], 200)
+    assert "CANN may refuse 2 of the cases that work here" in show.as_text(GRID, ["cos"], [], 200)
     assert "CANN may refuse 2" not in show.as_text(GRID, ["sin"], [], 200)
 
 

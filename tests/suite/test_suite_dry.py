@@ -4,7 +4,9 @@ import re
 
 import pytest
 from support.commands import ROOT, cases, npucompat, results
+from support.truth import check_conditions
 
+from npucompat.analysis.grid import Grid
 from npucompat.emulator.constraints import constraints_of
 from npucompat.model.facts import RIGHT, Check, Route, Status
 from npucompat.model.traits import Alteration
@@ -57,6 +59,10 @@ def test_a_derived_call_gets_its_verdict(whole, case_id, status):
 def test_an_unsupported_variant_has_refused_no_invalid_call(whole):
     invalid = [case for case in cases(whole, "mode/out/").values() if case.invalid and case.traits.alteration]
     assert Status.ABSENT in {case.status for case in invalid}
+
+
+def test_every_condition_of_the_whole_release_is_true(whole):
+    assert check_conditions(Grid([whole])) > 1000
 
 
 def test_a_call_that_asks_for_the_cpu_is_no_fallback(whole):

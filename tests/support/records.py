@@ -1,8 +1,12 @@
 """Hand-made runs, for the code that only reads results."""
 
+import functools
+
 from npucompat.model.facts import Check, DeviceName, Evidence, Route, Status
 from npucompat.model.records import FORMAT, Asked, CaseResult, Loaded, Run
+from npucompat.plan.traits import traits_of
 from npucompat.results.migrations import traits_of_old_case
+from npucompat.suite import catalogue
 
 
 def case(case_id, status="pass", route="aclnn", **fields):
@@ -10,6 +14,23 @@ def case(case_id, status="pass", route="aclnn", **fields):
     made = CaseResult(case_id, Status(status), route and Route(route), check=Check(fields.pop("check", "")), **fields)
     made.traits = fields.get("traits") or traits_of_old_case(made)
     return made
+
+
+@functools.cache
+def _declared(op):
+    return [(one, traits_of(one)) for one in catalogue.cases_of(catalogue.operators()[op])]
+
+
+def results_of(op, *faults):
+    """The operator's real cases. Each fault is a test of a case's id, and what then happens to it."""
+    return [
+        case(one.id, edge=one.edge, traits=traits, **next((fields for hit, fields in faults if hit(one.id)), {}))
+        for one, traits in _declared(op)
+    ]
+
+
+def having(*parts):
+    return lambda case_id: any(part in case_id for part in parts)
 
 
 def run_of(version, *cases, evidence="npu", chip="Ascend910B3", soc="Ascend910B3", loaded=(), name=None, **fields):

@@ -1,6 +1,7 @@
-"""Sums cases up into a cell, and cells into larger ones."""
+"""Sums up the cases of one operator, variant and dtype."""
 
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
@@ -8,8 +9,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npucompat.analysis.explain.faults import SLOW_ROUTES, ColumnWide, column_wide, lapse_of
-from npucompat.analysis.explain.traits import Aspect, Feature, features_of
+from npucompat.analysis.explain.faults import ColumnWide, column_wide, lapse_of
+from npucompat.analysis.explain.features import Aspect, features_of
 from npucompat.analysis.ranking import case_rank
 from npucompat.model.facts import BROKEN, SEVERITY, WORKS, Route, Status
 from npucompat.model.privacy import for_publishing
@@ -25,13 +26,16 @@ SHOWN_STATES = [*STATES]
 SHOWN_STATES.insert(SHOWN_STATES.index(PARTIAL), LIMITED)
 SHOWN_STATES.insert(SHOWN_STATES.index(Status.UNSUPPORTED), DOCUMENTED)
 _AS_DOCUMENTED: dict[str, str] = {PARTIAL: LIMITED, Status.UNSUPPORTED: DOCUMENTED}
+_SIZES = re.compile(r"[\d\s,()\[\]]+|device")
+_APART = (Aspect.LAYOUT, Aspect.VALUES, Aspect.TENSOR, Aspect.TENSOR_DTYPE)
+_USUAL = ("size-one", "large")
 _FACTS = attrgetter("status", "route", "kernels")
 _LISTED = BROKEN | {Status.NOT_RUN}
 _RANK = {state: rank for rank, state in enumerate(STATES)}
 
 
 class Summary(NamedTuple):
-    """Holds what a cell shows."""
+    """Holds the state of some cells, as `--status` and the files for programs know it."""
 
     state: str
     # Something is broken that is no documented refusal.
@@ -39,16 +43,13 @@ class Summary(NamedTuple):
     routes: frozenset[Route]
     # This is one of SHOWN_STATES.
     shown: str
-    # Each mark is a slow route that is taken, and whether every call that computes takes it.
-    marks: tuple[tuple[Route, bool], ...]
     slowest: Route | None
 
 
 @functools.cache
 def _summary(state: str, faulty: bool, routes: frozenset[Route]) -> Summary:
-    marks = tuple((route, routes <= {route, Route.HOST}) for route in SLOW_ROUTES if route in routes)
     slowest = next((route for route in reversed(Route) if route in routes), None)
-    return Summary(state, faulty, routes, state if faulty else _AS_DOCUMENTED.get(state, state), marks, slowest)
+    return Summary(state, faulty, routes, state if faulty else _AS_DOCUMENTED.get(state, state), slowest)
 
 
 class Cell(Struct, frozen=True, gc=False, eq=False):
@@ -74,22 +75,6 @@ class Cell(Struct, frozen=True, gc=False, eq=False):
     # So many cases work on a kernel whose constraints are unknown. A real CANN may refuse them.
     unconstrained: int = 0
 
-    @property
-    def damage(self) -> int:
-        """Returns 2 if the cell is broken, 1 if a part of it is, and 0 if nothing was seen to break."""
-        return 2 if self.state in BROKEN else int(self.state == PARTIAL)
-
-    @property
-    def usual_route(self) -> Route | None:
-        return max(self.routes, key=self.routes.__getitem__, default=None)
-
-    @property
-    def look(self) -> object:
-        """Returns what must be equal for two cells to look alike. A cell that was not measured differs from none."""
-        if self.state is Status.NOT_RUN:
-            return None
-        return self.summary, frozenset([case.id for case in self.failures if case.status in BROKEN])
-
 
 NOT_MEASURED = Cell(Status.NOT_RUN, Status.NOT_RUN, _summary(Status.NOT_RUN, False, frozenset()), {}, (), 0, 0)
 
@@ -98,9 +83,12 @@ def _worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=SEVERITY.__getitem__)
 
 
-def _features(case: CaseResult) -> set[Feature]:
-    # An empty `out=` is the usual way to pass one, and no exception to a rule.
-    return {feature for feature in features_of(case.traits) if feature[0] is not Aspect.OUT}
+def _features(case: CaseResult) -> set[tuple[object, ...]]:
+    """Returns what can set a case apart. Sizes and dims do not, nor does the way in which `out=` is passed."""
+    arguments = [one for one in case.traits.arguments if one.name or not (one.tensors or _SIZES.fullmatch(one.source))]
+    found = {(one.name, "" if one.tensors else one.source) for one in arguments}
+    features = features_of(case.op, case.traits)
+    return found | {one for one in features if one.aspect in _APART and not one.subject and one.value not in _USUAL}
 
 
 def _fails_only_apart(cases: Sequence[CaseResult]) -> bool:
@@ -191,25 +179,3 @@ def summed(*parts: Summary) -> Summary:
         state = Status.DISPATCHED
     routes = frozenset(route for part in present for route in part.routes)
     return _summary(state, any(part.faulty for part in parts), routes)
-
-
-def combined(cells: Sequence[Cell]) -> Cell:
-    if len(cells) == 1:
-        return cells[0]
-    routes: dict[Route, int] = {}
-    for cell in cells:
-        for route, count in cell.routes.items():
-            routes[route] = routes.get(route, 0) + count
-    failures = sorted((case for cell in cells for case in cell.failures), key=case_rank)
-    summary = summed(*[cell.summary for cell in cells])
-    return Cell(
-        _worst([cell.status for cell in cells]),
-        summary.state,
-        summary,
-        routes,
-        (),
-        sum([cell.cases for cell in cells]),
-        sum([cell.calls for cell in cells]),
-        tuple(failures),
-        unconstrained=sum([cell.unconstrained for cell in cells]),
-    )

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from npucompat.analysis.account import lacks_verdict, open_cases
 from npucompat.analysis.api_changes import ApiChange, api_changes
 from npucompat.analysis.changes import BLOCKING, Change, Kind, Pair
-from npucompat.analysis.findings import Finding, by_cause, changes_between, findings_of, hosts_of, paired
+from npucompat.analysis.explain.entries import BothSides
+from npucompat.analysis.findings import Finding, Sides, by_cause, changes_between, findings_of, hosts_of, paired
 from npucompat.analysis.ranking import case_rank
 from npucompat.matrix.model import Remark
 from npucompat.model.facts import BROKEN, WORKS, Evidence
@@ -142,7 +143,8 @@ def compare(
     pairs, changed = _pairs_and_changes(old, new)
     applicable = [remark for remark in accepted if remark.covers(new.asked)]
     remarks = [_accepting(change, pair[1], applicable) for change, pair in changed]
-    findings = findings_of((*entry, own[0] if own else None) for entry, own in zip(changed, remarks, strict=True))
+    told = ((*entry, own[0] if own else None) for entry, own in zip(changed, remarks, strict=True))
+    findings = findings_of(told, Sides(old.loaded, new.loaded), BothSides(old, new).usage)
     return Comparison(
         old,
         new,

@@ -3,22 +3,24 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from enum import IntEnum
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, STATES, Cell, Summary, combined, summed
+from npucompat.analysis.cells import DOCUMENTED, STATES, Cell
 from npucompat.analysis.columns import Column, columns_of
 from npucompat.analysis.compare import incomparable
-from npucompat.analysis.explain.faults import ColumnWide, Refusal
-from npucompat.analysis.explain.problems import Aside, Problem, problems_of
+from npucompat.analysis.explain.faults import ColumnWide
+from npucompat.analysis.support.answers import Mark
+from npucompat.analysis.support.outcomes import OperatorResults
+from npucompat.analysis.support.rows import Row
+from npucompat.analysis.use import use_of
 from npucompat.matrix.model import Expansion, Remark
-from npucompat.model.facts import BROKEN, Check, Evidence, Route, Status, Text, Variant
+from npucompat.model.facts import Evidence, Route, Text, Variant
 from npucompat.model.names import DTYPES
 from npucompat.model.privacy import without_login
-from npucompat.model.records import CaseResult, CellKey, Run
+from npucompat.model.records import CellKey, Run
 
 _ORDER = {str(name): index for index, name in enumerate((*Variant, *DTYPES))}
 _MOST_NAMED = 4
@@ -37,11 +39,6 @@ class Caveat(Text):
     NOT_REPLAYED = "not-replayed"
 
 
-def marks_of(problem: Problem) -> tuple[str, ...]:
-    """Returns the marks by which a filter finds a problem. It is shown with the first."""
-    return (DOCUMENTED, problem.mark) if problem.fault.kind is Refusal.DOCUMENTED else (problem.mark,)
-
-
 class Filter(NamedTuple):
     """Each part lets through what has any of its values. An empty part lets everything through."""
 
@@ -54,88 +51,6 @@ class Filter(NamedTuple):
         return (not self.statuses or not found.isdisjoint(self.statuses)) and (
             not self.routes or not cell.summary.routes.isdisjoint(self.routes)
         )
-
-
-class Outcome:
-    """Holds what one operator did in a column. Columns that agree in every case share one."""
-
-    def __init__(self, cells: dict[CellKey, Cell]) -> None:
-        self.cells = cells
-        self.summary = self.summary_of(cells)
-
-    def summary_of(self, keys: Collection[CellKey]) -> Summary:
-        """What happens in a graph says nothing of the ordinary use, so it counts only where it stands alone."""
-        ordinary = [key for key in keys if key.variant != Variant.GRAPH]
-        return summed(*[self.cells[key].summary for key in ordinary or keys])
-
-    @functools.cached_property
-    def problems(self) -> list[Problem]:
-        return problems_of(self.cells)
-
-    def problems_in(self, keys: Sequence[CellKey]) -> list[Problem]:
-        return [problem.within(keys) for problem in self.problems if not problem.parts.keys().isdisjoint(keys)]
-
-
-class Difference(IntEnum):
-    """Tells how the measured columns of a row differ, from the least to the most telling before an upgrade."""
-
-    NONE = 0
-    DETAIL = 1
-    PART_FIXED = 2
-    ROUTE = 3
-    PART_BROKE = 4
-    BROKEN_IN_SOME = 5
-
-
-class Row:
-    """Sums up one operator's variant over all of its dtypes."""
-
-    def __init__(self, keys: list[CellKey], outcomes: list[Outcome], wanted: Filter) -> None:
-        self.op, self.variant, _ = keys[0]
-        self.keys, self.outcomes, self.wanted = keys, outcomes, wanted
-        parts = [tuple([outcome.cells[key] for key in keys]) for outcome in outcomes]
-        self._distinct = {cells: combined(cells) for cells in dict.fromkeys(parts)}
-        self.cells = [self._distinct[cells] for cells in parts]
-        self.calls = max([cell.calls for cell in self.cells])
-        self.difference = self._difference() if len(self._distinct) > 1 else Difference.NONE
-
-    def _difference(self) -> Difference:
-        measured = {parts: cell for parts, cell in self._distinct.items() if cell.state is not Status.NOT_RUN}
-        damage = [cell.damage for cell in measured.values()]
-        if len(set(damage)) > 1 and (2 in damage or not damage[0]):
-            return Difference.BROKEN_IN_SOME if 2 in damage else Difference.PART_BROKE
-        if len({cell.usual_route for cell in measured.values()} - {None, Route.NATIVE}) > 1:
-            return Difference.ROUTE
-        if len(set(damage)) > 1:
-            return Difference.PART_FIXED
-        looks = {(cell.look, *[part.summary for part in parts]) for parts, cell in measured.items()}
-        return Difference.DETAIL if len(looks) > 1 else Difference.NONE
-
-    @property
-    def faulty(self) -> bool:
-        return any(cell.summary.faulty for cell in self._distinct.values())
-
-    def failures(self) -> Iterator[CaseResult]:
-        return (case for cell in self._distinct.values() for case in cell.failures)
-
-    @functools.cached_property
-    def problem(self) -> Problem | None:
-        """Picks what best explains the row: what the filter asks for, and what only some columns have."""
-        if not any(cell.failures or cell.summary.marks for cell in self._distinct.values()):
-            return None
-        measured = dict.fromkeys(one for one, cell in zip(self.outcomes, self.cells, strict=True) if cell.cases)
-        found = [problem for outcome in reversed(measured) for problem in outcome.problems]
-        found = [problem for problem in found if problem.mark is not Aside.INVALID_CALL]
-        found = [problem for problem in found if not problem.parts.keys().isdisjoint(self.keys)]
-        having = Counter([problem[:3] for problem in found])
-        asked = {*self.wanted.statuses, *self.wanted.routes}
-
-        def rank(problem: Problem) -> tuple[bool, ...]:
-            marks = marks_of(problem)
-            minor = marks[0] not in BROKEN
-            return asked.isdisjoint(marks), minor, having[problem[:3]] >= len(measured)
-
-        return min(found, key=rank).within(self.keys) if found else None
 
 
 @functools.cache
@@ -159,13 +74,14 @@ class Grid:
         keys_of: dict[str, list[CellKey]] = defaultdict(list)
         for key in set().union(*(column.cells for column in self.columns)):
             keys_of[key.op].append(key)
+        self.operators = {
+            op: OperatorResults(
+                op, sorted(keys_of[op], key=lambda key: _position(key.variant, key.dtype)), self.columns
+            )
+            for op in sorted(keys_of, key=lambda op: (self.family(op), op.lstrip("_"), op))
+        }
         # Each operator has an outcome in each column.
-        self.outcomes: dict[str, list[Outcome]] = {}
-        for op in sorted(keys_of, key=lambda op: (self.family(op), op.lstrip("_"), op)):
-            keys = sorted(keys_of[op], key=lambda key: _position(key.variant, key.dtype))
-            found = [tuple(map(column.cell, keys)) for column in self.columns]
-            distinct = {cells: Outcome(dict(zip(keys, cells, strict=True))) for cells in dict.fromkeys(found)}
-            self.outcomes[op] = [distinct[cells] for cells in found]
+        self.outcomes = {op: operator.outcomes for op, operator in self.operators.items()}
         # These are the keys of the cells that the filter takes.
         self.keys = [key for outcomes in self.outcomes.values() for key in outcomes[0].cells]
         if wanted != Filter():
@@ -183,34 +99,26 @@ class Grid:
     @functools.cached_property
     def rows(self) -> list[Row]:
         """A filter chooses rows, and never changes what they sum up."""
-        return [
-            Row([key for key in self.outcomes[op][0].cells if key.variant == variant], self.outcomes[op], self.wanted)
-            for (op, variant), _ in itertools.groupby(self.keys, lambda key: key[:2])
-        ]
+        asked, rows = {*self.wanted.statuses, *self.wanted.routes}, []
+        for op, keys in itertools.groupby(self.keys, lambda key: key.op):
+            operator, taken = self.operators[op], {use_of(key.variant) for key in keys}
+            uses = dict.fromkeys(use for index in range(len(self.columns)) for use in operator.support(index).answers)
+            rows += [Row(operator, use, asked) for use in uses if use in taken]
+        return rows
 
     def first_rows(self) -> list[Row]:
-        """Returns the rows that differ, then those that fail or fall back everywhere. The most called come first."""
+        return sorted((row for row in self.rows if row.tells_something), key=lambda row: row.rank)
 
-        def rank(row: Row) -> tuple[int, ...]:
-            damage = [cell.damage for cell in row.cells if cell.state is not Status.NOT_RUN] or [0]
-            harm = damage[-1] - damage[0] if row.difference else max(damage)
-            most = max(cell.cases for cell in row.cells)
-            return not row.difference, -row.calls, not row.faulty, -row.difference, -harm, -most
+    def marks(self, index: int) -> dict[Mark, int]:
+        """Counts one column's operators by their marks."""
+        operators = self.operators.values() if self.columns[index].loaded else ()
+        counted = Counter(operator.support(index).main.mark for operator in operators)
+        return {mark: counted[mark] for mark in Mark if counted[mark]}
 
-        def tells(row: Row) -> bool:
-            # Nearly every operator has a documented limit, which matters only if a workload meets it.
-            troubled = (Route.CPU_FALLBACK in cell.routes or (cell.calls and cell.damage) for cell in row.cells)
-            # Many operators cannot be captured in any release.
-            is_faulty = row.faulty and any(case.check is not Check.NOT_CAPTURED for case in row.failures())
-            return bool(row.difference) or is_faulty or any(troubled) or self.wanted != Filter()
-
-        return sorted(filter(tells, self.rows), key=rank)
-
-    def totals(self, index: int, as_shown: bool = False) -> dict[str, int]:
-        """Counts one column's operators by their state."""
-        summaries = (outcomes[index].summary for outcomes in self.outcomes.values() if self.columns[index].loaded)
-        counted = Counter(summary.shown if as_shown else summary.state for summary in summaries)
-        return {state: counted[state] for state in (SHOWN_STATES if as_shown else STATES) if counted[state]}
+    def totals(self, index: int) -> dict[str, int]:
+        """Counts one column's operators by their state, for programs."""
+        counted = Counter(own[index].summary.state for own in self.outcomes.values() if self.columns[index].loaded)
+        return {state: counted[state] for state in STATES if counted[state]}
 
     def notes_on(self, column: Column, key: CellKey) -> list[Remark]:
         if not self.notes:

@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from npucompat.analysis.explain.faults import Fault, Lapse, Refusal
-from npucompat.model.facts import FATAL, RAISES, Check, Route, Status
+from npucompat.model.facts import FATAL, RAISES, Check, Route, Status, Variant
 from npucompat.model.records import CaseResult
 
 
@@ -34,6 +34,7 @@ _HARM_OF_FAULT: dict[object, Harm] = {
     Lapse.LEFT_TO_CANN: Harm.LEFT_TO_CANN,
     Route.CPU_FALLBACK: Harm.ON_THE_CPU,
     Refusal.DOCUMENTED: Harm.DOCUMENTED,
+    Refusal.DOCUMENTED_DTYPE: Harm.DOCUMENTED,
     Check.NOT_CAPTURED: Harm.NOT_CAPTURED,
     Route.ACLOP: Harm.LEGACY,
 }
@@ -44,20 +45,19 @@ class Rank(NamedTuple):
     """The lowest rank is the worst. Counts are negated, so that more comes first."""
 
     calls: int
-    # The cause touches only calls that failed before, and so no working code.
-    was_broken: bool
+    is_rare: bool
     # The cause breaks no valid call: it costs time, is only documented, is unknown, or is about invalid calls.
     is_minor: bool
-    is_edge_only: bool
+    # Few models pass `out=` or capture a graph.
+    is_aside: bool
     harm: Harm
     cases: int
 
 
-def rank(fault: Fault, cases: Sequence[CaseResult], was_broken: bool = False) -> Rank:
+def rank(fault: Fault, cases: Sequence[CaseResult], is_rare: bool = False) -> Rank:
     harm = _HARM_OF_FAULT.get(fault.kind) or _HARM_OF_STATUS.get(cases[0].status, Harm.UNKNOWN)
-    is_minor = harm > Harm.RAISES
-    is_edge_only = not is_minor and all(case.edge for case in cases)
-    return Rank(-sum([case.calls for case in cases]), was_broken, is_minor, is_edge_only, harm, -len(cases))
+    is_aside = all(case.cell.variant in (Variant.OUT, Variant.GRAPH) for case in cases)
+    return Rank(-sum([case.calls for case in cases]), is_rare, harm > Harm.RAISES, is_aside, harm, -len(cases))
 
 
 def case_rank(case: CaseResult) -> tuple[bool, bool, int]:

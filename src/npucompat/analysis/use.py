@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 
 from npucompat.analysis.explain.parameters import parameters_of
 from npucompat.model.facts import Text, Variant
 from npucompat.model.formats import is_private
 from npucompat.model.names import NO_DTYPE
-from npucompat.model.records import CaseResult
+from npucompat.model.records import CaseResult, CellKey
 from npucompat.model.traits import Alteration, Operand, Traits
 
 # Models compute in the first three, index with the next two, and mask with bool. A user's test has no dtype.
@@ -20,7 +20,7 @@ _RARE_LAYOUTS = frozenset({"overlap", "negative", "conjugate"})
 _RARE_OUT = frozenset({"reshaped", "flat", "wider", "refused", "other-dtype", "private-format"})
 _RARE_ALTERATIONS = frozenset({
     Alteration.EMPTY, Alteration.FORMAT, Alteration.NUMBER, Alteration.LENGTH, Alteration.OPTION,
-    Alteration.SCALAR_TYPE, Alteration.OTHER_DTYPE,
+    Alteration.SCALAR_TYPE, Alteration.OTHER_DTYPE, Alteration.SECOND_DERIVATIVE,
 })  # fmt: skip
 # This finds NaN, +inf, complex numbers, numbers that are very large or very small, and rare dtypes.
 _RARE_SOURCE = re.compile(
@@ -76,19 +76,33 @@ def _is_usual(op: str, traits: Traits) -> bool:
     return not (any(_is_rare_operand(tensor, is_altered) for tensor in traits.tensors) or _has_rare_number(op, traits))
 
 
-def is_usual_call(case: CaseResult) -> bool:
-    """Tells whether a model could make this call, in whatever dtype. A recorded call has been made."""
-    if case.invalid or case.calls:
-        return not case.invalid
-    op, variant, _ = case.cell
-    return variant != "jvp" and _is_usual(op, case.traits)
+def usual_calls(key: CellKey, cases: Iterable[CaseResult]) -> list[CaseResult]:
+    """Returns those of a cell's cases that a model could make, whatever their dtype. A recorded call has been made."""
+    op, is_usual = key.op, key.variant != Variant.JVP
+    return [case for case in cases if not case.invalid and (case.calls or (is_usual and _is_usual(op, case.traits)))]
 
 
-def usual_dtypes(tested: Iterable[str]) -> frozenset[str]:
-    """Returns those of an operator's dtypes that count. If it has only rare ones, as `imag` has, they all do."""
-    own = frozenset(tested)
-    return own & USUAL_DTYPES or own
+class Usage:
+    """Tells which cases of one operator are ordinary. If it has only rare dtypes or rare calls, those count.
 
+    So does a dtype that the user has asked about.
+    """
 
-def is_ordinary(case: CaseResult, dtypes: Collection[str] = USUAL_DTYPES) -> bool:
-    return (bool(case.calls) or case.cell.dtype in dtypes) and is_usual_call(case)
+    def __init__(self, cells: Sequence[tuple[CellKey, Sequence[CaseResult]]], asked: Iterable[str] = ()) -> None:
+        tested = frozenset([key.dtype for key, _ in cells])
+        # A Fourier transform is made to take complex numbers.
+        is_transform = any(key.op.startswith("fft.") for key, _ in cells[:1])
+        usual = tested & (USUAL_DTYPES | {"complex64"} if is_transform else USUAL_DTYPES)
+        self.dtypes = (usual if usual - {NO_DTYPE} else tested).union(asked)
+        self._has_usual_calls = any(usual_calls(key, cases) for key, cases in cells if key.dtype in self.dtypes)
+
+    def ordinary(self, key: CellKey, cases: Sequence[CaseResult]) -> list[CaseResult]:
+        """Returns the ordinary ones of a cell's cases."""
+        if key.dtype not in self.dtypes:
+            return [case for case in cases if case.calls and not case.invalid]
+        if self._has_usual_calls:
+            return usual_calls(key, cases)
+        return [case for case in cases if not (case.invalid or case.edge)]
+
+    def is_ordinary(self, case: CaseResult) -> bool:
+        return bool(self.ordinary(case.cell, [case]))

@@ -3,7 +3,7 @@
 import argparse
 
 from npucompat.analysis.bisection import Boundary, search, search_in_program
-from npucompat.analysis.changes import Kind
+from npucompat.analysis.changes import OF_INVALID_CALLS, Kind
 from npucompat.analysis.compare import CANNOT_TELL, Reason, compare
 from npucompat.analysis.findings import Finding
 from npucompat.analysis.program.compare import compare as compare_program
@@ -103,7 +103,8 @@ def run(args: argparse.Namespace) -> int:
     unaccepted = compare(good, bad, dry_suffices=True).findings
     finding = next((one for one in unaccepted if one.kind not in (Kind.UNJUDGED, Kind.FLAKY)), None)
     # Where nothing worked at first, a fix can still be traced.
-    is_traceable = finding and finding.kind in (Kind.REGRESSION, Kind.NEW_AND_BROKEN, Kind.FIX, Kind.INVALID_CALLS)
+    traceable = Kind.REGRESSION, Kind.OTHER_FAILURE, Kind.NEW_AND_BROKEN, Kind.FIX, *OF_INVALID_CALLS
+    is_traceable = finding and finding.kind in traceable
     if is_traceable:
         comparison = comparison.without_doubt(Reason.NOTHING_WORKED)
     open_questions = [printable(f"Cannot tell: {doubt}") for doubt in words.doubts(comparison)]

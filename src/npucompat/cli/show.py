@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dtype", action="append", default=[], type=options.checked(dtype_name), help="only this dtype (repeats)"
     )
+    parser.add_argument("--all", action="store_true", help="also tell of rare cases and invalid calls")
     options.add_combinations(parser)
     parser.add_argument("--results", type=Path, default=options.RESULTS, metavar="DIR", help="default: %(default)s")
     parser.add_argument("--matrix", type=Path, metavar="FILE", help="take notes from it; default: matrix.toml")
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         # The columns may lack an operator that only a file which they replace has.
         names = [named._replace(ops=[]) if grid.outcomes.keys().isdisjoint(named.ops) else named for named in names]
         ops = [op for op in ops if op in grid.outcomes]
-        text = show.as_text(grid, ops, args.dtype, shutil.get_terminal_size(SIZE_IN_A_LOG).columns)
+        text = show.as_text(grid, ops, args.dtype, shutil.get_terminal_size(SIZE_IN_A_LOG).columns, args.all)
         options.emit(text + "".join(map(_not_shown, names)), None)
     if not names or not all(named.ops for named in names):
         raise InputError("\n".join(_not_tested(named) for named in names if not named.ops) or "name an operator.")

@@ -11,6 +11,7 @@ NO_DTYPE, IMPORT = "any", "import"
 # A workload's gap is filed under this name if it may hide calls of any operator.
 PROGRAM = "program"
 DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64")
+FLOATS = DTYPES[:4]
 _DTYPE_ALIASES = {
     "fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16",
     "fp64": "float64", "double": "float64", "long": "int64", "int": "int32", "cfloat": "complex64",

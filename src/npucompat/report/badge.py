@@ -6,8 +6,9 @@ from xml.sax.saxutils import escape, quoteattr
 from rich.cells import cell_len
 
 from npucompat.analysis.grid import Grid
+from npucompat.analysis.support.answers import Mark
 from npucompat.model.facts import Evidence
-from npucompat.report.terminal import printable
+from npucompat.report.plain import printable
 
 _CHARACTER, _PADDING = 6.6, 12
 _GREEN, _AMBER, _RED, _GREY, _PALE = "#1a7f37", "#9a6700", "#cf222e", "#57606a", "#6e7781"
@@ -15,16 +16,15 @@ _GREEN, _AMBER, _RED, _GREY, _PALE = "#1a7f37", "#9a6700", "#cf222e", "#57606a",
 
 def _message(grid: Grid, index: int) -> tuple[str, str]:
     """Only hardware earns a traffic-light colour."""
-    column, totals = grid.columns[index], grid.totals(index)
+    column, marks = grid.columns[index], grid.marks(index)
     if not column.loaded:
         return "not-run", _PALE
-    present = sum(totals.values()) - totals.get("absent", 0)
+    working, tested = marks.get(Mark.WORKS, 0), sum(marks.values())
     if column.evidence == Evidence.DRY:
-        return f"dry run: {totals.get('emulated', 0) + totals.get('pass', 0)}/{present} emulated", _GREY
-    share = totals.get("pass", 0) / max(present, 1)
+        return f"dry run: {working}/{tested} emulated", _GREY
+    share = working / max(tested, 1)
     light = _GREEN if share >= 0.9 else _AMBER if share >= 0.5 else _RED
-    colour = light if column.evidence == Evidence.NPU else _GREY
-    return f"{column.evidence}: {totals.get('pass', 0)}/{present} pass", colour
+    return f"{column.evidence}: {working}/{tested} work", light if column.evidence == Evidence.NPU else _GREY
 
 
 def badges(grid: Grid) -> dict[str, str]:

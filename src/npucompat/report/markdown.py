@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from markdown_it import MarkdownIt
 
-from npucompat.analysis.cells import DOCUMENTED, LIMITED, SHOWN_STATES, Cell
 from npucompat.analysis.columns import Column
-from npucompat.analysis.grid import Grid, Row
+from npucompat.analysis.grid import Grid
+from npucompat.analysis.support.answers import Answer
+from npucompat.analysis.support.rows import Row
 from npucompat.errors import InputError
-from npucompat.model.facts import Route, Status
-from npucompat.report import phrases, words
+from npucompat.model.facts import Status
+from npucompat.report import phrases, statements, words
 from npucompat.report.phrases import phrase
-from npucompat.report.terminal import printable
-from npucompat.report.words import SYMBOLS
+from npucompat.report.plain import printable
 
 START, END = "<!-- npucompat:start -->", "<!-- npucompat:end -->"
 # An underscore inside a word is plain. An entity keeps @names, :emoji: and Liquid's braces from being read.
@@ -37,14 +37,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
     yield ""
 
 
-def _cell(grid: Grid, column: Column, row: Row, cell: Cell) -> str:
-    usual, shown = cell.usual_route, cell.summary.shown
-    routes = [str(usual)] if usual in (Route.ACLNN, Route.ACLOP, Route.CPU_FALLBACK) else []
-    routes += [f"{route} in {cell.routes[route]}" for route, _ in cell.summary.marks if route is not usual]
-    routes += [f"no known constraints in {cell.unconstrained}"] if cell.unconstrained else []
-    route = f" ({', '.join(routes)})" if routes else ""
-    notes = dict.fromkeys(note for key in row.keys for note in grid.notes_on(column, key))
-    return f"{SYMBOLS[shown]} {shown}{route}" + "".join(f"; {text(f'{note.text} {note.link}')}" for note in notes)
+def _cell(grid: Grid, column: Column, row: Row, answer: Answer) -> str:
+    facts = [words.marked(answer.mark, column.evidence)]
+    facts += [f"{one.route} in {len(one.cases)} of {answer.cases}" for one in answer.problems if one.route]
+    if unconstrained := sum(column.cell(key).unconstrained for key in row.keys):
+        facts.append(f"no known constraints in {unconstrained}")
+    notes = dict.fromkeys(note for key in row.keys for note in grid.note_texts(column, key))
+    return "; ".join([*facts, *map(text, notes)])
 
 
 def _why(row: Row) -> str:
@@ -53,7 +52,7 @@ def _why(row: Row) -> str:
     case = problem.example
     # Only an exception that is no known refusal needs its own words.
     detail = f": {text(case.detail[:120])}" if problem.fault.sign or case.status is Status.NOT_RUN else ""
-    return f"{text(words.problem(problem))}. {code(case.id)}{detail}"
+    return f"{text(statements.of_problem(problem).en)} {code(case.id)}{detail}"
 
 
 def _rows(grid: Grid, rows: Iterable[Row]) -> Iterator[str]:
@@ -61,18 +60,18 @@ def _rows(grid: Grid, rows: Iterable[Row]) -> Iterator[str]:
     lines = (
         [
             code(row.op),
-            text(row.variant) + (f" ×{row.calls}" if row.calls else ""),
-            *(_cell(grid, column, row, cell) for column, cell in zip(grid.columns, row.cells, strict=True)),
+            phrase("use", row.use).en + (f" ×{row.calls}" if row.calls else ""),
+            *(_cell(grid, column, row, answer) for column, answer in zip(grid.columns, row.answers, strict=True)),
             _why(row),
         ]
         for row in rows
     )
-    return table(["Operator", "Variant", *heads, "Why, and a case"], lines)
+    return table(["Operator", "Use", *heads, "Why, and a case"], lines)
 
 
 def _combination(grid: Grid, index: int, column: Column) -> list[str]:
     unlisted = f"; unlisted: {column.asked.unlisted}" if column.asked.unlisted else ""
-    totals = ", ".join(f"{count} {state}" for state, count in grid.totals(index, as_shown=True).items())
+    totals = "; ".join(f"{words.marked(mark, column.evidence)}: {count}" for mark, count in grid.marks(index).items())
     summary = "; ".join(filter(None, [totals, column.not_run and f"not-run: {text(column.not_run)}"]))
     facts = text(phrases.versions(column).en + unlisted), f"**{column.evidence}**", text(column.chip), text(column.date)
     return [str(index + 1), code(column.name), *facts, summary]
@@ -80,9 +79,7 @@ def _combination(grid: Grid, index: int, column: Column) -> list[str]:
 
 def render(grid: Grid, limit: int | None = None) -> str:
     """With `limit`, only that many of the first rows are shown."""
-    notes = [*words.caveats(grid), *map(words.expansion, grid.ranges)]
-    if any(column.loaded and column.loaded.cann_constraints for column in grid.columns):
-        notes += [f"{SYMBOLS[state]} {state}: {phrase('state', state).en}" for state in (LIMITED, DOCUMENTED)]
+    notes = [phrase("page", "intro").en, *words.caveats(grid), *map(words.expansion, grid.ranges)]
     header = ["", "Combination", "Versions", "Evidence", "Chip", "Date", "Operators"]
     combinations = table(header, (_combination(grid, *entry) for entry in enumerate(grid.columns)))
     lines = [*combinations, *(f"- {text(caveat)}" for caveat in notes), ""]
@@ -95,8 +92,10 @@ def render(grid: Grid, limit: int | None = None) -> str:
             lines += [f"### {heading}", "", *_rows(grid, first)]
         for family, rows in itertools.groupby(grid.rows, lambda row: grid.family(row.op)):
             lines += [f"### {text(family.capitalize())}", "", *_rows(grid, rows)]
-        legend = ", ".join(f"{SYMBOLS[state]} {state}" for state in SHOWN_STATES)
-        lines += [f"{legend}. `npucompat repro CASE` writes a script for a case.", ""]
+        lines += [
+            "`npucompat show OPERATOR` tells of rare cases too. `npucompat repro CASE` writes a script for a case.",
+            "",
+        ]
     return "\n".join(lines)
 
 

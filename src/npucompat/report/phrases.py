@@ -1,4 +1,4 @@
-"""Builds phrases in English and in Chinese from the table in phrases.toml."""
+"""Builds phrases in English and in Chinese from the tables in wording/."""
 
 import functools
 import re
@@ -11,15 +11,28 @@ import msgspec
 
 from npucompat.analysis.changes import Cause
 from npucompat.analysis.columns import Column
-from npucompat.analysis.explain.conditions import Clause, Condition, Extent
-from npucompat.analysis.explain.faults import Fault
-from npucompat.analysis.explain.traits import PLACED_LAYOUTS, Aspect
+from npucompat.analysis.explain.faults import ColumnWide, Fault
 from npucompat.analysis.findings import Topic
-from npucompat.analysis.grid import Grid
+from npucompat.analysis.grid import Caveat, Grid
+from npucompat.analysis.support.answers import Mark
 from npucompat.matrix.model import Expansion
-from npucompat.model.facts import Evidence, Route
+from npucompat.model.facts import Check, Evidence, Status
 
-TABLE: dict[str, dict[str, Any]] = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
+_FILES = "phrases.toml", "conditions.toml", "page.toml", "program.toml"
+
+
+@functools.cache
+def _tables(name: str) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = msgspec.toml.decode(
+        Path(__file__).with_name("wording").joinpath(name).read_bytes()
+    )
+    return found
+
+
+@functools.cache
+def table(section: str) -> dict[str, Any]:
+    """Reads the files in turn until one has the section, since most commands need only the first."""
+    return next((_tables(name)[section] for name in _FILES if section in _tables(name)), {})
 
 
 class Phrase(NamedTuple):
@@ -38,54 +51,47 @@ def key_of(subject: str | Enum) -> str:
 
 def phrase(section: str, subject: str | Enum, default: str = "") -> Phrase:
     """`default` is the key to take if the section has nothing for the subject."""
-    entry = TABLE[section].get(key_of(subject)) or TABLE[section][default]
+    entry = table(section).get(key_of(subject)) or table(section)[default]
     return Phrase(entry, entry) if isinstance(entry, str) else Phrase(*entry)
 
 
-def _joined(parts: Iterable[Phrase], en: str, zh: str) -> Phrase:
+def joined(parts: Iterable[Phrase], en: str, zh: str) -> Phrase:
     english, chinese = zip(*parts, strict=True)
     return Phrase(en.join(english), zh.join(chinese))
 
 
-def _term(aspect: Aspect, values: tuple[str, ...]) -> Phrase:
-    section = key_of(Aspect.LAYOUT if aspect in PLACED_LAYOUTS else aspect)
-    words = TABLE["layout"] | TABLE["out"] if aspect is Aspect.OUT else TABLE.get(section, {})
-    ordered = sorted(values, key=int) if aspect is Aspect.RANK else values
-    *first, last = (Phrase(*words.get(value, (value, f" {value}"))) for value in ordered)
-    return phrase("aspect", aspect).of(_joined((_joined(first, ", ", "、"), last), " or ", "或") if first else last)
-
-
-@functools.cache
-def clause(told: Clause) -> Phrase:
-    parts = [_term(*term) for term in told.terms]
-    if told.extent is not Extent.ALL or not parts:
-        parts.insert(0, phrase("extent", told.extent))
-    whole = _joined(parts, " ", "，")
-    # A space sets Latin letters apart from Chinese ones, but not from punctuation.
-    return whole._replace(zh=re.sub(r"(?<=[!-~])或", " 或", whole.zh.replace("、 ", "、")))
-
-
-def condition(told: Condition) -> str:
-    return "; ".join(clause(one).en for one in told)
-
-
 def fault(told: Fault) -> Phrase:
-    return phrase("fault", told.kind, default="other").of(told.kind)
+    return Phrase(*told.known.title) if told.known else phrase("fault", told.kind, default="other").of(told.kind)
 
 
 def topic(told: Topic) -> Phrase:
     change = told.change
     if change.cause is Cause.OTHER_ROUTE:
-        why = phrase("change", "to-aclop" if change.route is Route.ACLOP else f"from-{change.was}", "other-kernels")
-        return phrase("change", "other-route-of-edges" if told.edge else "other-route").of(
-            change.was, change.route, why
-        )
+        return phrase("change", change.cause).of(*(phrase("route", str(route)) for route in (change.was, change.route)))
     if any(told.kernels):
         went, came = (", ".join(names) or "none" for names in told.kernels)
         return Phrase(*[f"{went} → {came}"] * 2)
     if told.fault and change.cause is Cause.NO_VERDICT:
         return phrase("change", "perhaps-refused-before").of(fault(told.fault))
-    return phrase("change", change.cause).of(told.fault and fault(told.fault))
+    if change.cause is Cause.BROKE_OTHERWISE and told.fault and isinstance(change.was, (Check, Status)):
+        return phrase("change", change.cause).of(fault(told.fault), in_a_sentence(fault(Fault(change.was))))
+    what = told.fault and fault(told.fault)
+    return phrase("change", change.cause).of(what, what and in_a_sentence(what))
+
+
+def in_a_sentence(title: Phrase) -> Phrase:
+    """Takes the capital from the first word, unless that is a name such as CANN."""
+    return title._replace(en=title.en[0].lower() + title.en[1:]) if re.match(r"[A-Z][a-z]* ", title.en) else title
+
+
+def mark(told: Mark, evidence: str) -> Phrase:
+    """Only what an NPU did is said without a reservation."""
+    said = phrase("mark", told)
+    return (
+        phrase("reservation", evidence).of(said)
+        if evidence in table("reservation") and told is not Mark.UNKNOWN
+        else said
+    )
 
 
 def versions(column: Column) -> Phrase:
@@ -93,13 +99,19 @@ def versions(column: Column) -> Phrase:
     named = {"torch": source.torch, "torch_npu": source.torch_npu, "CANN": source.cann}
     text = ", ".join(f"{name} {version}" for name, version in named.items() if version)
     return (
-        phrase("page", "simulated").of(text) if source.cann and column.evidence == Evidence.DRY else Phrase(text, text)
+        phrase("operator", "simulated").of(text)
+        if source.cann and column.evidence == Evidence.DRY
+        else Phrase(text, text)
     )
 
 
-def caveats(grid: Grid) -> list[Phrase]:
-    evidence = [phrase("evidence", kind) for kind in grid.evidence]
-    return evidence + [phrase("caveat", caveat).of(*facts) for caveat, facts in grid.caveats()]
+def caveats(grid: Grid, warnings: bool = True, notes: bool = True) -> list[Phrase]:
+    """A reader needs the warnings to read any mark rightly. The notes are about single operators or rare cases."""
+    found = [phrase("evidence", kind) for kind in grid.evidence if warnings]
+    for caveat, facts in grid.caveats():
+        if notes if isinstance(caveat, ColumnWide) or caveat is Caveat.UNCONSTRAINED_KERNELS else warnings:
+            found.append(phrase("caveat", caveat).of(*facts))
+    return found
 
 
 def expansion(found: Expansion) -> Phrase:

@@ -6,7 +6,7 @@ from npucompat.model.facts import Evidence
 from npucompat.model.job import Incident, IncidentKind, ProgramRun
 from npucompat.report.costs import cost_lines
 from npucompat.report.phrases import phrase
-from npucompat.report.terminal import printable
+from npucompat.report.plain import printable
 from npucompat.report.words import listed
 
 _TITLES = {

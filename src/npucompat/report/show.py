@@ -2,83 +2,115 @@
 
 import itertools
 import textwrap
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from npucompat.analysis.columns import Column
 from npucompat.analysis.explain.problems import Problem
-from npucompat.analysis.findings import causes_in_grid, hosts_of
-from npucompat.analysis.grid import Grid, Outcome, marks_of
-from npucompat.model.facts import Route
-from npucompat.model.privacy import for_publishing
-from npucompat.model.records import CellKey
-from npucompat.report import phrases, words
+from npucompat.analysis.grid import Grid
+from npucompat.analysis.support.answers import Answer, Support
+from npucompat.analysis.support.history import History
+from npucompat.analysis.support.outcomes import OperatorResults
+from npucompat.known import KnownWorkaround
+from npucompat.report import conditions, phrases, statements, words
+from npucompat.report.phrases import phrase
+from npucompat.report.plain import printable
 from npucompat.report.repro.calls import call_text
-from npucompat.report.terminal import printable
+
+Dtypes = tuple[str, ...]
 
 
-def _problem(problem: Problem) -> Iterator[str]:
-    first, cases = next(iter(problem.parts.values())), sum(part.cases for part in problem.parts.values())
-    symbol = words.SYMBOLS.get(marks_of(problem)[0], "·")
-    yield f"  {symbol} {words.problem(problem)} ({words.counted(cases, 'case')})"
-    yield f"      {call_text(first.example)}"
-    if first.example.detail and not isinstance(problem.mark, Route):
-        yield f"      {for_publishing(first.example.detail)}"
-    if first.workaround:
-        yield f"      {words.workaround(first.workaround)}."
+class _Telling:
+    """Tells of one column. A cause and its workaround are spelt out only where they first come."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self._told: set[str] = set()
+
+    def _once(self, line: str) -> Iterator[str]:
+        if line not in self._told:
+            self._told.add(line)
+            yield line
+
+    def _problem(self, problem: Problem, is_brief: bool) -> Iterator[str]:
+        yield f"    {statements.of_problem(problem).en}"
+        if cause := statements.cause(problem.fault):
+            yield from self._once(f"      {cause.en}")
+        if problem.condition.share or not is_brief:
+            yield f"      {phrase('operator', 'example').en}{call_text(problem.example)}"
+        if (message := statements.message(problem)) and not (is_brief and problem.fault.known):
+            yield from self._once(f"      {message}")
+        if way := problem.workaround(self._column.loaded):
+            told = statements.of_workaround(way)
+            code = told.code if isinstance(way, KnownWorkaround) else ""
+            yield from self._once(f"      {phrase('operator', 'workaround').en}{told.text.en} {code}".rstrip())
+
+    def _answer(self, answer: Answer, subject: str) -> Iterator[str]:
+        facts = [f"{subject}{words.marked(answer.mark, self._column.evidence)}."]
+        facts += [phrase("gap", answer.gap).en] if answer.gap else []
+        facts += [phrase("operator", "counts").of(answer.working, answer.cases).en] if answer.cases else []
+        yield f"  {' '.join(facts)}"
+        yield from (line for problem in answer.problems for line in self._problem(problem, bool(subject)))
+
+    def lines(self, support: Support, untried: list[Problem], everything: bool) -> Iterator[str]:
+        for use, answer in support.answers.items():
+            yield from self._answer(answer, "" if answer is support.main else f"{phrase('use', use).en}: ")
+        asides = {"untried": untried, "rare": support.rare_problems, "invalid": support.invalid_problems}
+        for key, problems in asides.items():
+            if problems and (everything or problems is untried):
+                yield f"  {phrase('operator', key).en}:"
+                yield from (line for problem in problems for line in self._problem(problem, True))
+            elif problems:
+                yield f"  {phrase('operator', key).en}: {words.counted(len(problems), 'cause')}, see --all."
+        if count := support.unconstrained:
+            yield f"  {phrase('operator', 'unconstrained').of(count).en}"
 
 
-def _outcome(outcome: Outcome, keys: Sequence[CellKey]) -> tuple[str, ...]:
-    shown = outcome.summary_of(keys).shown
-    routes = sum((Counter(outcome.cells[key].routes) for key in keys), Counter[Route]())
-    lines = [f"  {words.SYMBOLS[shown]} {shown}. {phrases.phrase('state', shown).en}"]
-    if routes:
-        lines.append(f"  Route: {words.routes(routes)}.")
-    if count := sum(outcome.cells[key].unconstrained for key in keys):
-        told = phrases.phrase("page", "unconstrained").en, phrases.phrase("page", "mayRefuse").of(count).en
-        lines.append(f"  {': '.join(told)}")
-    return *lines, *(line for problem in outcome.problems_in(keys) for line in _problem(problem))
-
-
-def _changes(grid: Grid, keys: Sequence[CellKey]) -> Iterator[str]:
+def _changes(grid: Grid, operator: OperatorResults, dtypes: Dtypes, everything: bool) -> Iterator[str]:
+    history = History(operator)
     for index, new in enumerate(grid.columns):
-        old = None if (earlier := grid.previous(index)) is None else grid.columns[earlier]
-        if not (old and old.loaded and new.loaded):
+        if (earlier := grid.previous(index)) is None:
             continue
-        before, after = ([case for key in keys for case in column.cell(key).results] for column in (old, new))
-        for findings in causes_in_grid(before, after, hosts_of(old.loaded, new.loaded)):
-            cases = [case for finding in findings for case in finding.cases]
-            where = (
-                f"{words.counted(len(cases), 'case')}: {', '.join(dict.fromkeys(one.cell.variant for one in cases))}"
-            )
-            kind, topic = phrases.phrase("kind", findings[0].kind), phrases.topic(findings[0].topic)
-            yield f"  {old.short_name} → {new.short_name}: {kind.en}: {topic.en} ({where})"
+        for entry in history.entries(earlier, index, dtypes):
+            ((finding, condition),) = entry.shares
+            if condition and (everything or not finding.topic.is_rare):
+                step, kind = f"{grid.columns[earlier].short_name} → {new.short_name}", phrase("kind", finding.kind)
+                example = f" Example: {call_text(finding.cases[0])}" if condition.share else ""
+                yield f"  {step}. {kind.en}. {conditions.sentence(condition, phrases.topic(finding.topic)).en}{example}"
 
 
-def _column(grid: Grid, column: Column, keys: Sequence[CellKey]) -> Iterator[str]:
+def _column(grid: Grid, column: Column, support: Support) -> Iterator[str]:
     yield words.stack(column)
     if column.not_run:
         yield f"  not-run: {column.not_run}"
-    yield from dict.fromkeys(f"  Note: {note}" for key in keys for note in grid.note_texts(column, key))
+    yield from dict.fromkeys(f"  Note: {note}" for key in support.cells for note in grid.note_texts(column, key))
 
 
-def _operator(grid: Grid, op: str, dtypes: Sequence[str]) -> Iterator[str]:
-    keys = [key for key in grid.outcomes[op][0].cells if not dtypes or key.dtype in dtypes]
-    if not keys:
-        tested = dict.fromkeys(key.dtype for key in grid.outcomes[op][0].cells)
-        yield f"{op} was not tested in {' or '.join(dtypes)}, only in {', '.join(tested)}."
-        return
-    yield f"{op}, in {', '.join(dict.fromkeys(key.dtype for key in keys))}"
-    told = [(column, _outcome(outcome, keys)) for column, outcome in zip(grid.columns, grid.outcomes[op], strict=True)]
-    for lines, alike in itertools.groupby(told, lambda entry: entry[1]):
-        yield from ("", *(line for column, _ in alike for line in _column(grid, column, keys)), *lines)
-    if changes := list(_changes(grid, keys)):
+def _operator(grid: Grid, op: str, asked: Dtypes, everything: bool) -> Iterator[str]:
+    operator = grid.operators[op]
+    dtypes = tuple(dtype for dtype in asked if dtype in operator.dtypes)
+    if missing := [dtype for dtype in asked if dtype not in dtypes]:
+        yield f"{op} was not tested in {' or '.join(missing)}, only in {', '.join(operator.dtypes)}."
+        if not dtypes:
+            return
+    supports = [operator.support(index, dtypes) for index in range(len(grid.columns))]
+    yield f"{op}, in {', '.join(dtype for dtype in operator.dtypes if dtype in supports[0].dtypes)}"
+    told = [
+        (column, support, list(_Telling(column).lines(support, operator.untried(index, dtypes), everything)))
+        for index, (column, support) in enumerate(zip(grid.columns, supports, strict=True))
+    ]
+    for lines, alike in itertools.groupby(told, lambda entry: entry[2]):
+        yield from ("", *(line for column, support, _ in alike for line in _column(grid, column, support)), *lines)
+    if changes := list(_changes(grid, operator, dtypes, everything)):
         yield from ("", "What changed:", *changes)
 
 
-def as_text(grid: Grid, ops: Sequence[str], dtypes: Sequence[str], width: int) -> str:
-    lines = [*(line for op in ops for line in (*_operator(grid, op, dtypes), "")), *words.caveats(grid)]
-    return "".join(
-        textwrap.fill(line, width, subsequent_indent=" " * 6 if line[:1] == " " else "", break_on_hyphens=False) + "\n"
-        for line in map(printable, lines)
-    )
+def _wrapped(line: str, width: int) -> str:
+    margin = " " * (len(line) - len(line.lstrip()) + 2) if line[:1] == " " else ""
+    return textwrap.fill(line, width, subsequent_indent=margin, break_on_hyphens=False)
+
+
+def as_text(grid: Grid, ops: list[str], dtypes: list[str], width: int, everything: bool = False) -> str:
+    """With `everything`, rare cases and invalid calls are told too."""
+    told = (line for op in ops for line in (*_operator(grid, op, tuple(dtypes), everything), ""))
+    caveats = [caveat.en for caveat in phrases.caveats(grid, notes=everything)]
+    return "".join(f"{_wrapped(printable(line), width)}\n" for line in (*told, *caveats))

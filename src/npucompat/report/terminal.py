@@ -1,7 +1,6 @@
 """Draws the grid as text."""
 
 import io
-import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -10,47 +9,22 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from npucompat.analysis.cells import DOCUMENTED, LIMITED, PARTIAL, SHOWN_STATES, Cell
-from npucompat.analysis.explain.problems import Problem
-from npucompat.analysis.grid import Grid, Row
-from npucompat.model.facts import BROKEN, Route
-from npucompat.report import words
-from npucompat.report.words import SYMBOLS
+from npucompat.analysis.columns import Column
+from npucompat.analysis.grid import Grid
+from npucompat.analysis.support.answers import Answer, Mark
+from npucompat.analysis.support.rows import Row
+from npucompat.analysis.use import Use
+from npucompat.model.facts import Evidence, Route
+from npucompat.report import phrases, statements, words
+from npucompat.report.plain import SIZE_IN_A_LOG, printable
 
-_STYLES = {
-    "pass": "green",
-    "emulated": "cyan",
-    LIMITED: "cyan",
-    PARTIAL: "yellow",
-    **dict.fromkeys(map(str, BROKEN), "bold red"),
-}
+_STYLES = {Mark.WORKS: "green", Mark.EXCEPTIONS: "yellow", Mark.FAILS: "bold red", Mark.UNKNOWN: "dim"}
 _ROUTE_MARKS = {Route.ACLOP: "L", Route.CPU_FALLBACK: "C"}
 _FEWEST_LINES = 8
-SIZE_IN_A_LOG = (160, 60)
 # A grid with fewer rows shows them all, not just those that tell something.
 _FEW_ROWS = 200
-# A cell that spells its state out has this width.
-_WORDY = 17
-# JSON escapes the other control characters by itself.
-_CONTROL_IN_JSON = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Replaces control characters, which could steer a terminal or reorder the text of a page."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
-
-
-def printable_json(document: str) -> str:
-    """Escapes control characters, so that a program still reads the same values."""
-    if document.isascii() and "\x7f" not in document:
-        return document
-    return _CONTROL_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", document)
+# A column that is headed by its release has this width.
+_WIDE = 15
 
 
 def _fitted(text: str, width: int, style: str = "") -> Text:
@@ -59,17 +33,19 @@ def _fitted(text: str, width: int, style: str = "") -> Text:
     return fitted
 
 
-def _cell_text(cell: Cell, width: int) -> Text:
-    shown = cell.summary.shown
-    mark = "".join(_ROUTE_MARKS[route] if whole else _ROUTE_MARKS[route].lower() for route, whole in cell.summary.marks)
-    name = f" {shown} " if width == _WORDY else ""
-    return _fitted(SYMBOLS[shown] + name + mark, width, _STYLES.get(shown, "dim"))
+def _cell_text(answer: Answer, column: Column, width: int) -> Text:
+    routes = "".join(
+        _ROUTE_MARKS[route] if whole else _ROUTE_MARKS[route].lower() for route, whole in answer.slow_routes
+    )
+    is_measured = answer.mark is not Mark.WORKS or column.evidence == Evidence.NPU
+    style = _STYLES[answer.mark] if is_measured else "cyan"
+    return _fitted(words.symbol(answer.mark, column.evidence) + routes, width, style)
 
 
 def _heading(grid: Grid) -> Iterator[Text]:
     for index, column in enumerate(grid.columns):
         facts = [column.evidence if column.loaded else "not-run", column.chip]
-        facts += [f"{SYMBOLS[state]}{count}" for state, count in grid.totals(index, True).items()]
+        facts += [f"{words.symbol(mark, column.evidence)}{count}" for mark, count in grid.marks(index).items()]
         if column.asked.unlisted:
             facts.append("unlisted")
         yield Text.assemble((f"{index + 1} ", "bold"), printable(f"{column.name}  {' '.join(filter(None, facts))}"))
@@ -84,40 +60,35 @@ def _folded(rows: list[Row]) -> list[list[Row]]:
     lines: dict[object, list[Row]] = {}
     for row in rows:
         cause = row.problem and (row.problem.fault, row.problem.condition)
-        looks = tuple(cell.summary for cell in row.cells)
-        lines.setdefault((looks, cause, row.difference, row.calls), []).append(row)
+        looks = tuple((answer.mark, *answer.slow_routes) for answer in row.answers)
+        lines.setdefault((row.use, looks, cause, row.difference, row.calls), []).append(row)
     return list(lines.values())
 
 
 def _name(rows: list[Row], width: int) -> str:
     first = rows[0]
-    names = [f"{first.op} {first.variant}".removesuffix(" functional")]
+    names = [first.op if first.use is Use.CALL else f"{first.op} {phrases.phrase('use', first.use).en}"]
     names += dict.fromkeys(row.op for row in rows if row.op != first.op)
     calls = f" ×{first.calls}" if first.calls else ""
     return words.listed(names, width - len(calls), measure=cell_len) + calls
-
-
-def _why(problem: Problem) -> str:
-    case = problem.example
-    return f"{words.problem(problem)}. {case.id}: {case.detail}".removesuffix(": ")
 
 
 def _table(grid: Grid, lines: list[list[Row]], width: int) -> Iterator[Text]:
     count = len(grid.columns)
     names = [_name(rows, max(width // 3, 18) - 1) for rows in lines]
     name_width = min(max(map(cell_len, names)) + 1, max(width // 3, 18))
-    cell_width = _WORDY if name_width + _WORDY * count + 60 <= width else 3
+    cell_width = _WIDE if name_width + _WIDE * count + 90 <= width else 3
     # More columns than fit go into further tables.
     step = max((width - name_width) // cell_width, 1)
     for first in range(0, count, step):
         shown = range(first, min(first + step, count))
         room = width - name_width - cell_width * len(shown)
-        labels = [f"{at + 1} {grid.columns[at].short_name}" if cell_width == _WORDY else str(at + 1) for at in shown]
+        labels = [f"{at + 1} {grid.columns[at].short_name}" if cell_width == _WIDE else str(at + 1) for at in shown]
         heads = "".join(_fitted(label, cell_width).plain for label in labels)
         yield Text(" " * name_width + heads + ("why" if room > 20 else ""), "bold")
         for (row, *_), name in zip(lines, names, strict=True):
-            why = _fitted(_why(row.problem), room, "dim") if room > 20 and row.problem else Text()
-            cells = [_cell_text(row.cells[at], cell_width) for at in shown]
+            why = _fitted(statements.with_case(row.problem), room, "dim") if room > 20 and row.problem else Text()
+            cells = [_cell_text(row.answers[at], grid.columns[at], cell_width) for at in shown]
             yield Text.assemble(_fitted(name, name_width - 1), " ", *cells, why)
 
 
@@ -127,14 +98,10 @@ def _draw(grid: Grid, console: Console, height: int | None = None, more: str = "
     if len(grid.rows) < _FEW_ROWS:
         first = set(rows)
         rows += [row for row in grid.rows if row not in first]
-    states = {cell.summary.shown for row in grid.rows for cell in row.cells}
-    legend = [f"{SYMBOLS[state]} {state}" for state in SHOWN_STATES if state in states]
-    legend += ["L legacy", "C on CPU", "l, c in some cases"]
-    if states & {LIMITED, DOCUMENTED}:
-        legend.append(f"{SYMBOLS[LIMITED]}{SYMBOLS[DOCUMENTED]} by CANN's source, not measured")
+    legend = [*words.legend(grid.evidence), "L legacy path", "C on the CPU", "l, c partly"]
     footer = [Text("  ".join(legend), "dim")] if rows else []
     differing = sum(bool(row.difference) for row in grid.rows)
-    summary = f"{differing} of {len(grid.rows)} rows differ. " if len(grid.columns) > 1 and rows else ""
+    summary = f"{differing} of {len(grid.rows)} rows differ in ordinary use. " if len(grid.columns) > 1 and rows else ""
     lines = [[row] for row in rows]
     if height is not None:
         around = (*heading, *footer, Text(f"{summary}0000 rows are not shown. {more}"))

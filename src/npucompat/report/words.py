@@ -2,27 +2,26 @@
 
 import fnmatch
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import zip_longest
 
 from npucompat.analysis.account import has_verdict
-from npucompat.analysis.cells import SHOWN_STATES
 from npucompat.analysis.changes import OPEN, Cause, Kind, has_larger_error
 from npucompat.analysis.columns import Column
 from npucompat.analysis.compare import Comparison, names_of
-from npucompat.analysis.explain.problems import Problem
-from npucompat.analysis.explain.workarounds import Workaround
 from npucompat.analysis.findings import Finding
 from npucompat.analysis.grid import Grid
+from npucompat.analysis.support.answers import Mark
 from npucompat.errors import suggestion
 from npucompat.matrix.model import Expansion
-from npucompat.model.facts import Route
+from npucompat.model.facts import Evidence
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import INFINITE, Selection
 from npucompat.report import phrases
 from npucompat.report.phrases import phrase
 
-SYMBOLS = dict(zip(SHOWN_STATES, "–✓≈○?◕◐·⊘∅✗!T☠", strict=True))
+_SYMBOLS = {Mark.WORKS: "✓", Mark.EXCEPTIONS: "◐", Mark.FAILS: "✗", Mark.UNKNOWN: "?"}
+_EMULATED = (Evidence.DRY, Evidence.TEST_KERNELS)
 _ROOM_FOR_NAMES = 200
 
 
@@ -55,19 +54,19 @@ def expansion(found: Expansion) -> str:
     return f"{phrases.expansion(found).en}: {', '.join(found.releases)}."
 
 
-def routes(taken: Mapping[Route, int]) -> str:
-    """Names the routes, the usual one first."""
-    (first, count), *rest = sorted(taken.items(), key=lambda item: -item[1])
-    others = "".join(f", {route} in {own}" for route, own in rest)
-    return f"{first} in {count} of {sum(taken.values())} cases{others}" if rest else str(first)
+def symbol(mark: Mark, evidence: str) -> str:
+    return "≈" if mark is Mark.WORKS and evidence in _EMULATED else _SYMBOLS[mark]
 
 
-def problem(told: Problem) -> str:
-    return f"{phrases.fault(told.fault).en}: {phrases.condition(told.condition)}"
+def marked(mark: Mark, evidence: str) -> str:
+    return f"{symbol(mark, evidence)} {phrases.mark(mark, evidence).en}"
 
 
-def workaround(found: Workaround) -> str:
-    return f"Workaround ({found.case.status}): {phrase('remedy', found.remedy).of(found.subject).en}"
+def legend(evidence: Collection[str]) -> list[str]:
+    """Names the four marks, and the sign that an emulated column has for the first."""
+    emulated = [marked(Mark.WORKS, Evidence.DRY)] if set(evidence) & set(_EMULATED) else []
+    measured = [marked(Mark.WORKS, "")] if set(evidence) - set(_EMULATED) else []
+    return [*measured, *emulated, *(marked(mark, "") for mark in Mark if mark is not Mark.WORKS)]
 
 
 def idle_notes(grid: Grid) -> Iterator[str]:
@@ -103,11 +102,13 @@ def detail(finding: Finding) -> str:
             return for_publishing(f"{case.status} on {where}: {case.detail}".removesuffix(": "))
         case Cause.ON_THE_CPU:
             return f"was {old.route}"
+        case Cause.OFF_THE_CPU:
+            return f"is now {new.route}"
         case Cause.OTHER_ROUTE:
             return " ".join(new.kernels)
         case Cause.OTHER_KERNELS | Cause.NOW_ACCEPTED | Cause.NOW_INVALID | Cause.OTHER_REFERENCE | Cause.NOT_COMPARED:
             return ""
-    return for_publishing(old.detail if finding.change.kind is Kind.FIX else new.detail)
+    return for_publishing(finding.with_fault[0].detail)
 
 
 def _open_cases(findings: list[Finding]) -> str:
@@ -128,7 +129,7 @@ def doubts(comparison: Comparison, new_side: str = "The new side") -> list[str]:
     for reason, facts, side in comparison.doubts:
         filled = [listed(fact, _ROOM_FOR_NAMES) if isinstance(fact, list) else fact for fact in facts]
         told.append(phrase("doubt", reason).en.format(*filled, side=new_side if side == "new" else "The old side"))
-    findings = comparison.of_kind(Kind.UNJUDGED, Kind.FLAKY)
+    findings = comparison.of_kind(Kind.UNJUDGED, Kind.OTHER_FAILURE, Kind.FLAKY)
     for cause in dict.fromkeys(finding.change.cause for finding in findings):
         told.append(_open_cases([finding for finding in findings if finding.change.cause is cause]))
     return [for_publishing(text) for text in told]

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from npucompat.model.facts import Text, Variant
 from npucompat.model.formats import is_private
-from npucompat.model.names import DISTRIBUTED, USER_OPERATORS
+from npucompat.model.names import DISTRIBUTED, FLOATS, USER_OPERATORS
 from npucompat.model.traits import Alteration
-from npucompat.suite.dtypes import FLOATS
 
 # An operator's numpy functions get all keywords but these.
 NOT_FOR_FORMULAS = ("device", "dtype", "memory_format")

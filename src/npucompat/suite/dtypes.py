@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from npucompat.model import names
 from npucompat.suite.minifloats import FLOAT8
 
 Array = NDArray[Any]
 
-FLOATS = ("float32", "float16", "bfloat16", "float64")
+FLOATS = names.FLOATS
 SINGLE_AND_DOUBLE = ("float32", "float64")
 SIGNED = ("int64", "int32", "int16", "int8")
 INTEGERS = (*SIGNED, "uint8")

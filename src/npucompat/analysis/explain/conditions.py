@@ -1,194 +1,217 @@
-"""Finds the arguments, dtypes and layouts that separate some of an operator's cases from others."""
+"""Finds a short condition that some of an operator's cases meet and no other does. Where there is none, it counts."""
 
 import functools
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from enum import IntEnum, auto
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from npucompat.analysis.explain.traits import PLACED_LAYOUTS, Aspect, Feature, features_of
-from npucompat.model.names import NO_DTYPE
-from npucompat.model.records import CaseResult, CellKey, cell_key
+from npucompat.analysis.explain.features import ANY_TENSOR, Aspect, Feature, features_of
+from npucompat.model.facts import Variant
+from npucompat.model.names import DTYPES, NO_DTYPE
+from npucompat.model.records import CaseResult, CellKey
 from npucompat.model.traits import Traits
 
-_MOST_FEATURES, _MOST_CLAUSES, _MOST_DTYPES = 3, 3, 4
-_DTYPES = Aspect.DTYPE, Aspect.OTHER_DTYPE
-_OPPOSITE = {"True": "False", "False": "True"}
-Term = tuple[Aspect, tuple[str, ...]]
+_MOST_TERMS, _MOST_CLAUSES, _MOST_VALUES = 3, 3, 4
+# A term costs about 10. A dearer condition is hard to read, and is likely to fit its cases by chance.
+_TERM, _MOST_COST = 10, 45
+# A case can have many features of these aspects, so each is a term of its own.
+_FLAGS = (Aspect.TENSOR, Aspect.ARGUMENT_KIND, Aspect.CHANGED, Aspect.ALTERATION)
+# These tell of sizes, and often fit a few cases by chance.
+_OF_SIZES = ("size-one", "one-row-or-column", "broadcast", "longer-rows")
+_FEWEST_FOR_A_PATTERN = 3
+_NEGATABLE = (Aspect.OUT, Aspect.LAYOUT, Aspect.CHANGED, Aspect.TENSOR)
+_DTYPE_ORDER = {dtype: index for index, dtype in enumerate(DTYPES)}
 
 
-class Extent(IntEnum):
-    """Tells how many of the cases that meet a clause are meant. Nothing in their traits tells them from the rest."""
+class Term(NamedTuple):
+    """A case meets it if it has one of the values or, where it is negated, none of them."""
 
-    ALL = auto()
-    MOST = auto()
-    SOME = auto()
+    aspect: Aspect
+    subject: str
+    values: tuple[str, ...]
+    negated: bool = False
 
+    @property
+    def is_arbitrary(self) -> bool:
+        """Tells whether it names a size or a number. Any other might have done as well."""
+        if self.aspect is Aspect.ARGUMENT:
+            return any(value[-1] in "0123456789)]" and value not in ("0", "0.0") for value in self.values)
+        return self.aspect is Aspect.RANK or self.values[0] in _OF_SIZES
 
-class Clause(NamedTuple):
-    """A case meets it if it has one of the values of each term. With no terms, every case does."""
-
-    terms: tuple[Term, ...]
-    extent: Extent = Extent.ALL
-
-
-# A case meets a condition if it meets any one of its clauses.
-Condition = tuple[Clause, ...]
-
-
-def _merged(clauses: list[Clause]) -> Condition:
-    """Joins the clauses that differ in one term."""
-    if len(clauses) < 2:
-        return tuple(clauses)
-    for index in range(-1, -_MOST_FEATURES - 1, -1):
-        alike: dict[object, Clause] = {}
-        for clause in clauses:
-            if len(clause.terms) < -index:
-                alike[clause] = clause
-                continue
-            terms = list(clause.terms)
-            aspect, values = terms.pop(index)
-            if earlier := alike.get(key := (aspect, *terms)):
-                values = earlier.terms[index][1] + values
-            terms.insert(len(clause.terms) + index, (aspect, values))
-            alike[key] = Clause(tuple(terms))
-        clauses = list(alike.values())
-    return tuple(clauses)
+    @property
+    def cost(self) -> int:
+        if self.aspect in (Aspect.DTYPE, Aspect.VARIANT):
+            return _TERM - 2 + len(self.values) // 2
+        vague = (self.aspect is Aspect.ALTERATION) + 3 * (self.aspect is Aspect.ARGUMENT_KIND) + 4 * self.negated
+        return _TERM + vague + (9 * len(self.values) - 2 if self.is_arbitrary else 2 * len(self.values) - 2)
 
 
-def without_dtypes(condition: Condition) -> Condition:
-    """Returns a wider condition, which more operators share, unless a clause would have nothing left."""
-    rest = [clause._replace(terms=tuple(one for one in clause.terms if one[0] not in _DTYPES)) for clause in condition]
-    return tuple(dict.fromkeys(rest)) if all(clause.terms for clause in rest) else condition
+# A case meets a clause if it meets all of its terms.
+Clause = tuple[Term, ...]
+
+
+class Condition(NamedTuple):
+    """A case meets it if it meets one of its clauses."""
+
+    clauses: tuple[Clause, ...] = ((),)
+    # Without this, every case that meets it is meant. With it, only the first so many of the second are.
+    share: tuple[int, int] | None = None
+
+
+ALWAYS = Condition()
+
+
+def _cost(*clauses: Clause) -> int:
+    return sum(term.cost for clause in clauses for term in clause)
+
+
+def _merged(clauses: list[Clause]) -> tuple[Clause, ...]:
+    """Joins the clauses that only name other values of one argument."""
+    merged: dict[object, Clause] = {}
+    for clause in clauses:
+        first, *rest = clause
+        key = first.subject if first.aspect is Aspect.ARGUMENT and not rest else clause
+        merged[key] = (first._replace(values=merged[key][0].values + first.values),) if key in merged else clause
+    return tuple(merged.values())
+
+
+def _union(having: dict[str, int], values: list[str]) -> int:
+    return functools.reduce(operator.or_, [having[value] for value in values], 0)
+
+
+def _may_be_negated(aspect: Aspect, subject: str, values: list[str], taken: list[str]) -> bool:
+    """`taken` are the values that the chosen cases have instead."""
+    if aspect is Aspect.DTYPE:
+        return len(taken) > max(_MOST_VALUES, len(values) + 1)
+    if aspect is Aspect.OUT:
+        return len(values) == 1 < len(taken)
+    if aspect is Aspect.LAYOUT:
+        return len(values) == 1 and subject == ANY_TENSOR
+    return aspect is Aspect.CHANGED or (aspect is Aspect.TENSOR and values == ["empty"])
+
+
+def variant_feature(variant: str) -> str:
+    """A module only wraps the plain call."""
+    return Variant.FUNCTIONAL.value if variant == Variant.MODULE else variant
 
 
 class CaseSets:
     """Holds one operator's cases. A set of them is an integer with a bit for each."""
 
-    def __init__(self, cases: Sequence[tuple[str, Traits]]) -> None:
-        self._cases = cases
-        self.bits = {case_id: 1 << index for index, (case_id, _) in enumerate(cases)}
-        # Many cases share their cell or their traits, so they are first gathered by those.
-        cells: dict[CellKey, int] = defaultdict(int)
+    def __init__(self, op: str, cells: Iterable[tuple[CellKey, Sequence[CaseResult]]]) -> None:
+        self.bits: dict[str, int] = {}
+        having: dict[Feature, int] = defaultdict(int)
+        # Many cases share their traits, so they are first gathered by those.
         calls: dict[Traits, int] = defaultdict(int)
-        for case_id, traits in cases:
-            cells[cell_key(case_id)] |= self.bits[case_id]
-            calls[traits] |= self.bits[case_id]
-        self._having: dict[Feature, int] = defaultdict(int)
-        for key, own in cells.items():
-            self._having[Aspect.VARIANT, key.variant] |= own
-            self._having[Aspect.DTYPE, key.dtype] |= own
+        for key, cases in cells:
+            own = 0
+            for case in cases:
+                if case.id not in self.bits:
+                    self.bits[case.id] = bit = 1 << len(self.bits)
+                    calls[case.traits] |= bit
+                    own |= bit
+            if key.dtype != NO_DTYPE:
+                having[Feature(Aspect.VARIANT, "", variant_feature(key.variant))] |= own
+                having[Feature(Aspect.DTYPE, "", key.dtype)] |= own
         for traits, own in calls.items():
-            for feature in features_of(traits):
-                self._having[feature] |= own
+            for feature in features_of(op, traits):
+                having[feature] |= own
+        # A term can name any values of one group. On a tie, a named tensor is better than any tensor.
+        groups: dict[tuple[Aspect, bool, str, str], dict[str, int]] = defaultdict(dict)
+        for (aspect, subject, value), own in sorted(having.items(), key=lambda one: _DTYPE_ORDER.get(one[0].value, 0)):
+            groups[aspect, subject == ANY_TENSOR, subject, value if aspect in _FLAGS else ""][value] = own
+        self._groups = [
+            (key[0], key[2], groups[key], _union(groups[key], list(groups[key])))
+            for key in sorted(groups, key=lambda key: key[:2])
+        ]
+        self._found: dict[tuple[int, int], Condition] = {}
 
     def of(self, cases: Iterable[CaseResult]) -> int:
         bits = self.bits
         return sum({bits[case.id] for case in cases})
 
-    def meeting(self, clause: Clause) -> int:
-        cases = -1
-        for aspect, values in clause.terms:
-            negated = aspect is Aspect.OTHER_DTYPE
-            having = [self._having[Aspect.DTYPE if negated else aspect, value] for value in values]
-            cases &= ~sum(having) if negated else functools.reduce(operator.or_, having)
-        return cases
+    def _shared_terms(self, chosen: int, others: int) -> Iterator[tuple[Term, int]]:
+        """Yields the terms that all chosen cases meet, each with the cases that meet it."""
+        for aspect, subject, having, anywhere in self._groups:
+            # Most groups hold only for a part of the chosen cases, and can be passed over at once.
+            if chosen & ~anywhere and not (others & anywhere and aspect in _NEGATABLE):
+                continue
+            taken = [value for value, own in having.items() if own & chosen]
+            meeting = _union(having, taken)
+            most = {Aspect.DTYPE: len(taken), Aspect.RANK: 1}.get(aspect, _MOST_VALUES)
+            if taken and not chosen & ~meeting and len(taken) <= most and not {"True", "False"} <= {*taken}:
+                yield Term(aspect, subject, tuple(taken)), meeting
+            rest = [value for value, own in having.items() if own & others and not own & chosen]
+            if rest and _may_be_negated(aspect, subject, rest, taken):
+                yield Term(aspect, subject, tuple(rest), negated=True), ~_union(having, rest)
 
-    def _shortened(self, clause: Clause) -> Clause:
-        terms = list(clause.terms)
-        for index, (aspect, values) in enumerate(clause.terms):
-            if aspect is Aspect.DTYPE and len(values) > _MOST_DTYPES:
-                rest = tuple(own for kind, own in self._having if kind is aspect and own not in values)
-                if 0 < len(rest) < len(values) - 1:
-                    terms[index] = Aspect.OTHER_DTYPE, rest
-        return Clause(tuple(sorted(terms, key=lambda term: term[0] in _DTYPES)))
+    def _telling_terms(self, chosen: int, others: int) -> list[tuple[Term, int]]:
+        """Of the terms that leave out the same other cases, only the cheapest is kept."""
+        cheapest: dict[int, tuple[Term, int]] = {}
+        for term, meeting in self._shared_terms(chosen, others):
+            left = meeting & others
+            if left == others or (term.is_arbitrary and chosen.bit_count() < _FEWEST_FOR_A_PATTERN):
+                continue
+            if left not in cheapest or term.cost < cheapest[left][0].cost:
+                cheapest[left] = term, meeting
+        return list(cheapest.values())
 
-    def _features_of_first(self, chosen: int, others: int) -> list[Feature]:
-        case_id, traits = self._cases[(chosen & -chosen).bit_length() - 1]
-        _, variant, dtype = cell_key(case_id)
-        if dtype == NO_DTYPE:
-            return []
-        found = {(Aspect.VARIANT, variant), (Aspect.DTYPE, dtype), *features_of(traits)}
-        return sorted(
-            feature for feature in found if others & ~self._having[feature] and not self._is_idle(feature, others)
-        )
-
-    def _is_idle(self, feature: Feature, others: int) -> bool:
-        """A switch explains nothing if the cases fare alike with it on and off.
-
-        Nor does it help to say which tensor has a layout, unless another one has it in one of the other cases.
-        """
-        if feature[0] in PLACED_LAYOUTS:
-            return not others & self._having[Aspect.LAYOUT, feature[1]] & ~self._having[feature]
-        name, _, value = feature[1].partition("=")
-        opposite = self._having.get((feature[0], f"{name}={_OPPOSITE[value]}")) if value in _OPPOSITE else None
-        return opposite is not None and not opposite & others
-
-    def _best(self, features: list[Feature], chosen: int, others: int, neither: int) -> tuple[tuple[Feature, ...], int]:
-        """Returns the fewest features that most of the chosen cases have, and none of the others."""
-        best: tuple[tuple[Feature, ...], int] = (), 0
-        score = 0, False
-        for size in range(1, _MOST_FEATURES + 1):
-            for some in itertools.combinations(features, size):
-                cases = -1
-                for feature in some:
-                    cases &= self._having[feature]
-                if not cases & others and (own := ((cases & chosen).bit_count(), not cases & neither)) > score:
-                    best, score = (some, cases), own
-            if not chosen & ~best[1] and (score[1] or size > 1):
+    def _clause(self, chosen: int, others: int) -> tuple[Clause, int] | None:
+        """Returns the cheapest clause that all chosen cases meet and no other does, and the cases that meet it."""
+        terms = self._telling_terms(chosen, others)
+        if functools.reduce(operator.and_, [meeting for _, meeting in terms], others):
+            return None
+        best, least = None, _MOST_COST + 1
+        # Enough terms pick out any one case, and explain nothing.
+        for size in range(1, min(_MOST_TERMS, chosen.bit_count() + 1) + 1):
+            if least <= size * (_TERM - 2):
                 break
+            for some in itertools.combinations(terms, size):
+                meeting = -1
+                for _, own in some:
+                    meeting &= own
+                if not meeting & others and (cost := _cost(clause := tuple(term for term, _ in some))) < least:
+                    best, least = (tuple(sorted(clause, key=lambda term: term.aspect)), meeting), cost
         return best
 
-    def condition(self, chosen: int, others: int) -> Condition:
-        """Returns what the chosen cases meet and the others do not. The remaining cases may go either way."""
-        if not others:
-            return (Clause(()),)
-        clauses, left, unexplained = [], chosen, 0
-        while left:
-            features = self._features_of_first(left, others)
-            found, cases = self._best(features, left, others, ~(chosen | others))
-            # Enough features pick out any one case, and explain nothing.
-            if found and (len(found) < _MOST_FEATURES or (cases & left).bit_count() > 1):
-                clauses.append(Clause(tuple((aspect, (value,)) for aspect, value in found)))
-                unexplained &= ~cases
-            else:
-                cases = left & -left
-                unexplained |= cases
-            left &= ~cases
-        exact = tuple(map(self._shortened, _merged(clauses)))
-        if len(exact) > _MOST_CLAUSES and (rough := self._roughly(chosen, chosen, others)).extent is Extent.MOST:
-            return (rough,)
-        if not unexplained:
-            return exact
-        rough = self._roughly(unexplained, chosen, others)
-        # Among failures that come and go with the values, a feature that happens to fit is no explanation.
-        outside = chosen & ~self.meeting(rough) if rough.terms or rough.extent is Extent.MOST else chosen
-        return *(clause for clause in exact if self.meeting(clause) & outside), rough
+    def _clauses(self, chosen: int, others: int, most: int) -> list[Clause] | None:
+        """Tries one clause. If that is long or there is none, it sets aside the part that is easiest to describe."""
+        whole = self._clause(chosen, others)
+        if most == 1 or (whole and _cost(whole[0]) <= 2 * _TERM + 4):
+            return whole and [whole[0]]
+        parts = dict.fromkeys(own & chosen for _, _, having, _ in self._groups for own in having.values())
+        found = [one for part in parts if part not in (0, chosen) and (one := self._clause(part, others))]
+        options = [[whole[0]]] if whole else []
+        if found:
+            first, meeting = max(found, key=lambda one: (one[1] & chosen).bit_count() / _cost(one[0]))
+            if (left := chosen & ~meeting) and (rest := self._clauses(left, others, most - 1)):
+                options.append([first, *rest])
+        return min(options, key=lambda clauses: _cost(*clauses), default=None)
 
-    def _roughly(self, cases: int, chosen: int, others: int) -> Clause:
-        """Returns all that these cases have in common."""
-        shared = (one for one in self._features_of_first(cases, others) if not cases & ~self._having[one])
-        terms: dict[object, Term] = {one: (one[0], (one[1],)) for one in shared}
-        for aspect, (value,) in list(terms.values()):
-            if aspect in PLACED_LAYOUTS:
-                terms.pop((Aspect.LAYOUT, value), None)
-        for aspect in (Aspect.VARIANT, Aspect.DTYPE):
-            having = {value: own & cases for (kind, value), own in self._having.items() if kind is aspect}
-            if len(values := tuple(value for value, own in having.items() if own)) == 2 < len(having):
-                terms[aspect] = aspect, values
-        clause = self._shortened(Clause(tuple(sorted(terms.values()))))
-        meeting = self.meeting(clause)
-        most = (meeting & chosen).bit_count() > (meeting & others).bit_count()
-        return clause._replace(extent=Extent.MOST if most else Extent.SOME)
+    def _counted(self, chosen: int, others: int) -> Condition:
+        """Names what the chosen cases share, as far as that narrows them down."""
+        terms = [one for one in self._telling_terms(chosen, others) if one[0].cost <= _TERM + 4]
+        if chosen.bit_count() < _FEWEST_FOR_A_PATTERN:
+            terms = [one for one in terms if one[0].aspect in (Aspect.DTYPE, Aspect.VARIANT)]
+        clause: list[Term] = []
+        while terms and len(clause) < 2:
+            term, meeting = min(terms, key=lambda one: ((one[1] & others).bit_count(), one[0].cost))
+            left = others & meeting
+            if not left or 3 * left.bit_count() > 2 * others.bit_count():
+                break
+            clause, others = [*clause, term], left
+        share = chosen.bit_count(), (chosen | others).bit_count()
+        return Condition((tuple(sorted(clause, key=lambda term: term.aspect)),), share)
 
-
-@functools.lru_cache(maxsize=4)
-def _sets_of(cases: tuple[tuple[str, Traits], ...]) -> CaseSets:
-    return CaseSets(list(dict(cases).items()))
-
-
-def sets_of(cases: Iterable[CaseResult]) -> CaseSets:
-    """An operator mostly has the same cases in every column, so the last sets are kept."""
-    return _sets_of(tuple([(case.id, case.traits) for case in cases]))
+    def condition(self, chosen: int, among: int) -> Condition:
+        """Describes the chosen cases among others. The cases outside `among` may meet the condition or not."""
+        if not (others := among & ~chosen):
+            return ALWAYS
+        if (chosen, others) not in self._found:
+            clauses = self._clauses(chosen, others, _MOST_CLAUSES)
+            is_short = clauses and _cost(*clauses) <= min(_MOST_COST, (chosen.bit_count() + 2) * _TERM)
+            found = Condition(_merged(clauses)) if clauses and is_short else self._counted(chosen, others)
+            self._found[chosen, others] = found
+        return self._found[chosen, others]

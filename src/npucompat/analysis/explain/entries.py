@@ -1,46 +1,68 @@
 """Gives each cause of a comparison the conditions and the workarounds of its operators."""
 
 import functools
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from npucompat.analysis.changes import OPEN, Cause, Kind
-from npucompat.analysis.compare import Comparison
-from npucompat.analysis.explain.conditions import Condition
-from npucompat.analysis.explain.problems import Explainer
-from npucompat.analysis.explain.workarounds import Workaround
+from npucompat.analysis.changes import OF_INVALID_CALLS, OPEN, Cause, Kind
+from npucompat.analysis.explain.conditions import CaseSets, Condition
+from npucompat.analysis.explain.workarounds import Workaround, Workarounds
 from npucompat.analysis.findings import Finding, by_cause
-from npucompat.model.facts import BROKEN, Route
-from npucompat.model.records import CaseResult, by_operator
+from npucompat.analysis.use import Usage
+from npucompat.known import KnownWorkaround
+from npucompat.model.facts import BROKEN, Route, Status
+from npucompat.model.records import CaseResult, CellKey, Run, by_operator
 
 
 class Share(NamedTuple):
     """Holds one operator's part in an entry."""
 
     finding: Finding
-    condition: Condition
-    workaround: Workaround | None
+    # The changed cases meet it, and the others do not. Cases that are open have none.
+    condition: Condition | None
 
 
 class Entry(NamedTuple):
     """Holds one cause, with the operators that it affects."""
 
     shares: list[Share]
-    findings: list[Finding]
-    cases: list[CaseResult]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [share.finding for share in self.shares]
+
+    @property
+    def cases(self) -> list[CaseResult]:
+        return [case for share in self.shares for case in share.finding.cases]
 
 
-def _share(finding: Finding, explainer_of: Callable[[str], Explainer]) -> Share:
-    if finding.change.cause in OPEN:
-        return Share(finding, (), None)
-    cases, explainer = finding.cases, explainer_of(finding.op)
-    if cases[0].status in BROKEN:
-        condition = explainer.of_failure(cases)
-        return Share(finding, condition, explainer.workarounds.of(cases))
-    if finding.change.cause is Cause.ON_THE_CPU:
-        condition = explainer.of_route(cases)
-        return Share(finding, condition, explainer.workarounds.of(cases, Route.CPU_FALLBACK))
-    return Share(finding, explainer.of_change(cases), None)
+class Among(NamedTuple):
+    """Holds the sets of one operator's cases, on one side or on both, from which a change is told apart."""
+
+    ordinary: int
+    valid: int
+    invalid: int
+
+    def joined(self, other: "Among") -> "Among":
+        return Among(*(own | more for own, more in zip(self, other, strict=True)))
+
+
+def among_of(cells: Sequence[tuple[CellKey, Sequence[CaseResult]]], sets: CaseSets, usage: Usage) -> Among:
+    invalid = [case for _, cases in cells for case in cases if case.invalid]
+    valid = [case for _, cases in cells for case in cases if case.status is not Status.ABSENT and not case.invalid]
+    ordinary = [case for cell in cells for case in usage.ordinary(*cell) if case.status is not Status.ABSENT]
+    return Among(sets.of(ordinary), sets.of(valid), sets.of(invalid))
+
+
+def _condition(finding: Finding, ordinary: Finding | None, sets: CaseSets, among: Among) -> Condition:
+    """The condition of a rare finding also covers the `ordinary` one, which has the same operator and cause."""
+    own = sets.of(finding.cases)
+    if finding.change.kind in OF_INVALID_CALLS:
+        return Condition(share=(own.bit_count(), (among.invalid | own).bit_count()))
+    if not finding.topic.is_rare:
+        return sets.condition(own, among.ordinary)
+    return sets.condition(own | sets.of(ordinary.cases if ordinary else ()), among.valid)
 
 
 def _one_for_each_operator(findings: list[Finding]) -> list[Finding]:
@@ -51,14 +73,54 @@ def _one_for_each_operator(findings: list[Finding]) -> list[Finding]:
     return list(joined.values())
 
 
-def entries_of(comparison: Comparison, *kinds: Kind) -> dict[Kind, list[Entry]]:
-    """Returns the entries of these kinds, the worst first."""
-    cases = by_operator(comparison.new.cases)
-    explainer_of = functools.cache(lambda op: Explainer(cases[op]))
-    entries: dict[Kind, list[Entry]] = {}
-    for group in by_cause(comparison.of_kind(*kinds)):
-        findings = _one_for_each_operator(group)
-        shares = [_share(finding, explainer_of) for finding in findings]
-        affected = [case for finding in findings for case in finding.cases]
-        entries.setdefault(group[0].kind, []).append(Entry(shares, findings, affected))
-    return entries
+def entries_of(findings: Iterable[Finding], cases_of: Callable[[str], tuple[CaseSets, Among]]) -> list[Entry]:
+    """Returns the worst entry first."""
+    groups = [_one_for_each_operator(group) for group in by_cause(findings)]
+    known = {(one.op, one.topic, one.accepted_by): one for group in groups for one in group}
+
+    def share(finding: Finding) -> Share:
+        if finding.change.cause in OPEN:
+            return Share(finding, None)
+        ordinary = known.get((finding.op, finding.topic._replace(is_rare=False), finding.accepted_by))
+        return Share(finding, _condition(finding, ordinary, *cases_of(finding.op)))
+
+    return [Entry(list(map(share, group))) for group in groups]
+
+
+class BothSides:
+    """Holds the cases of two runs by operator. Few operators change, so the rest is worked out on request."""
+
+    def __init__(self, old: Run, new: Run) -> None:
+        self._runs = old, new
+        self._cells, self._among = functools.cache(self._cells_of), functools.cache(self._among_of)
+        self.usage = functools.cache(self._usage)
+
+    @functools.cached_property
+    def _cases(self) -> list[dict[str, list[CaseResult]]]:
+        return [by_operator(run.cases) for run in self._runs]
+
+    def _cells_of(self, op: str) -> list[tuple[CellKey, list[CaseResult]]]:
+        cells = defaultdict(list)
+        for case in (case for side in self._cases for case in side[op]):
+            cells[case.cell].append(case)
+        return list(cells.items())
+
+    def _usage(self, op: str) -> Usage:
+        return Usage(self._cells(op), self._runs[1].selection.dtypes)
+
+    def _among_of(self, op: str) -> tuple[CaseSets, Among]:
+        sets = CaseSets(op, self._cells(op))
+        return sets, among_of(self._cells(op), sets, self.usage(op))
+
+    def entries(self, findings: Iterable[Finding]) -> list[Entry]:
+        return entries_of(findings, self._among)
+
+    def workaround(self, finding: Finding) -> KnownWorkaround | Workaround | None:
+        """Returns a way around what the new side does."""
+        fault, own, loaded = finding.topic.fault, finding.cases, self._runs[1].loaded
+        if finding.change.cause is Cause.ON_THE_CPU:
+            return Workarounds(self._cases[1][finding.op]).of(own, Route.CPU_FALLBACK)
+        if finding.change.cause in OPEN or own[0].status not in BROKEN or finding.kind is Kind.FIX:
+            return None
+        known = fault and fault.known and loaded and fault.known.workaround_for(own, loaded)
+        return known or Workarounds(self._cases[1][finding.op]).of(own)

@@ -4,15 +4,17 @@ import functools
 import re
 from typing import NamedTuple
 
+from npucompat.known import KnownFault, known_fault_of
 from npucompat.model.facts import BROKEN, FATAL, RAISES, Check, Route, Status, Text
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import CaseResult
+from npucompat.model.records import CaseResult, Loaded
 
 
 class Refusal(Text):
     """Names the exceptions that many operators share."""
 
     DOCUMENTED = "documented"
+    DOCUMENTED_DTYPE = "documented-dtype"
     NARROWED = "narrowed"
     CHANNELS_LAST = "channels-last"
     OUT_RESIZE = "out-not-resizable"
@@ -62,6 +64,15 @@ class Fault(NamedTuple):
     kind: Refusal | Lapse | Check | Status | Route
     # An exception that is no known refusal has its message here, without the numbers and names that vary.
     sign: str = ""
+    known: KnownFault | None = None
+
+    @property
+    def is_documented(self) -> bool:
+        return self.kind in (Refusal.DOCUMENTED, Refusal.DOCUMENTED_DTYPE)
+
+    @property
+    def is_of_a_dtype(self) -> bool:
+        return self.kind in (Refusal.DTYPE, Refusal.DOCUMENTED_DTYPE, Refusal.NARROWED)
 
 
 @functools.lru_cache(maxsize=2**12)
@@ -72,19 +83,33 @@ def _of_exception(status: Status, detail: str) -> Fault:
     return Fault(status, re.sub(r"\S*[\d_]\S*|operator \S+", "", for_publishing(detail))[:60])
 
 
-_DOCUMENTED = Fault(Refusal.DOCUMENTED)
+@functools.lru_cache(maxsize=2**12)
+def _of_documented(detail: str) -> Fault:
+    """A refusal begins with its kernel, its parameter and the value. Each parameter is a cause of its own."""
+    reason = detail.partition(": ")[2]
+    if re.match(r"[\w.\[\]]+ is (b?float|u?int|complex|bool)\w*;", reason):
+        return Fault(Refusal.DOCUMENTED_DTYPE)
+    return Fault(Refusal.DOCUMENTED, reason.partition(" is ")[0][:40])
 
 
-def fault_of(case: CaseResult) -> Fault:
+def _as_seen(case: CaseResult) -> Fault:
     if lapse := lapse_of(case):
         return Fault(lapse)
     if case.documented:
-        return _DOCUMENTED
+        return _of_documented(case.detail)
     if case.narrowed:
         return Fault(Refusal.NARROWED)
     if case.status in RAISES and case.check is not Check.NOT_CAPTURED:
         return _of_exception(case.status, case.detail)
-    return Fault(case.check or case.status)
+    # A case with no verdict may have a check too, which is the one that it could not make.
+    return Fault(case.check if case.check and case.status is not Status.NEEDS_DEVICE else case.status)
+
+
+def fault_of(case: CaseResult, loaded: Loaded | None = None) -> Fault:
+    """With the stack that the case ran on, a fault that has been traced is named."""
+    fault = _as_seen(case)
+    known = loaded and known_fault_of(case, loaded)
+    return Fault(fault.kind, known=known) if known else fault
 
 
 class ColumnWide(Text):

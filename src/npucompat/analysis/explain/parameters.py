@@ -41,7 +41,9 @@ def _bound(signature: Signature, form: _Form) -> list[Parameter] | None:
 @functools.cache
 def _parameters(op: str, form: _Form) -> list[Parameter]:
     # A name such as `pad.circular` is one use of a function, and `tensor.unfold` is a method.
-    paths = [f"{home}.{name}" for name in (op, f"{op}_", op.rpartition(".")[0]) for home in _HOMES]
+    paths = [
+        f"{home}.{name}" for name in (op.removeprefix("autocast."), f"{op}_", op.rpartition(".")[0]) for home in _HOMES
+    ]
     for path in [op.replace("tensor.", "torch.Tensor."), *paths]:
         for signature in overloads_of(path):
             if found := _bound(signature, form):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from npucompat.analysis.changes import GROWTH, Kind, changes
+from npucompat.analysis.changes import BLOCKING, GROWTH, Kind, changes
 from npucompat.analysis.program.findings import Answer, Finding, Question, Side, Statement
 from npucompat.model.facts import RIGHT, Check, Failure, Loss, Status, Variant
 from npucompat.model.program import Gap, JudgedCall
@@ -64,7 +64,8 @@ def _of_wrong_call(
                 return _finding(Kind.BEHAVIOUR, "near-bound", check, call)
     if not before:
         return _finding(Kind.REGRESSION if old.ran_to_its_end else Kind.UNJUDGED, check, check, call)
-    worse = [change for change in changes(before.result, call.result) if change.kind is Kind.REGRESSION]
+    # The program used the old result, and now gets one that is wrong in a further way.
+    worse = [change for change in changes(before.result, call.result) if change.kind in BLOCKING]
     return _finding(Kind.REGRESSION, check, worse[0].failure, call) if worse else None
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from npucompat.analysis.grid import Grid, Outcome
+from npucompat.analysis.grid import Grid
 from npucompat.analysis.search import patterns
+from npucompat.analysis.support.outcomes import Outcome
 
 FLAGS = re.ASCII | re.IGNORECASE
 Table = dict[str, list[str]]

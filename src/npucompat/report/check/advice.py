@@ -14,7 +14,7 @@ from npucompat.report.check import content, program_content
 from npucompat.report.check.trials import brief
 from npucompat.report.data import column_facts, pretty_json
 from npucompat.report.phrases import phrase
-from npucompat.report.terminal import printable
+from npucompat.report.plain import printable
 
 _OUTCOMES = {NO_REGRESSION: "no-regression", REGRESSED: "blocked", CANNOT_TELL: "not-judged"}
 _ROOM_IN_MARKDOWN, _ROOM_FOR_OPERATORS = 400, 40

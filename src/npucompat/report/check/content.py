@@ -6,20 +6,21 @@ import json
 from msgspec.structs import replace
 
 from npucompat.analysis.api_changes import ApiChange
-from npucompat.analysis.changes import BLOCKING, Kind
+from npucompat.analysis.changes import BLOCKING, OF_INVALID_CALLS, Kind
 from npucompat.analysis.compare import CANNOT_TELL, REGRESSED, Comparison, names_of
-from npucompat.analysis.explain.conditions import without_dtypes
-from npucompat.analysis.explain.entries import Entry
+from npucompat.analysis.explain.entries import BothSides, Entry, Share
 from npucompat.analysis.explain.faults import ColumnWide, column_wide
-from npucompat.analysis.findings import Finding, rank_of
+from npucompat.analysis.findings import Finding
 from npucompat.analysis.grid import Grid
 from npucompat.errors import suggestion
+from npucompat.known import KnownWorkaround
 from npucompat.model.facts import WORKS, Evidence, Failure
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import for_publishing
 from npucompat.model.records import CaseResult, Run
-from npucompat.report import phrases, words
+from npucompat.report import conditions, phrases, statements, words
 from npucompat.report.phrases import phrase
+from npucompat.report.repro.calls import call_text
 
 
 def sides(*runs: Run) -> Grid:
@@ -38,16 +39,29 @@ def no_regression(found: Comparison, evidence: Evidence) -> str:
     return f"{text}; {count} more had no verdict" if count else text
 
 
+def _regressed(found: Comparison) -> str:
+    findings = found.of_kind(Kind.REGRESSION)
+    ordinary = {finding.op for finding in findings if not finding.topic.is_rare}
+    only_rare = len({finding.op for finding in findings} - ordinary)
+    cases = f"{sum(len(finding.pairs) for finding in findings)} of {found.compared_cases} cases"
+    if not ordinary:
+        return (
+            f"REGRESSIONS: none in ordinary use, but in rare cases of {words.counted(only_rare, 'operator')} ({cases})"
+        )
+    rest = f", and {only_rare} more in rare cases" if only_rare else ""
+    return f"REGRESSIONS: {words.counted(len(ordinary), 'operator')} in ordinary use{rest} ({cases})"
+
+
 def headline(found: Comparison) -> str:
     if found.exit_code == REGRESSED:
-        cases = [case for finding in found.of_kind(Kind.REGRESSION) for case in finding.cases]
-        operators = words.counted(len({case.op for case in cases}), "operator")
-        return f"REGRESSIONS: {len(cases)} of {found.compared_cases} cases, in {operators}"
+        return _regressed(found)
     if found.exit_code == CANNOT_TELL or not found.new.loaded:
         return "CANNOT TELL"
     evidence = found.new.loaded.evidence
     text = f"{'SAFE on an NPU' if evidence is Evidence.NPU else 'Result'}: {no_regression(found, evidence)}."
     unread = [phrase("kind", kind).en.lower() for kind in (Kind.BEHAVIOUR, Kind.STRIDES) if found.of_kind(kind)]
+    if not (found.findings or found.api_changes):
+        return f"{text} {phrase('operator', 'no-difference').en}"
     return f"{text} Review the {' and the '.join(unread)}." if unread else text
 
 
@@ -56,8 +70,6 @@ def title(entry: Entry) -> str:
     if all(column_wide(case) is ColumnWide.OVERLAP for case in entry.cases):
         return phrase("change", ColumnWide.OVERLAP).en
     text = phrases.topic(first.topic).en
-    if rank_of(entry.findings).was_broken:
-        text += ", in calls that failed before"
     return f"{text}: {words.detail(first)}" if first.accepted_by else text
 
 
@@ -65,16 +77,48 @@ def operator_names(findings: list[Finding]) -> list[str]:
     return [f"{finding.op} ×{finding.calls}" if finding.calls else finding.op for finding in findings]
 
 
+def entries_by_kind(found: Comparison, both: BothSides, rare: bool) -> dict[Kind, list[Entry]]:
+    """Returns the entries of ordinary use, or those of rare cases. The worst come first."""
+    # The condition of a rare finding also covers the ordinary one of its cause.
+    findings = [finding for finding in found.findings if rare or not finding.topic.is_rare]
+    entries: dict[Kind, list[Entry]] = {}
+    for entry in both.entries(findings):
+        if entry.findings[0].topic.is_rare is rare:
+            entries.setdefault(entry.findings[0].kind, []).append(entry)
+    return entries
+
+
+def heading(kind: Kind, rare: bool) -> str:
+    name = phrase("kind", kind).en
+    return f"{name}, in rare cases" if rare and kind not in OF_INVALID_CALLS else name
+
+
+def when(share: Share) -> str:
+    return conditions.condition(share.condition).en if share.condition else ""
+
+
 def affected(entry: Entry, most: int | None = None) -> list[str]:
-    """Tells what a call must have to be affected, and of which operators. Only `most` conditions are spelt out."""
+    """Tells which operators are affected, and in which calls. Only `most` conditions are spelt out."""
     groups: dict[str, list[Finding]] = {}
-    are_too_many = most and len({share.condition for share in entry.shares}) > most
-    for finding, condition, _ in entry.shares:
-        text = phrases.condition(without_dtypes(condition) if are_too_many else condition)
-        if most and text not in groups and len(groups) >= most:
-            text = "under other conditions"
-        groups.setdefault(text, []).append(finding)
-    return [f"{text}: {', '.join(operator_names(own))}".removeprefix(": ") for text, own in groups.items()]
+    for share in entry.shares:
+        text = when(share)
+        if share.condition and share.condition.share:
+            text += f", such as {call_text(share.finding.cases[0])}"
+        groups.setdefault(text, []).append(share.finding)
+    lines = [f"{', '.join(operator_names(own))}: {text}".removesuffix(": ") for text, own in groups.items()]
+    if most and len(lines) > most + 1:
+        rest = [finding for own in list(groups.values())[most:] for finding in own]
+        lines[most:] = [f"Also in some calls of: {', '.join(operator_names(rest))}"]
+    return lines
+
+
+def workaround(entry: Entry, both: BothSides) -> str:
+    """A workaround is known to suit one operator's cases, so it names that operator if there are others."""
+    if not (way := both.workaround(entry.findings[0])):
+        return ""
+    told = statements.of_workaround(way)
+    subject = f" for {entry.findings[0].op}" if entry.findings[1:] else ""
+    return f"Workaround{subject}: {told.text.en} {told.code if isinstance(way, KnownWorkaround) else ''}".rstrip()
 
 
 def _api_change(change: ApiChange) -> str:

@@ -2,15 +2,15 @@
 
 import textwrap
 
-from npucompat.analysis.changes import Kind
+from npucompat.analysis.changes import BLOCKING, Kind
 from npucompat.analysis.compare import Comparison
-from npucompat.analysis.explain.entries import Entry, entries_of
+from npucompat.analysis.explain.entries import BothSides, Entry
 from npucompat.report import markdown, phrases, words
 from npucompat.report.check import content
 from npucompat.report.data import column_facts, pretty_json
 from npucompat.report.markdown import text
+from npucompat.report.plain import printable
 from npucompat.report.repro.calls import call_text
-from npucompat.report.terminal import printable
 
 _WORSE = (Kind.REGRESSION, Kind.FLAKY, Kind.NEW_AND_BROKEN)
 # A pull request's comment may have 65,536 characters.
@@ -26,10 +26,10 @@ def to_accept(entries: list[str]) -> list[str]:
     return _details("To accept these, add to matrix.toml", code) if entries else []
 
 
-def _row(entry: Entry) -> list[str]:
-    (finding, _, workaround), case = entry.shares[0], entry.cases[0]
+def _row(entry: Entry, both: BothSides) -> list[str]:
+    finding, case = entry.findings[0], entry.cases[0]
     happened = "" if finding.accepted_by else words.detail(finding)
-    example = [call_text(case)[:140], happened[:140], words.workaround(workaround) if workaround else ""]
+    example = [call_text(case)[:140], happened[:140], content.workaround(entry, both)]
     return [
         text(content.title(entry)[:200]),
         str(len(entry.cases)),
@@ -38,17 +38,24 @@ def _row(entry: Entry) -> list[str]:
     ]
 
 
+def _section(kind: Kind, entries: list[Entry], both: BothSides) -> list[str]:
+    rare = entries[0].findings[0].topic.is_rare
+    rows = [_row(entry, both) for entry in entries[: _MOST_ROWS if kind in _WORSE and not rare else _MOST_ROWS // 5]]
+    table = list(markdown.table(["Cause", "Cases", "Operators", "Example"], rows))
+    if rest := dict.fromkeys(finding.op for entry in entries[len(rows) :] for finding in entry.findings):
+        table.append("Also: " + text(words.listed(list(rest), 1000)))
+    title = f"{content.heading(kind, rare)} ({words.counted(len(entries), 'cause')})"
+    return _details(title, table, kind in (Kind.REGRESSION, Kind.BEHAVIOUR) and not rare)
+
+
 def as_markdown(found: Comparison) -> str:
-    sides = content.sides(found.old, found.new)
+    sides, both = content.sides(found.old, found.new), BothSides(found.old, found.new)
     notes = (*content.side_lines(sides), *words.doubts(found), *words.caveats(sides))
     lines = [f"### npucompat: {text(content.headline(found))}", "", *(f"- {text(note)}" for note in notes), ""]
-    for kind, entries in entries_of(found, *Kind).items():
-        rows = [_row(entry) for entry in entries[: _MOST_ROWS if kind in _WORSE else _MOST_ROWS // 3]]
-        table = list(markdown.table(["Cause", "Cases", "Operators", "Example"], rows))
-        if rest := dict.fromkeys(finding.op for entry in entries[len(rows) :] for finding in entry.findings):
-            table.append("Also: " + text(words.listed(list(rest), 1000)))
-        title = f"{phrases.phrase('kind', kind).en} ({words.counted(len(entries), 'cause')})"
-        lines += _details(title, table, kind in (Kind.REGRESSION, Kind.BEHAVIOUR))
+    for rare in (False, True):
+        for kind, entries in content.entries_by_kind(found, both, rare).items():
+            if not rare or kind in (*BLOCKING, Kind.ACCEPTED, Kind.INVALID_CALLS):
+                lines += _section(kind, entries, both)
     for title, items in content.lists(found).items():
         shown = [f"- {text(item[:200])}" for item in items[:_MOST_ROWS]]
         if len(items) > len(shown):
@@ -74,16 +81,21 @@ def as_json(found: Comparison) -> str:
             "cases": [case.id for case in finding.cases],
             "calls": finding.calls,
             "edge_only": all(case.edge for case in finding.cases),
+            "rare": finding.topic.is_rare,
             "failure": finding.change.failure,
             "documented": all(case.documented for case in finding.cases),
         }
         for finding in found.findings
     ]
     causes = [
-        {"kind": kind, "cause": content.title(entry), "cases": len(entry.cases)}
-        | {"operators": [{"op": one.finding.op, "when": phrases.condition(one.condition)} for one in entry.shares]}
-        for kind, entries in entries_of(found, *Kind).items()
-        for entry in entries
+        {
+            "kind": entry.findings[0].kind,
+            "cause": content.title(entry),
+            "cases": len(entry.cases),
+            "rare": entry.findings[0].topic.is_rare,
+            "operators": [{"op": share.finding.op, "when": content.when(share)} for share in entry.shares],
+        }
+        for entry in BothSides(found.old, found.new).entries(found.findings)
     ]
     return pretty_json(
         check_format=1,

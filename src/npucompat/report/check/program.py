@@ -11,7 +11,7 @@ from npucompat.report.check import program_content as told
 from npucompat.report.check.text import Block, Need, cut, fitted, wrapped
 from npucompat.report.data import column_facts, pretty_json
 from npucompat.report.markdown import text
-from npucompat.report.terminal import printable
+from npucompat.report.plain import printable
 
 _NEED_OF_KIND = {Kind.REGRESSION: Need.REGRESSION, Kind.UNJUDGED: Need.OTHER_KIND, Kind.BEHAVIOUR: Need.WORKAROUND}
 # A pull request's comment may have 65,536 characters.

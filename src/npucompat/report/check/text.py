@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.compare import Comparison, Reason, names_of
-from npucompat.analysis.explain.entries import Entry, entries_of
+from npucompat.analysis.explain.entries import BothSides, Entry
 from npucompat.analysis.explain.faults import fault_of
 from npucompat.analysis.ranking import rank
 from npucompat.model.names import NO_DTYPE
-from npucompat.report import phrases, words
+from npucompat.report import phrases, statements, words
 from npucompat.report.check import content
+from npucompat.report.plain import printable
 from npucompat.report.repro.calls import call_text
-from npucompat.report.terminal import printable
 
 _MOST_CONDITIONS, _MOST_LINES, _CLOSING_LINES = 2, 4, 2
+_MINOR = (Kind.ERROR_GROWTH, Kind.ROUTE, Kind.KERNELS, Kind.MILDER_FAILURE)
 
 
 class Need(IntEnum):
@@ -28,6 +29,8 @@ class Need(IntEnum):
     REGRESSION = auto()
     OTHER_KIND = auto()
     WORKAROUND = auto()
+    CAUSE = auto()
+    MINOR_KIND = auto()
     CALL = auto()
     MESSAGE = auto()
     FURTHER_CAUSE = auto()
@@ -61,17 +64,18 @@ def cut(line: str, width: int | None) -> str:
     return line if not width or len(line) <= width else line[: width - 1] + "…"
 
 
-def _in_full(entry: Entry, width: int | None) -> Iterator[Block]:
-    (finding, _, workaround), case = entry.shares[0], entry.cases[0]
-    lines = [cut(f"  {content.title(entry)} ({words.counted(len(entry.cases), 'case')})", width)]
+def _in_full(entry: Entry, both: BothSides, width: int | None) -> Iterator[Block]:
+    finding, case = entry.findings[0], entry.cases[0]
+    lines = wrapped(f"{content.title(entry)} ({words.counted(len(entry.cases), 'case')})", width, indent=2)
     for line in content.affected(entry, width and _MOST_CONDITIONS):
         lines += wrapped(line, width, indent=4)
     yield Block(Need.REGRESSION, lines, "more regressions")
-    facts = {
-        Need.CALL: call_text(case),
-        Need.MESSAGE: "" if finding.accepted_by else words.detail(finding),
-        Need.WORKAROUND: words.workaround(workaround) if workaround else "",
-    }
+    happened = "" if finding.accepted_by else words.detail(finding)
+    cause = finding.topic.fault and statements.cause(finding.topic.fault)
+    workaround = content.workaround(entry, both)
+    told = {Need.CAUSE: cause and cause.en, Need.WORKAROUND: workaround}
+    yield from (Block(need, wrapped(text, width, indent=6)) for need, text in told.items() if text)
+    facts = {Need.CALL: call_text(case), Need.MESSAGE: happened}
     yield from (Block(need, [cut(f"      {text}", width)]) for need, text in facts.items() if text)
     if case.cell.dtype != NO_DTYPE:
         # What is there to be copied is never cut.
@@ -83,17 +87,17 @@ def _in_brief(entry: Entry, room: int) -> str:
     return f"{title} ({words.listed(content.operator_names(entry.findings), max(room - len(title) - 3, 1))})"
 
 
-def _section(kind: Kind, entries: list[Entry], width: int | None) -> Iterator[Block]:
-    name = phrases.phrase("kind", kind).en
+def _section(kind: Kind, entries: list[Entry], both: BothSides, width: int | None) -> Iterator[Block]:
+    name = content.heading(kind, entries[0].findings[0].topic.is_rare)
     operators = words.counted(len({finding.op for entry in entries for finding in entry.findings}), "operator")
-    heading = f"{name}:" if kind is Kind.REGRESSION else f"{name} in {operators}:"
+    heading = f"{name}:" if kind is Kind.REGRESSION else f"{name} ({operators}):"
     if kind is Kind.REGRESSION or not width:
         yield Block(Need.REGRESSION, [heading])
         for entry in entries:
-            yield from _in_full(entry, width)
+            yield from _in_full(entry, both, width)
         return
     first = f"{heading} {_in_brief(entries[0], width - len(heading) - 4)}{', …' if entries[1:] else ''}"
-    yield Block(Need.OTHER_KIND, [cut(first, width)], name.lower())
+    yield Block(Need.MINOR_KIND if kind in _MINOR else Need.OTHER_KIND, [cut(first, width)], name.lower())
     for entry in entries[1:_MOST_LINES]:
         yield Block(Need.FURTHER_CAUSE, [cut(f"  {_in_brief(entry, width - 2)}", width)])
 
@@ -109,18 +113,34 @@ def _existing_failures(found: Comparison) -> Iterator[str]:
             yield f"    {name}: {len(ids)} cases, such as {ids[0]}" if ids[1:] else f"    {ids[0]}"
 
 
+def _left_to_all(found: Comparison, width: int) -> Iterator[Block]:
+    """Names the operators that got worse in rare cases alone, since those count for the exit code too."""
+    findings = found.of_kind(Kind.REGRESSION)
+    ordinary = {finding.op for finding in findings if not finding.topic.is_rare}
+    if ops := list(dict.fromkeys(finding.op for finding in findings if finding.op not in ordinary)):
+        heading = "Regressions in rare cases only (see --all): "
+        yield Block(Need.QUESTION, [cut(heading + words.listed(ops, max(width - len(heading), 1)), width)])
+
+
 def _blocks(found: Comparison, width: int | None) -> Iterator[Block]:
-    for kind, entries in entries_of(found, *Kind).items():
-        yield from _section(kind, entries, width)
+    both = BothSides(found.old, found.new)
+    ordinary = content.entries_by_kind(found, both, rare=False)
+    if regressions := ordinary.pop(Kind.REGRESSION, None):
+        yield from _section(Kind.REGRESSION, regressions, both, width)
+    if width:
+        yield from _left_to_all(found, width)
+    rare = {} if width else content.entries_by_kind(found, both, rare=True)
+    for kind, entries in (*ordinary.items(), *rare.items()):
+        yield from _section(kind, entries, both, width)
     for title, items in content.lists(found).items():
         if items and width:
             line = cut(f"{title} ({len(items)}): {', '.join(items)}", width)
-            yield Block(Need.OTHER_KIND, [line], title[0].lower() + title[1:])
+            yield Block(Need.MINOR_KIND, [line], title[0].lower() + title[1:])
         elif items:
             yield Block(Need.OTHER_KIND, [f"{title}:", *(f"  {item}" for item in items)])
     if found.compared_cases:
         lines = [content.existing_failures(found), *(() if width else _existing_failures(found))]
-        yield Block(Need.OTHER_KIND, lines, "existing failures")
+        yield Block(Need.MINOR_KIND, lines, "existing failures")
     if entries_to_paste := content.accept_entries(found)[: 1 if width else None]:
         heading = f"To accept {'these' if entries_to_paste[1:] else 'the first'}, add to matrix.toml:"
         yield Block(Need.ACCEPT_ENTRY, [heading, *"\n".join(entries_to_paste).split("\n")])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from npucompat.analysis.advice import TO_REVIEW
 from npucompat.analysis.changes import Kind
 from npucompat.analysis.compare import Comparison, Reason
-from npucompat.analysis.explain.entries import entries_of
+from npucompat.analysis.explain.entries import BothSides
 from npucompat.analysis.program.compare import ProgramComparison
 from npucompat.analysis.program.numbers import distinct_calls
 from npucompat.report import phrases, words
@@ -24,7 +24,7 @@ class Brief(NamedTuple):
 
 
 def _of_suite(found: Comparison, new_side: str) -> Brief:
-    entries = entries_of(found, Kind.REGRESSION).get(Kind.REGRESSION, [])
+    entries = BothSides(found.old, found.new).entries(found.of_kind(Kind.REGRESSION))
     return Brief(
         causes=[(content.title(entry), [finding.op for finding in entry.findings]) for entry in entries],
         doubts=words.doubts(found, new_side),

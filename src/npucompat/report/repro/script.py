@@ -19,10 +19,10 @@ from npucompat.model.records import INFINITE, CaseResult, Loaded, Worst
 from npucompat.model.traits import DTYPE_GAP, Argument
 from npucompat.plan.digests import case_digests
 from npucompat.plan.traits import arguments_of
+from npucompat.report.plain import printable
 from npucompat.report.repro.calls import call_source, declared_case
 from npucompat.report.repro.definitions import Definitions, NotCopyable
 from npucompat.report.repro.inputs import values_source
-from npucompat.report.terminal import printable
 from npucompat.suite import values
 from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Mode, Sample
 from npucompat.suite.dtypes import FORMATS, OTHER, WIDER

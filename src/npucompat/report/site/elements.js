@@ -18,54 +18,42 @@ function el(tag, attributes = {}, ...children) {
 }
 
 const evidenceTag = (column) => el("span", { class: "evidence", "data-evidence": column.evidence }, label(`tag:${column.evidence}`));
-const stateTag = (state, count = "") => el("span", { "data-state": state }, `${STATES.get(state).symbol} ${count} ${label(state)}`);
-const routeTag = (route, whole, text = "") => el("small", { class: whole ? "badge" : "badge partly", "data-route": route }, label(`mark:${route}`), text && el("span", { class: "when" }, ` ${text}`));
-const markTag = ([mark]) => (STATES.has(mark) ? el("span", { class: "symbol", "data-state": mark }, STATES.get(mark).symbol) : routeTag(mark, true));
-const faultOf = (problem) => said(data.faults[problem.fault]);
-const clausesOf = (problem) => distinct(problem.parts.flatMap((part) => part[2])).map((number) => data.clauses[number]);
-const conditionOf = (problem) => clausesOf(problem).map(said).join(label(";"));
-const isAlone = (column) => data.columns.every((other) => other === column || other.short !== column.short);
 const nameOf = (column) => (isAlone(column) ? column.short : column.name);
-const pathOf = ({ op, variant, dtype }, column) => [column.name, op.name, variant, dtype].map(encodeURIComponent).join("/").replace(/\/+$/, "");
+const pathOf = ({ op, use, dtype }, column) => [column.name, op.name, use, dtype].map(encodeURIComponent).join("/").replace(/\/+$/, "");
 const detailsLink = (scope, column, ...text) => el("button", { type: "button", class: "link", "data-cell": pathOf(scope, column) }, text);
+const foldedView = (open, summary, content) => el("details", open ? { open: "" } : {}, el("summary", {}, summary), content);
+const exampleView = (call) => el("code", { class: "example" }, label("operator:example"), call);
 
-// The short legend above the table has only the states that the table shows.
-function keyView(shown) {
-  return [...STATES].filter(([state]) => shown.has(state)).map(([state, { symbol }]) => (
-    el("span", { "data-state": state }, `${symbol} ${label(Object.hasOwn(data.labels, `key:${state}`) ? `key:${state}` : state)}`)
-  ));
+// Only what an NPU did is said without a reservation.
+function markWords(mark, { evidence }) {
+  const hasReservation = mark !== "unknown" && Object.hasOwn(data.labels, `reservation:${evidence}`);
+  return hasReservation ? label(`reservation:${evidence}`, label(`mark:${mark}`)) : label(`mark:${mark}`);
+}
+
+const toned = (mark, column) => ({ "data-mark": mark, "data-evidence": column.evidence });
+const markTag = (mark, column) => el("strong", toned(mark, column), `${column.symbols[mark]} ${markWords(mark, column)}`);
+
+function sideTag({ use, mark }, column) {
+  const title = `${label(`use:${use}`)}${label(":")}${markWords(mark, column)}`;
+  return el("small", { class: "side", title, ...toned(mark, column) }, el("span", {}, label(`use:${use}`)), ` ${column.symbols[mark]}`);
+}
+
+function routeTag([route, isWhole]) {
+  const name = label(`badge:${route}`);
+  return el("small", { class: isWhole ? "badge" : "badge partly", "data-route": route }, isWhole ? name : label("partly", name));
 }
 
 function legendView() {
+  const [measured, dry] = [{ evidence: "npu", symbols: data.symbols }, { evidence: "dry", symbols: { works: data.emulatedSymbol } }];
   const marks = [
-    ...[...STATES].map(([state, { means }]) => [stateTag(state), said(means)]),
-    ...["cpu-fallback", "aclop"].map((route) => [routeTag(route, true), label(`means:${route}`)]),
-    [routeTag("cpu-fallback", false), label("means:partly")],
-    ["aclnn · host · native", label("means:routes")],
-    [el("small", { class: "badge" }, "+2"), label("means:more")],
-    [el("small", { class: "badge" }, label("mark:graph")), label("means:graph")],
+    ...MARKS.map((mark) => [markTag(mark, measured), label(`means:${mark}`)]),
+    [markTag("works", dry), label("means:emulated")],
+    [sideTag({ use: "backward", mark: "fails" }, measured), label("means:uses")],
+    [label("rareDtype"), label("means:rare")],
+    ...["cpu-fallback", "aclop"].map((route) => [routeTag([route, true]), label(`means:${route}`)]),
     [el("small", { class: "badge" }, label("note")), label("means:note")],
-    ["▁ ▨", label("means:narrow")],
-    ...["npu", "dry"].map((evidence) => [evidenceTag({ evidence }), label(`evidence:${evidence}`)]),
+    ["▁ ◥ ▨", label("means:narrow")],
+    ...[measured, dry].map((column) => [evidenceTag(column), label(`evidence:${column.evidence}`)]),
   ];
   return el("dl", { id: "legend" }, marks.map(([mark, means]) => el("div", {}, el("dt", {}, mark), el("dd", {}, means))));
-}
-
-function barView({ totals }) {
-  const title = totals.map(([state, count]) => `${count} ${label(state)}`).join(", ");
-  return totals.length && el("div", { class: "bar", title }, totals.map(([state, count]) => el("span", { "data-state": state, style: `flex: ${count}` })));
-}
-
-function combinationView(column) {
-  const settings = Object.entries(column.facts).map(([name, value]) => `${name}=${value}`);
-  return el("div", { class: "combination" },
-    el("div", {},
-      el("strong", { class: "name" }, `${column.name} `), evidenceTag(column), " ", el("time", {}, column.date),
-      el("small", {}, said(column.versions)),
-      column.unlisted && el("small", {}, label("unlisted", column.unlisted)),
-      column.processor && el("details", {}, el("summary", {}, label("setup")), el("small", {}, [column.processor, ...settings].join(", ")))),
-    el("div", {},
-      barView(column),
-      el("div", { class: "totals" }, column.totals.map(([state, count]) => stateTag(state, count))),
-      column.notRun && el("div", { class: "cause" }, `${label("not-run")}: ${column.notRun}`)));
 }

@@ -2,18 +2,20 @@
 
 const byId = (id) => document.getElementById(id);
 const [form, grid, dialog] = ["filters", "grid", "details"].map(byId);
-const FIELDS = ["q", "dtype", "variant", "status", "route", "a", "b", "differ", "older", "panel", "open", "cell", "lang"];
+const FIELDS = ["q", "dtype", "variant", "status", "route", "a", "b", "differ", "older", "releases", "panel", "open", "cell", "lang"];
 // Up to this many columns are never folded into ranges.
 const FEW_COLUMNS = 6;
 // A column needs this many pixels for words, for badges, and for a symbol alone.
-const WIDTHS = { words: 130, badges: 50, symbols: 17 };
+const WIDTHS = { words: 165, badges: 50, symbols: 17 };
 // Laying out every cell of many columns at once would take seconds.
-const CELLS_AT_A_TIME = 1200;
+const CELLS_AT_A_TIME = 400;
+const notes = byId("notes");
 let view, rows, ranges, unbuilt;
 
 function viewInUrl() {
   const fragment = new URLSearchParams(location.hash.slice(1));
-  return Object.fromEntries(FIELDS.map((name) => [name, fragment.get(name) ?? ""]));
+  const found = Object.fromEntries(FIELDS.map((name) => [name, fragment.get(name) ?? ""]));
+  return { ...found, a: columnNamed(found.a)?.name ?? found.a, b: columnNamed(found.b)?.name ?? found.b };
 }
 
 // A dialog is a step in the history, so that Back closes it.
@@ -25,27 +27,36 @@ function change(fields, isStep = false) {
 const opened = () => view.open.split("/").filter(Boolean);
 const fill = (element, ...content) => element.replaceChildren(...el("div", {}, content).childNodes);
 
+function choices() {
+  const releases = data.columns.map((column) => [column.name, nameOf(column)]);
+  const worded = (values, section) => values.map((value) => [value, label(`${section}:${value}`)]);
+  const routes = distinct(answers.flatMap((answer) => answer.routes.map(([route]) => route))).sort();
+  return {
+    a: releases, b: releases, dtype: distinct(data.operators.flatMap(dtypesOf)).map((dtype) => [dtype, dtype]), variant: worded(data.uses, "use"),
+    status: [...worded(MARKS, "mark"), ...worded(HARMS, "status")], route: worded(routes, "route"),
+  };
+}
+
 function drawFrame() {
   chinese = (view.lang || navigator.language).startsWith("zh");
   document.documentElement.lang = chinese ? "zh-CN" : "en";
   document.title = label("title");
   byId("language").textContent = chinese ? "English" : "中文";
   for (const element of document.querySelectorAll("[data-label]")) element.textContent = label(element.dataset.label);
-  fill(byId("caveats"), data.caveats.map((caveat) => el("li", {}, said(caveat))));
-  const marks = data.operators.flatMap((op) => op.outcomes.flatMap((outcome) => outcome[2].flatMap((problem) => problem[1])));
-  const states = new Set([...data.summaries.flatMap(({ shown, state }) => [shown, state]), ...marks]);
-  const [names, keys] = [data.columns.map((column) => column.name), data.operators.flatMap((op) => op.keys)];
-  const choices = {
-    variant: keys.map((key) => key[0]), dtype: keys.map((key) => key[1]), a: names, b: names,
-    status: [...STATES.keys()].filter((state) => states.has(state)), route: data.summaries.flatMap((summary) => summary.routes).sort(),
-  };
-  for (const [name, values] of Object.entries(choices)) {
-    const text = (value) => (values === names ? nameOf(columnNamed(value)) : label(value));
-    fill(form.elements[name], new Option(label(name === "a" ? "none" : "all"), ""), distinct(values).map((value) => new Option(text(value), value)));
-    // A link may name a column or a dtype that this page no longer has.
-    if (!values.includes(view[name])) view[name] = "";
+  const missing = [];
+  for (const [name, options] of Object.entries(choices())) {
+    fill(form.elements[name], new Option(label(name === "a" ? "none" : "all"), ""), options.map(([value, text]) => new Option(text, value)));
+    // A link may name a release or a dtype that this page does not have.
+    if (view[name] && !options.some(([value]) => value === view[name])) {
+      missing.push(label(["a", "b"].includes(name) ? "noRelease" : "noChoice", view[name].slice(0, 80)));
+      view[name] = "";
+    }
     form.elements[name].value = view[name];
   }
+  const { release, name, column, scope } = subject();
+  if (view.cell && !column) missing.push(label("noRelease", release.slice(0, 80)));
+  else if (view.cell && !scope) missing.push(label("noChoice", name.slice(0, 80)));
+  fill(byId("missing"), missing.map((text) => el("p", {}, text)));
   form.elements.q.value = view.q;
   form.elements.differ.checked = Boolean(view.differ);
 }
@@ -67,7 +78,7 @@ function buildMore() {
 }
 
 function drawPanel() {
-  const panels = { legend: legendView, combinations: () => data.columns.map(combinationView) };
+  const panels = { legend: legendView, combinations: () => data.columns.map(combinationView), notes: () => notes };
   fill(byId("panel"), Object.hasOwn(panels, view.panel) && el("div", { class: "card" }, panels[view.panel]()));
   for (const button of document.querySelectorAll("[data-panel]")) button.setAttribute("aria-expanded", button.dataset.panel === view.panel);
 }
@@ -85,17 +96,31 @@ function chooseRanges(columns) {
   grid.style.cssText = `--names: ${names}px; min-width: ${names + WIDTHS.symbols * ranges.length}px`;
 }
 
+function countStatuses(candidates, column) {
+  form.querySelector("[data-label=status]").textContent = label("statusIn", nameOf(column));
+  for (const option of [...form.elements.status.options].slice(1)) {
+    const count = candidates.filter((row) => hasStatus(row, column, option.value)).length;
+    option.textContent = `${label(`${MARKS.includes(option.value) ? "mark" : "status"}:${option.value}`)} (${count})`;
+  }
+}
+
+function drawAnswer() {
+  const [{ names }, older] = [lookUp(view.q), columnNamed(view.a)];
+  fill(byId("answer"),
+    older && comparisonView(rows, older, leadingColumn(view)),
+    names.length && answersView(names, view),
+    !rows.length && !names.length && el("div", { class: "card" }, el("p", {}, label("noRow"))));
+}
+
 function drawGrid() {
-  const columns = shownColumns(view);
-  rows = shownRows(view);
+  const [columns, candidates, leading] = [shownColumns(view), candidateRows(view), leadingColumn(view)];
+  rows = candidates.filter((row) => hasStatus(row, leading, view.status));
+  countStatuses(candidates, leading);
   byId("count").textContent = label("count", rows.length, operators.size);
-  const named = lookUp(view.q).names.flatMap((entry) => entry.ops);
-  const isNamed = named.length === 1 && named[0] === rows[0]?.op.name;
-  const compared = columnNamed(view.a) && columns.length === 2;
-  fill(byId("answer"), !rows.length ? nothingView(view) : compared ? comparisonView(rows, columns) : isNamed && answerView(rows[0], columns));
+  fill(byId("releases"), releasesView(view, rows));
+  drawAnswer();
   drawPanel();
   chooseRanges(columns);
-  fill(byId("key"), keyView(new Set(rows.flatMap((row) => ranges.map((range) => summaryOf(row, range.at(-1)).shown)))));
   unbuilt = gridParts(rows, ranges, view, opened());
   grid.replaceChildren();
   buildMore();
@@ -103,13 +128,14 @@ function drawGrid() {
 }
 
 function subject() {
-  const [name, op, variant = "", dtype = ""] = view.cell.split("/").map((part) => new URLSearchParams(`=${part}`).get(""));
-  return { column: columnNamed(name), scope: operators.has(op) && scopeOf(operators.get(op), variant, dtype) };
+  const [release, name = "", use = "", dtype = ""] = view.cell.split("/").map((part) => new URLSearchParams(`=${part}`).get(""));
+  const scope = operators.has(name) && { op: operators.get(name), use: data.uses.includes(use) ? use : "", dtype };
+  return { release, name, column: columnNamed(release), scope: scope && isTested(scope) && scope };
 }
 
 function drawDetails() {
   const { column, scope } = subject();
-  if (!column || !scope?.indices?.length) return dialog.close();
+  if (!column || !scope) return dialog.close();
   fill(dialog, detailsView(scope, column));
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
@@ -147,6 +173,12 @@ function filter(fields) {
   if (form.getBoundingClientRect().top < 0) form.scrollIntoView();
 }
 
+function choose(fields) {
+  change(fields);
+  drawFrame();
+  drawGrid();
+}
+
 // A button's `data-` attribute chooses what a click on it does.
 const ACTIONS = {
   op: toggle,
@@ -163,6 +195,15 @@ const ACTIONS = {
     form.elements.q.value = search;
     filter({ q: search });
   },
+  status({ dataset }) {
+    const [b, status] = JSON.parse(dataset.status);
+    choose({ a: "", b, status });
+  },
+  compare({ dataset }) {
+    const [a, b] = JSON.parse(dataset.compare);
+    choose({ a, b });
+  },
+  releases: () => choose({ releases: "1" }),
   // navigator.clipboard is missing on pages that are served without TLS.
   copy(button) {
     getSelection().selectAllChildren(button.previousSibling);
@@ -203,11 +244,7 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   form.elements.q.focus();
 });
-byId("language").addEventListener("click", () => {
-  change({ lang: chinese ? "en" : "zh" });
-  drawFrame();
-  drawGrid();
-});
+byId("language").addEventListener("click", () => choose({ lang: chinese ? "en" : "zh" }));
 window.addEventListener("popstate", () => {
   const wanted = viewInUrl();
   if (FIELDS.some((name) => name !== "cell" && wanted[name] !== view[name]) || (wanted.cell && !history.state)) return drawAll();

@@ -1,110 +1,90 @@
-// Unpacks the grid's data, and applies the filters to it. Python decided every summary, cause and change.
+// Unpacks the grid's data, and applies the filters to it. Python decided every mark, sentence and change.
 
 const packed = Uint8Array.from(atob(document.getElementById("data").textContent), (letter) => letter.charCodeAt(0));
 const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-data.columns.forEach((column, index) => { column.index = index; });
-data.cells = data.cells.map(([summary, routes, kernels, cases, calls, look, unconstrained]) => (
-  { summary: data.summaries[summary], routes, kernels, cases, calls, look, unconstrained }
+const textOf = (number) => data.texts[number];
+const problems = data.problems.map(([harm, uses, id, needsExample, flaky, ...texts]) => {
+  const [sentence, cause, call, message, error, workaround, snippet] = texts.map(textOf);
+  return { harm, uses, id, needsExample, flaky, sentence, cause, call, message, error, workaround, snippet };
+});
+const problemsAt = (numbers) => numbers.map((number) => problems[number]);
+const answers = data.answers.map(([use, mark, gap, working, cases, look, own, reasons, slowRoutes, routes]) => (
+  { use, mark, gap, working, cases, look, problems: problemsAt(own), reasons: problemsAt(reasons), slowRoutes, routes }
 ));
-const STATES = new Map(data.states.map(([state, symbol, means]) => [state, { symbol, means }]));
+const supports = data.supports.map(([own, rare, invalid, untried, cases, calls, unconstrained, kernels]) => ({
+  answers: own.map((number) => answers[number]), rare: problemsAt(rare), invalid: problemsAt(invalid), untried: problemsAt(untried),
+  cases, calls, unconstrained, kernels: textOf(kernels),
+}));
+const changes = data.changes.map(([topic, rank, cases, uses, said, example]) => {
+  const [[kind, isRare, title, cause], [condition, sentence]] = [data.topics[topic], textOf(said) ?? []];
+  return { topic, kind, isRare, title, cause, rank: data.ranks[rank], cases, uses, condition, sentence, example: textOf(example) };
+});
+data.columns.forEach((column, index) => { column.index = index; });
+const MARKS = Object.keys(data.symbols);
+const HARMS = ["wrong", "raises", "fatal"];
+const NOT_TESTED = { mark: "unknown", gap: "not-measured", cases: 0, look: 0, problems: [], reasons: [], slowRoutes: [], routes: [] };
 const operators = new Map(data.operators.map((op) => [op.name, op]));
-const columnNamed = (name) => data.columns.find((column) => column.name === name);
 const distinct = (items) => [...new Set(items)];
 const total = (items, amount) => items.reduce((sum, item) => sum + amount(item), 0);
+const dtypesOf = (op) => Object.keys(op.supports).filter(Boolean);
+const isAlone = (column) => data.columns.every((other) => other === column || other.short !== column.short);
+const columnNamed = (name) => data.columns.find((column) => column.name === name || (column.short === name && isAlone(column)));
 
-// A scope is an operator's cells of one variant and one dtype. An empty name stands for all.
-function scopeOf(op, variant, dtype) {
-  const indices = op.keys.flatMap((key, index) => ((!variant || key[0] === variant) && (!dtype || key[1] === dtype) ? [index] : []));
-  return { op, variant, dtype, indices };
+// A scope is an operator in one use and one dtype. With no use it is the operator's own mark, and with no dtype all usual ones.
+const supportOf = ({ op, dtype }, column) => supports[op.supports[dtype][column.index]];
+
+function answerOf(scope, column) {
+  const { answers: own } = supportOf(scope, column);
+  return scope.use ? own.find((answer) => answer.use === scope.use) ?? NOT_TESTED : own[0];
 }
 
-const outcomeOf = (op, column) => op.outcomes[op.columns[column.index]];
-const cellsOf = ({ op, indices }, column) => indices.map((index) => data.cells[outcomeOf(op, column)[0][index]]);
+const sideAnswersOf = (scope, column) => (scope.use ? [] : supportOf(scope, column).answers.slice(1));
+const allAnswersOf = (scope, column) => [answerOf(scope, column), ...sideAnswersOf(scope, column)];
+const isTested = (scope) => Object.hasOwn(scope.op.supports, scope.dtype) && data.columns.some((column) => answerOf(scope, column) !== NOT_TESTED);
+const inUse = ({ use }) => ({ uses }) => !use || uses.includes(use);
 
-function summaryOf(scope, column) {
-  if (scope.variant && scope.dtype) return cellsOf(scope, column)[0].summary;
-  return data.summaries[outcomeOf(scope.op, column)[1][`${scope.variant}/${scope.dtype}`]];
+function notesOf({ op, use, dtype }, column) {
+  const own = op.notes.filter((note) => note[0] === column.index && [use, ""].includes(use && note[1]) && [dtype, ""].includes(dtype && note[2]));
+  return distinct(own.map((note) => data.notes[note[3]]));
 }
 
-function problemsOf({ op, indices }, column) {
-  return outcomeOf(op, column)[2].flatMap(([fault, marks, all, snippet]) => {
-    const parts = all.filter(([index]) => indices.includes(index));
-    return parts.length ? [{ op, fault, marks, parts, snippet: data.texts[snippet], cases: total(parts, (part) => part[1]) }] : [];
-  });
+// Returns what changed from one column to another, the worst first.
+function changesOf(scope, older, newer) {
+  const [forms, found] = (!data.obstacles[older.index][newer.index] && scope.op.changes[scope.dtype]) || [[], {}];
+  return (found[`${forms[older.index]} ${forms[newer.index]}`] ?? []).map((number) => changes[number]).filter(inUse(scope));
 }
 
-function exampleOf({ op, parts: [[index, , , workaround, flaky, ...texts]] }) {
-  const [variant, dtype] = op.keys[index];
-  const filled = (text, own) => data.texts[text].replaceAll(data.dtypeGap, own);
-  const [name, call, detail, error] = texts.map((text) => filled(text, dtype));
-  const way = workaround && { remedy: workaround[0], call: filled(workaround[1], workaround[2]), status: workaround[3] };
-  return { id: [op.name, variant, dtype, name].join("/"), isTest: dtype === "any", call, detail, error, flaky, way };
+// The Status filter, a comparison and the answers to a search speak of this one column.
+const leadingColumn = (view) => columnNamed(view.b) ?? data.columns.findLast((column) => column.evidence !== "none") ?? data.columns.at(-1);
+const shownColumns = (view) => (view.a || view.b ? distinct([columnNamed(view.a), leadingColumn(view)].filter(Boolean)) : data.columns);
+
+const lookOf = (scope, column) => (answerOf(scope, column).look ? allAnswersOf(scope, column).map((answer) => answer.look).join() : "");
+const differs = (scope, columns) => new Set(columns.map((column) => lookOf(scope, column)).filter(Boolean)).size > 1;
+
+function hasStatus(scope, column, status) {
+  const answer = answerOf(scope, column);
+  return !status || answer.mark === status || answer.problems.some((problem) => problem.harm === status);
 }
 
-function notesOf({ op, indices }, column) {
-  return distinct(op.notes.filter(([at, index]) => at === column.index && indices.includes(index)).map((note) => data.notes[note[2]]));
-}
-
-// Returns what changed from one column to another, with an entry for each topic and cell.
-function changesOf({ op, indices }, older, newer) {
-  const table = data.pairs[older.index][newer.index];
-  return indices.flatMap((index) => {
-    const [forms, found] = op.changes[index] ?? [[], {}];
-    const topics = found[`${forms[op.columns[older.index]]} ${forms[op.columns[newer.index]]} ${table}`] ?? [];
-    return topics.map(([topic, cases, rank]) => {
-      const [kind, title, fault] = data.topics[topic];
-      return { op, index, topic, kind, title, rank: data.ranks[rank], fault, cases };
-    });
-  });
-}
-
-function shownColumns(view) {
-  const chosen = distinct([view.a, view.b].map(columnNamed).filter(Boolean));
-  return chosen.length ? chosen : data.columns;
-}
-
-// Ranks the operators found: those of each name in the order typed, and then the related ones.
-function searched(text) {
-  const { names, related } = lookUp(text);
-  return new Map(distinct([...names.flatMap((entry) => entry.ops), ...related]).map((name, rank) => [name, rank]));
-}
-
-function differs(scope, columns) {
-  const looks = columns.map((column) => cellsOf(scope, column).map((cell) => cell.look));
-  return scope.indices.some((_, at) => new Set(looks.map((own) => own[at]).filter(Boolean)).size > 1);
-}
-
-// dtype and variant narrow what a cell sums up. The other filters only choose rows.
-function isWanted(scope, columns, view) {
-  return scope.indices.length && (!view.differ || differs(scope, columns)) && columns.some((column) => {
-    const { shown, state, routes } = summaryOf(scope, column);
-    return (!view.route || routes.includes(view.route)) && (
-      !view.status || [shown, state].includes(view.status) || problemsOf(scope, column).some(({ marks }) => marks.includes(view.status))
-    );
-  });
-}
-
-function shownRows(view) {
+// Returns the rows that pass every filter but Status, whose choices are counted from these.
+function candidateRows(view) {
   const columns = shownColumns(view);
-  const ranks = view.q.trim() ? searched(view.q) : null;
-  return data.operators
-    .filter((op) => !ranks || ranks.has(op.name))
-    .map((op) => scopeOf(op, view.variant, view.dtype))
-    .filter((scope) => isWanted(scope, columns, view))
-    .map((scope) => ({
-      ...scope,
-      rank: ranks?.get(scope.op.name),
-      calls: Math.max(...columns.map((column) => total(cellsOf(scope, column), (cell) => cell.calls))),
-    }))
-    .sort((one, other) => (one.rank ?? 0) - (other.rank ?? 0) || other.calls - one.calls);
+  const { names, related } = lookUp(view.q);
+  // In a list, "matmul" is that operator, and not its whole family.
+  const found = view.q.trim() ? distinct([...names.flatMap((entry) => entry.ops), ...(names.length > 1 ? [] : related)]).map((name) => operators.get(name)) : data.operators;
+  const takesRoute = (scope, column) => allAnswersOf(scope, column).some(({ routes }) => routes.some(([route]) => route === view.route));
+  const rows = found.filter(Boolean)
+    .map((op) => ({ op, use: view.variant, dtype: view.dtype, isFound: found !== data.operators }))
+    .filter((scope) => isTested(scope) && (!view.differ || differs(scope, columns)) && (!view.route || columns.some((column) => takesRoute(scope, column))))
+    .map((scope) => ({ ...scope, calls: Math.max(...columns.map((column) => supportOf(scope, column).calls)) }));
+  return view.q.trim() ? rows : rows.sort((one, other) => other.calls - one.calls);
 }
 
 // A range is the neighbours of one chip and one kind of evidence that look the same in all these rows.
 function rangesOf(columns, rows) {
-  const agree = (one, other) => one.evidence === other.evidence && one.chip === other.chip && !one.notRun && !other.notRun && rows.every((row) => {
-    const own = cellsOf(row, other);
-    return cellsOf(row, one).every((cell, at) => cell.look === own[at].look) && notesOf(row, one).join() === notesOf(row, other).join();
-  });
+  const agree = (one, other) => one.evidence === other.evidence && one.chip === other.chip && !one.notRun && !other.notRun && rows.every((row) => (
+    lookOf(row, one) === lookOf(row, other) && notesOf(row, one).join() === notesOf(row, other).join()
+  ));
   const ranges = [];
   for (const column of columns) {
     if (ranges.length && agree(ranges.at(-1).at(-1), column)) ranges.at(-1).push(column);

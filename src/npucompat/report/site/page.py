@@ -12,28 +12,29 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from npucompat.analysis.grid import Grid, Outcome
-from npucompat.report import phrases, words
+from npucompat.analysis.grid import Grid
+from npucompat.analysis.support.answers import Answer, Mark
+from npucompat.report import phrases, statements, words
+from npucompat.report.plain import printable
 from npucompat.report.site.payload import payload
-from npucompat.report.terminal import printable
 
 _SITE = Path(__file__).parent
-_SCRIPTS = ("model.js", "search.js", "elements.js", "table.js", "details.js", "main.js")
+_SCRIPTS = ("model.js", "search.js", "elements.js", "releases.js", "table.js", "details.js", "comparison.js", "main.js")
 
 
-def _plain_cell(outcome: Outcome) -> tuple[str, str]:
-    shown = outcome.summary.shown
-    problems = "".join(f". {words.problem(problem)}" for problem in outcome.problems[:2])
-    return shown, f"{words.SYMBOLS[shown]} {shown}{problems}"
+def _plain_cell(answer: Answer, evidence: str) -> tuple[Mark, str, str]:
+    told = [words.marked(answer.mark, evidence) + ".", *(statements.of_problem(one).en for one in answer.reasons[:2])]
+    return answer.mark, evidence, " ".join(told)
 
 
 def _plain_rows(grid: Grid) -> Iterator[tuple[str, list[Any]]]:
-    """Yields the operators that differ or have a fault. Neighbours that read the same are one cell."""
+    """Yields the operators that do not plainly work everywhere. Neighbours that read the same are one cell."""
     for op in dict.fromkeys(key[0] for key in grid.keys):
-        cells = {outcome: _plain_cell(outcome) for outcome in set(grid.outcomes[op])}
-        spans = [(*cell, len(list(run))) for cell, run in itertools.groupby(map(cells.__getitem__, grid.outcomes[op]))]
-        if len(spans) > 1 or grid.outcomes[op][0].summary.faulty:
-            yield op, spans
+        support = grid.operators[op].support
+        answers = [(support(index).main, column.evidence) for index, column in enumerate(grid.columns)]
+        if any(answer.is_measured and answer.mark is not Mark.WORKS for answer, _ in answers):
+            cells = itertools.starmap(_plain_cell, answers)
+            yield op, [(*cell, len(list(run))) for cell, run in itertools.groupby(cells)]
 
 
 def _shown(value: object) -> object:
@@ -50,9 +51,10 @@ def render(grid: Grid) -> str:
         style=Markup((_SITE / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        caveats=words.caveats(grid),
+        intro=phrases.phrase("page", "intro").en,
+        warnings=phrases.caveats(grid, notes=False),
+        notes=phrases.caveats(grid, warnings=False),
         ranges=[(phrases.expansion(one), one.releases) for one in grid.ranges],
         columns=[(column, phrases.versions(column).en) for column in grid.columns],
         rows=_plain_rows(grid),
-        legend=[(symbol, state, phrases.phrase("state", state).en) for state, symbol in words.SYMBOLS.items()],
     )

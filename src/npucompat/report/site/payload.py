@@ -1,28 +1,34 @@
-"""Builds the page's data. Every summary, cause and comparison is decided here, and the scripts look them up."""
+"""Builds the page's data. Every mark, sentence and comparison is decided here, and the scripts look them up."""
 
+import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
-from npucompat.analysis.cells import DOCUMENTED, SHOWN_STATES, Cell
-from npucompat.analysis.changes import Kind
 from npucompat.analysis.columns import Column
 from npucompat.analysis.compare import incomparable
-from npucompat.analysis.explain.problems import Part, Problem
-from npucompat.analysis.findings import causes_in_grid, hosts_of, rank_of
-from npucompat.analysis.grid import Grid, Outcome, marks_of
+from npucompat.analysis.explain.entries import Entry
+from npucompat.analysis.explain.faults import Fault
+from npucompat.analysis.explain.problems import Problem
+from npucompat.analysis.findings import rank_of
+from npucompat.analysis.grid import Grid
 from npucompat.analysis.search.index import for_the_page
-from npucompat.model.facts import BROKEN, DeviceName, Route
-from npucompat.model.privacy import for_publishing
-from npucompat.model.records import INFINITE, CaseResult, CellKey
-from npucompat.model.traits import DTYPE_GAP
-from npucompat.report import phrases, words
-from npucompat.report.phrases import phrase
-from npucompat.report.repro.calls import call_line, function_of
+from npucompat.analysis.support.answers import Answer, Mark, Support
+from npucompat.analysis.support.history import History
+from npucompat.analysis.support.outcomes import OperatorResults
+from npucompat.analysis.use import Use, use_of
+from npucompat.model.facts import BROKEN, FATAL, RAISES, Evidence, Route, Status
+from npucompat.model.records import INFINITE, CaseResult
+from npucompat.report import conditions, phrases, statements, words
+from npucompat.report.phrases import table
+from npucompat.report.repro.calls import call_text
 from npucompat.report.repro.script import snippet
+
+# The Status filter finds a problem by these.
+_HARMS = {Status.FAIL: "wrong"} | dict.fromkeys(RAISES, "raises") | dict.fromkeys(FATAL, "fatal")
+_LABELLED = ("kind", "evidence", "mark", "reservation", "gap", "use", "route", "operator")
+# One script stands for an operator's fault in all of its dtypes.
+_Scripts = dict[tuple[Fault, Use], str]
 
 
 class _Pool(dict[Any, int]):
@@ -34,21 +40,31 @@ class _Pool(dict[Any, int]):
 
 
 def _column(grid: Grid, index: int, column: Column) -> dict[str, Any]:
+    stack = column.loaded or column.asked
     return {
         "name": column.name,
         "short": column.short_name,
         "versions": [f"{versions}, {column.chip}".strip(", ") for versions in phrases.versions(column)],
-        "cann": (column.loaded or column.asked).cann,
+        "library": "torch_npu" if stack.torch_npu else "torch",
+        "cann": stack.cann,
         "evidence": column.evidence,
+        "symbols": {mark: words.symbol(mark, column.evidence) for mark in Mark},
         "chip": column.chip,
         "date": column.date,
         "notRun": column.not_run,
         "unlisted": column.asked.unlisted,
         "processor": column.loaded and column.loaded.processor,
         "facts": {**column.loaded.components, **column.loaded.settings} if column.loaded else {},
-        "totals": list(grid.totals(index, as_shown=True).items()),
         "previous": grid.previous(index),
     }
+
+
+def _obstacle(old: Column, new: Column) -> str:
+    """Tells why two columns cannot be compared, if they cannot."""
+    if not (old.loaded and new.loaded):
+        return "NOT_RUN"
+    doubt = incomparable(old.run, new.run)
+    return doubt.reason.name if doubt else ""
 
 
 def _error_size(case: CaseResult) -> str:
@@ -58,137 +74,134 @@ def _error_size(case: CaseResult) -> str:
     return "∞" if worst.error >= INFINITE else f"{worst.error:g} ({worst.ulps:g} ULP)"
 
 
-def _comparable_form(cell: Cell) -> Sequence[CaseResult]:
-    """Returns the cases without the CANN release that each documented refusal names, so that far fewer cells differ."""
-    if not cell.failures:
-        return cell.results
-    return [replace(case, detail="") if case.documented else case for case in cell.results]
+def _uses(cases: list[CaseResult]) -> tuple[Use, ...]:
+    return tuple(dict.fromkeys([use_of(case.cell.variant) for case in cases]))
+
+
+def _facts(support: Support) -> tuple[Any, ...]:
+    cells = support.cells.values()
+    counts = [sum([getattr(cell, name) for cell in cells]) for name in ("cases", "calls")]
+    return *counts, support.unconstrained, ", ".join(sorted({name for cell in cells for name in cell.kernels}))
 
 
 class _Payload:
+    """model.js names the parts of each pooled tuple."""
+
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self.texts, self.summaries, self.cells, self.looks = _Pool(), _Pool(), _Pool(), _Pool()
-        self.clauses, self.faults, self.topics, self.hosts, self.ranks = _Pool(), _Pool(), _Pool(), _Pool(), _Pool()
-        self.snippets: dict[object, int] = {}
-        self.pairs = [[self._pair(old, new) for new in grid.columns] for old in grid.columns]
+        self.texts, self.problems, self.answers, self.supports, self.looks = _Pool(), _Pool(), _Pool(), _Pool(), _Pool()
+        self.topics, self.changes, self.ranks = _Pool(), _Pool(), _Pool()
+        self._snippets: dict[object, str] = {}
 
-    def _pair(self, old: Column, new: Column) -> int | str:
-        """Returns which of the tables of changes is for these two columns, or why there is none."""
-        if not (old.loaded and new.loaded):
-            return "NOT_RUN"
-        doubt = incomparable(old.run, new.run)
-        return doubt.reason.name if doubt else self.hosts[hosts_of(old.loaded, new.loaded)]
-
-    def _snippet(self, problem: Problem, device: DeviceName) -> int:
+    def _snippet(self, problem: Problem, column: Column) -> str:
         case = problem.example
         # The call itself tells all about a documented refusal.
-        if case.documented or not (case.status in BROKEN or problem.mark is Route.CPU_FALLBACK):
-            return self.texts[""]
-        key = case.id, case.status, case.check, case.expected, case.worst, device
-        if key not in self.snippets:
-            self.snippets[key] = self.texts[snippet(case, device)]
-        return self.snippets[key]
+        if case.documented or not (problem.is_broken or problem.route is Route.CPU_FALLBACK):
+            return ""
+        key = case.id, case.status, case.check, case.expected, case.worst, column.device
+        if key not in self._snippets:
+            self._snippets[key] = snippet(case, column.device)
+        return self._snippets[key]
 
-    def _part(self, index: int, part: Part) -> list[Any]:
-        case, texts, way_out = part.example, self.texts, None
-        if part.workaround:
-            remedy, subject, other = part.workaround
-            line = call_line(other, function_of(case) if other.cell.variant == case.cell.variant else "")
-            way_out = phrase("remedy", remedy).of(subject), texts[line], other.cell.dtype, other.status
-        clauses = [self.clauses[clause] for clause in part.condition]
-        told = case.label, call_line(case), for_publishing(case.detail), _error_size(case)
-        return [index, part.cases, clauses, way_out, case.flaky, *[texts[text] for text in told]]
-
-    def _cell(self, cell: Cell) -> int:
-        look = cell.look and self.looks[cell.look] + 1
-        summary, routes = self.summaries[cell.summary], tuple(cell.routes.items())
-        return self.cells[summary, routes, cell.kernels, cell.cases, cell.calls, look, cell.unconstrained]
-
-    def _outcome(
-        self, outcome: Outcome, scopes: dict[str, list[CellKey]], numbers: dict[Cell, int], device: DeviceName
-    ) -> list[Any]:
-        indices = {key: index for index, key in enumerate(outcome.cells)}
-        problems = [
-            [
-                self.faults[problem.fault],
-                marks_of(problem),
-                [self._part(indices[key], part) for key, part in problem.parts.items()],
-                self._snippet(problem, device),
-            ]
-            for problem in outcome.problems
+    def _problem(self, problem: Problem, column: Column, scripts: _Scripts) -> int:
+        case, way = problem.example, problem.workaround(column.loaded)
+        if (key := (problem.fault, use_of(case.cell.variant))) not in scripts:
+            scripts[key] = self._snippet(problem, column)
+        harm = problem.route or _HARMS.get(case.status, case.status)
+        told = statements.of_problem(problem), statements.cause(problem.fault), call_text(case)
+        more = statements.message(problem), _error_size(case), way and statements.of_workaround(way), scripts[key]
+        flags = bool(problem.condition.share), case.flaky
+        return self.problems[
+            (harm, _uses(problem.cases), case.id, *flags, *[self.texts[one] for one in (*told, *more)])
         ]
-        sums = {name: self.summaries[outcome.summary_of(keys)] for name, keys in scopes.items()}
-        return [[numbers[cell] for cell in outcome.cells.values()], sums, problems]
 
-    def _changes(self, cells: list[Cell]) -> tuple[list[int], dict[str, Any]] | None:
-        """Returns the form that each of one key's cells has, and what changes from each form to each other."""
-        forms: list[Sequence[CaseResult]] = []
-        form_of = {}
-        for cell in dict.fromkeys(cells):
-            if (form := _comparable_form(cell)) not in forms:
-                forms.append(form)
-            form_of[cell] = forms.index(form)
-        table = defaultdict(list)
-        for ((old, before), (new, after)), hosts in itertools.product(
-            itertools.permutations(enumerate(forms), 2), self.hosts
-        ):
-            for findings in causes_in_grid(before, after, hosts):
-                kind, rank = list(Kind).index(findings[0].kind), rank_of(findings)
-                # The page adds up the cases, whose number is the last part of a rank.
-                change = self.topics[findings[0].topic], -rank.cases, self.ranks[kind, rank[:-1]]
-                table[f"{old} {new} {self.hosts[hosts]}"].append(change)
-        return ([form_of[cell] for cell in cells], table) if table else None
+    def _answer(self, use: Use, answer: Answer, problems: dict[int, int]) -> int:
+        look = self.looks[answer.look] + 1 if answer.is_measured else 0
+        own, reasons = ([problems[id(one)] for one in some] for some in (answer.problems, answer.reasons))
+        counts = answer.working, answer.cases
+        return self.answers[
+            (use, answer.mark, answer.gap, *counts, look, (*own,), (*reasons,), (*answer.slow_routes,), answer.routes)
+        ]
 
-    def _notes(self, keys: list[CellKey]) -> Iterator[tuple[int, int, int]]:
-        for at, column in enumerate(self.grid.columns):
-            for index, key in enumerate(keys):
-                yield from ((at, index, self.grid.notes.index(note)) for note in self.grid.notes_on(column, key))
+    def _support(self, operator: OperatorResults, index: int, dtypes: tuple[str, ...], scripts: _Scripts) -> int:
+        support, column = operator.support(index, dtypes), self.grid.columns[index]
+        ordinary = [problem for answer in support.answers.values() for problem in answer.problems]
+        others = support.rare_problems, support.invalid_problems, operator.untried(index, dtypes)
+        numbers = {id(one): self._problem(one, column, scripts) for one in itertools.chain(ordinary, *others)}
+        answers = tuple([self._answer(use, answer, numbers) for use, answer in support.answers.items()])
+        *counts, kernels = _facts(support)
+        rest = [tuple([numbers[id(one)] for one in some]) for some in others]
+        return self.supports[(answers, *rest, *counts, self.texts[kernels])]
 
-    def operator(self, op: str) -> dict[str, Any]:
-        grid, outcomes = self.grid, _Pool()
-        of_columns = [outcomes[outcome] for outcome in grid.outcomes[op]]
-        devices = dict(zip(grid.outcomes[op], (column.device for column in grid.columns), strict=True))
-        keys = list(grid.outcomes[op][0].cells)
-        scopes: dict[str, list[CellKey]] = defaultdict(list, {"/": keys})
-        for key in keys:
-            scopes[f"{key.variant}/"].append(key)
-            scopes[f"/{key.dtype}"].append(key)
-        across = list(zip(*(outcome.cells.values() for outcome in outcomes), strict=True))
-        numbers = {cell: self._cell(cell) for cell in dict.fromkeys(itertools.chain(*across))}
+    def _supports(self, operator: OperatorResults, scopes: dict[str, tuple[str, ...]]) -> dict[str, list[int]]:
+        """Returns what each column says in each scope. Only a known fault's workaround depends on the release."""
+        found: dict[str, list[int]] = {name: [] for name in scopes}
+        made: dict[object, list[int]] = {}
+        for index, column in enumerate(self.grid.columns):
+            key = operator.support(index), column.device, operator.has_known_faults(index) and column.short_name
+            if key not in made:
+                scripts: _Scripts = {}
+                made[key] = [self._support(operator, index, own, scripts) for own in scopes.values()]
+            for name, number in zip(scopes, made[key], strict=True):
+                found[name].append(number)
+        return found
+
+    def _change(self, entry: Entry) -> int:
+        ((finding, condition),) = entry.shares
+        topic, (kind, rank) = finding.topic, rank_of([finding])
+        title = phrases.topic(topic)
+        cause = topic.fault and statements.cause(topic.fault)
+        said = condition and (conditions.condition(condition), conditions.sentence(condition, title))
+        example = call_text(finding.with_fault[0]) if condition and condition.share else ""
+        # The page adds up the cases, whose number is the last part of a rank.
+        numbers = self.topics[finding.kind, topic.is_rare, title, cause], self.ranks[kind, rank[:-1]], -rank.cases
+        return self.changes[(*numbers, _uses(finding.cases), self.texts[said], self.texts[example])]
+
+    def _history(self, history: History, dtypes: tuple[str, ...]) -> tuple[list[int], dict[str, list[int]]] | None:
+        """Returns the form of each column, and what changes from each form to each other."""
+        forms, columns, found = history.forms(dtypes), self.grid.columns, {}
+        for old, new in itertools.permutations(sorted(set(forms)), 2):
+            if columns[old].evidence == columns[new].evidence and (entries := history.entries(old, new, dtypes)):
+                found[f"{old} {new}"] = list(map(self._change, entries))
+        return (forms, found) if found else None
+
+    def _notes(self, operator: OperatorResults) -> Iterator[tuple[int, Use, str, int]]:
+        for index, column in enumerate(self.grid.columns):
+            for key in operator.keys:
+                for note in self.grid.notes_on(column, key):
+                    yield index, use_of(key.variant), key.dtype, self.grid.notes.index(note)
+
+    def operator(self, operator: OperatorResults) -> dict[str, Any]:
+        scopes: dict[str, tuple[str, ...]] = {"": (), **{dtype: (dtype,) for dtype in operator.dtypes}}
+        history = functools.partial(self._history, History(operator))
         return {
-            "name": op,
-            "family": grid.family(op),
-            "keys": [key[1:] for key in keys],
-            "columns": of_columns,
-            "outcomes": [self._outcome(outcome, scopes, numbers, devices[outcome]) for outcome in outcomes],
-            "changes": [self._changes(list(cells)) if len(set(cells)) > 1 else None for cells in across],
-            "notes": list(self._notes(keys)) if grid.notes else [],
+            "name": operator.op,
+            "family": self.grid.family(operator.op),
+            "usualDtypes": sorted(operator.support(0).dtypes),
+            "supports": self._supports(operator, scopes),
+            "changes": {name: found for name, dtypes in scopes.items() if (found := history(dtypes))},
+            "notes": list(self._notes(operator)) if self.grid.notes else [],
         }
 
 
 def payload(grid: Grid) -> dict[str, Any]:
     made = _Payload(grid)
-    operators = [made.operator(op) for op in dict.fromkeys(key.op for key in grid.keys)]
+    operators = [made.operator(grid.operators[op]) for op in dict.fromkeys(key.op for key in grid.keys)]
     order = {rank: index for index, rank in enumerate(sorted(made.ranks))}
-    labels = {f"{part}:{key}": text for part in ("kind", "evidence") for key, text in phrases.TABLE[part].items()}
     return {
-        "labels": phrases.TABLE["page"] | labels,
-        "chineseFamilies": phrases.TABLE["family"],
-        "states": [(state, words.SYMBOLS[state], phrase("state", state)) for state in SHOWN_STATES],
-        "broken": sorted({*BROKEN, DOCUMENTED}),
-        "caveats": phrases.caveats(grid),
+        "labels": table("page") | {f"{part}:{key}": text for part in _LABELLED for key, text in table(part).items()},
+        "chineseFamilies": table("family"),
+        "symbols": {mark: words.symbol(mark, Evidence.NPU) for mark in Mark},
+        "emulatedSymbol": words.symbol(Mark.WORKS, Evidence.DRY),
+        "uses": list(Use),
         "columns": [_column(grid, *item) for item in enumerate(grid.columns)],
-        "pairs": made.pairs,
-        "ranks": [order[rank] for rank in made.ranks],
+        "obstacles": [[_obstacle(old, new) for new in grid.columns] for old in grid.columns],
         "operators": operators,
-        "cells": list(made.cells),
-        "summaries": [one._asdict() | {"routes": sorted(one.routes)} for one in made.summaries],
-        "texts": list(made.texts),
-        "dtypeGap": DTYPE_GAP,
-        "faults": list(map(phrases.fault, made.faults)),
-        "clauses": list(map(phrases.clause, made.clauses)),
-        "topics": [(one.change.kind, phrases.topic(one), made.faults.get(one.fault)) for one in made.topics],
-        "search": for_the_page(grid, phrases.TABLE["family"]),
+        "ranks": [order[rank] for rank in made.ranks],
+        **{
+            name: list(getattr(made, name))
+            for name in ("texts", "problems", "answers", "supports", "topics", "changes")
+        },
+        "search": for_the_page(grid, table("family")),
         "notes": [(note.text, note.link) for note in grid.notes],
     }

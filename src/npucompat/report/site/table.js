@@ -1,50 +1,44 @@
 // Builds the table, with a row for each operator, and a column for each range of combinations.
 
-// The words in a cell tell of the problem that a filter asks for, or else of the worst one.
-function cellWords(summary, problems, view) {
-  const broken = problems.filter(({ marks }) => data.broken.includes(marks[0]));
-  const asked = ![summary.shown, summary.state].includes(view.status) && problems.find(({ marks }) => marks.includes(view.status));
-  const told = asked || (summary.state === "partial" && broken[0]);
-  if (!told) return { text: label(summary.shown), more: 0 };
-  const text = asked ? `${label(asked.marks[0])} ${conditionOf(asked)}` : label("except", conditionOf(told));
-  return { text, asked, more: broken.filter((problem) => problem !== told).length };
+// A cell tells of the problem that a filter asks for, or else of the worst one that its mark is due to.
+function cellWords(answer, view) {
+  const told = answer.problems.find(({ harm }) => [view.status, view.route].includes(harm)) ?? answer.reasons[0];
+  if (!told) return answer.gap && el("span", { class: "why" }, label(`gap:${answer.gap}`));
+  const others = answer.reasons.filter((problem) => problem !== told).length;
+  return [el("span", { class: "why" }, said(told.sentence), others && ` ${label("more", others)}`), told.needsExample && exampleView(told.call)];
 }
 
 function cellView(scope, column, view) {
-  const [summary, problems] = [summaryOf(scope, column), problemsOf(scope, column)];
-  const { text, asked, more } = cellWords(summary, problems, view);
-  const badges = summary.marks.map(([route, whole]) => {
-    const problem = !whole && summary.state !== "partial" && !asked && problems.find(({ marks }) => marks[0] === route);
-    return routeTag(route, whole, problem && summary.marks.length === 1 ? conditionOf(problem) : "");
-  });
-  if (summary.routes.includes(view.route) && !summary.marks.some(([route]) => route === view.route)) badges.push(el("small", { class: "badge" }, view.route));
-  // What happens in a graph is no part of the operator's state.
-  const isInGraph = ({ marks, parts }) => data.broken.includes(marks[0]) && parts.some(([index]) => scope.op.keys[index][0] === "graph");
-  if (!scope.variant && problems.some(isInGraph)) badges.push(el("small", { class: "badge" }, label("mark:graph")));
+  const [answer, sides] = [answerOf(scope, column), sideAnswersOf(scope, column)];
+  // A row that the Route filter lists for a further use says so.
+  const slowSides = sides.filter((side) => !answer.slowRoutes.length && side.slowRoutes.some(([route]) => route === view.route));
   const spoken = [
-    `${[scope.op.name, scope.variant, scope.dtype].filter(Boolean).join(" ")}, ${nameOf(column)}: ${label(summary.shown)}`,
-    ...problems.map((problem) => `${faultOf(problem)}${label(":")}${conditionOf(problem)}`),
+    `${titleOf(scope)}, ${nameOf(column)}${label(":")}${markWords(answer.mark, column)}`,
+    ...answer.problems.map((problem) => said(problem.sentence)),
+    ...sides.map((side) => sideTag(side, column).title),
   ].join("\n");
-  return el("td", { "data-state": summary.shown },
+  return el("td", toned(answer.mark, column),
     el("button", { type: "button", tabindex: -1, "data-cell": pathOf(scope, column), title: spoken, "aria-label": spoken },
-      el("span", { class: "symbol" }, STATES.get(summary.shown).symbol), asked && markTag(asked.marks), el("span", { class: "word" }, text),
-      more && el("small", { class: "badge more" }, `+${more}`), badges,
-      notesOf(scope, column).length && el("small", { class: "badge" }, label("note"))));
+      el("span", { class: "marks" },
+        el("strong", {}, el("span", { class: "symbol" }, column.symbols[answer.mark]), el("span", { class: "word" }, ` ${markWords(answer.mark, column)}`)),
+        answer.slowRoutes.map(routeTag), notesOf(scope, column).length && el("small", { class: "badge" }, label("note"))),
+      cellWords(answer, view),
+      slowSides.map((side) => el("span", { class: "why" }, label(`use:${side.use}`), label(":"), label(`badge:${view.route}`))),
+      sides.length && el("span", { class: "marks sides" }, sides.map((side) => sideTag(side, column)))));
 }
 
 const cellsView = (scope, ranges, view) => ranges.map((range) => cellView(scope, range.at(-1), view));
 
+// An opened operator has its history, and a row for each dtype.
 function openedRows(row, ranges, view) {
   const history = historyView(row, shownColumns(view));
-  const rows = history ? [el("tr", { class: "history" }, el("td", { colspan: ranges.length + 1 }, history))] : [];
-  const wanted = row.indices.map((index) => scopeOf(row.op, ...row.op.keys[index])).filter((scope) => isWanted(scope, shownColumns(view), view));
-  for (const [variant, scopes] of Map.groupBy(wanted, (scope) => scope.variant)) {
-    rows.push(
-      el("tr", { class: "variant" }, el("th", { scope: "row" }, label(variant)), cellsView(scopeOf(row.op, variant, row.dtype), ranges, view)),
-      ...(row.dtype ? [] : scopes).map((scope) => el("tr", { class: "dtype" }, el("th", { scope: "row", class: "name" }, scope.dtype), cellsView(scope, ranges, view))),
-    );
-  }
-  return rows;
+  const scopes = (row.dtype ? [] : dtypesOf(row.op)).map((dtype) => ({ ...row, dtype })).filter(isTested);
+  const isRare = (scope) => !row.op.usualDtypes.includes(scope.dtype);
+  return [
+    history && el("tr", { class: "history" }, el("td", { colspan: ranges.length + 1 }, history)),
+    ...scopes.map((scope) => el("tr", { class: "dtype" },
+      el("th", { scope: "row" }, el("span", { class: "name" }, scope.dtype), isRare(scope) && el("small", {}, ` ${label("rareDtype")}`)), cellsView(scope, ranges, view))),
+  ].filter(Boolean);
 }
 
 function operatorRows(row, ranges, view, open) {
@@ -57,9 +51,9 @@ function headView(range) {
   const [first, last] = [range[0], range.at(-1)];
   const span = (name) => distinct([first[name], last[name]]).join(" – ");
   return el("th", { scope: "col", "data-evidence": last.evidence, title: range.map((column) => column.name).join("\n") },
-    el("span", { class: "release" }, span("short").split(/(?=\.post)/).map((part) => [part, el("wbr")])), " ", evidenceTag(last),
-    el("small", {}, [last.cann && `CANN ${span("cann")}`, last.chip.replace("Ascend", ""), range.length > 1 && label("releases", range.length)].filter(Boolean).join(" · ")),
-    range.length === 1 && barView(last));
+    el("span", { class: "library" }, `${last.library} `),
+    el("span", { class: "release" }, span("short").split(/(?=\.post)/).map((part) => [part, el("wbr")])), el("br"), evidenceTag(last), " ",
+    el("small", {}, [last.cann && `CANN ${span("cann")}`, last.chip.replace("Ascend", ""), range.length > 1 && label("releases", range.length)].filter(Boolean).join(" · ")));
 }
 
 const familyName = (family) => (chinese && data.chineseFamilies[family]) || family[0].toUpperCase() + family.slice(1);
@@ -68,7 +62,7 @@ const familyName = (family) => (chinese && data.chineseFamilies[family]) || fami
 function* gridParts(rows, ranges, view, opened) {
   if (rows.length) yield el("thead", {}, el("tr", {}, el("th", { scope: "col" }, label("operator")), ranges.map(headView)));
   // A search's rows stay in the order of their match, and a workload's in that of their calls.
-  for (const [family, members] of Map.groupBy(rows, (row) => (row.calls || row.rank !== undefined ? "" : row.op.family))) {
+  for (const [family, members] of Map.groupBy(rows, (row) => (row.calls || row.isFound ? "" : row.op.family))) {
     yield el("tbody", {},
       family && el("tr", { class: "family" }, el("th", { scope: "rowgroup", colspan: ranges.length + 1 }, familyName(family))),
       members.map((row) => operatorRows(row, ranges, view, opened.includes(row.op.name))));

@@ -1,0 +1,41 @@
+"""Says what is known of an operator, in both languages. The page, `check` and `show` all use these sentences."""
+
+from typing import NamedTuple
+
+from npucompat.analysis.explain.faults import Fault
+from npucompat.analysis.explain.problems import Problem
+from npucompat.analysis.explain.workarounds import Workaround
+from npucompat.known import KnownWorkaround
+from npucompat.model.privacy import for_publishing
+from npucompat.report import conditions, phrases
+from npucompat.report.phrases import Phrase, phrase
+from npucompat.report.repro.calls import call_text
+
+
+class WayAround(NamedTuple):
+    text: Phrase
+    code: str
+
+
+def of_problem(problem: Problem) -> Phrase:
+    return conditions.sentence(problem.condition, phrases.fault(problem.fault))
+
+
+def message(problem: Problem) -> str:
+    """Returns what the stack said of the example. That has no bearing on a slow route."""
+    return "" if problem.route else for_publishing(problem.example.detail)
+
+
+def with_case(problem: Problem) -> str:
+    return f"{of_problem(problem).en} {problem.example.id}: {message(problem)}".removesuffix(": ")
+
+
+def cause(fault: Fault) -> Phrase | None:
+    return Phrase(*fault.known.cause) if fault.known else None
+
+
+def of_workaround(way: KnownWorkaround | Workaround) -> WayAround:
+    if isinstance(way, KnownWorkaround):
+        return WayAround(Phrase(*way.text), way.code)
+    english, chinese = phrase("remedy", way.remedy).of(way.subject)
+    return WayAround(Phrase(f"{english[0].upper()}{english[1:]}.", f"{chinese}。"), call_text(way.case))
