@@ -42,8 +42,13 @@ class Stored(NamedTuple):
 
 def _with_cases(gaps: list[tuple[str, str]], matrix: Matrix, args: argparse.Namespace) -> list[str]:
     """Names the gaps, but for the dtypes in which an operator has no case."""
-    plan = plan_of(Selection(), matrix.extras, str(args.workload or ""))
-    dtypes = {op: {cell_key(key).dtype for key in plan.cases[op]} for op in {op for op, _ in gaps} & plan.cases.keys()}
+    from npucompat.plan.batches import batches_of
+
+    ops, workload = {op for op, _ in gaps}, str(args.workload or "")
+    # The plan of the whole suite is kept, but takes seconds to make.
+    named = tuple(ops & batches_of(Selection(), matrix.extras, workload).keys()) if args.op else ()
+    plan = plan_of(Selection(ops=named), matrix.extras, workload)
+    dtypes = {op: {cell_key(key).dtype for key in plan.cases[op]} for op in ops & plan.cases.keys()}
     return [
         (op or "the other operators") + (f" in {dtype}" if dtype else "")
         for op, dtype in sorted(gaps, key=lambda gap: bool(gap[0]))

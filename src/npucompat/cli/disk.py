@@ -70,11 +70,12 @@ def run(args: argparse.Namespace) -> int:
     if args.free:
         _free_environments([folder for folder in storage.environments() if args.all or folder not in needed])
         _free_by_products(args.all)
+    tally = storage.Tally()
     for folder in storage.environments():
-        _show(storage.size([folder]), folder.name + ("" if folder in needed else "  (not in the matrix)"))
+        _show(tally.add([folder]), folder.name + ("" if folder in needed else "  (not in the matrix)"))
     for name, patterns in _BY_PRODUCTS.items():
         if paths := storage.found(*patterns):
-            _show(storage.size(paths), name)
+            _show(tally.add(paths), name)
     within = "no limit" if math.isinf(limit) else f"limit {limit / 1e9:g} GB"
-    _show(storage.size(storage.everything()), f"together, in {cache_folder()} ({within}); shared files count once")
+    _show(tally.total, f"together, in {cache_folder()} ({within}); shared files count once")
     return 0

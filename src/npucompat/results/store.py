@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,7 @@ from npucompat.errors import InputError
 from npucompat.model.facts import Evidence
 from npucompat.model.records import Asked, Run, Selection
 from npucompat.results.files import SUFFIX, read_run, write_run
+from npucompat.results.parts import ResultFile
 
 _INCOMPLETE, _NOT_RUN = "incomplete", "not-run"
 
@@ -45,17 +46,19 @@ class ResultStore:
         # No id holds an @, so no name can be another combination's.
         return self.folder / (self.stem + (f"@{mark}" if mark else "") + SUFFIX)
 
-    def _read(self, *patterns: str) -> Iterator[Run]:
+    def _read(self, *patterns: str, ops: Collection[str] = ()) -> Iterator[Run]:
         for path in sorted(path for pattern in patterns for path in self.folder.glob(pattern + SUFFIX)):
             with contextlib.suppress(InputError, FileNotFoundError):
-                yield read_run(path)
+                file = ResultFile(path)
+                yield file.read({*ops, *file.unfinished()} if ops else None)
 
     def stored(self) -> Iterator[Run]:
         """Yields one run for each chip, and those that did not finish."""
         return self._read(self.stem, f"{self.stem}@*")
 
     def of_any_selection(self) -> Iterator[Run]:
-        runs = self._read(f"{self.asked.id}.{self.asked.device}*")
+        """A run may lack the cases of operators that this selection does not name."""
+        runs = self._read(f"{self.asked.id}.{self.asked.device}*", ops=self.selection.ops)
         return (
             run for run in runs if (run.asked.id, run.selection.workload) == (self.asked.id, self.selection.workload)
         )

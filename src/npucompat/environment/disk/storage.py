@@ -93,28 +93,53 @@ def _has_process(environment: Path) -> bool:
 
 
 def _entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
-    with contextlib.suppress(OSError), os.scandir(folder) as listing:
-        for entry in listing:
-            yield entry
-            if entry.is_dir(follow_symlinks=False):
-                yield from _entries(entry.path)
+    folders = [folder]
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as listing:
+            for entry in listing:
+                yield entry
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+
+
+class Tally:
+    """Measures several sets of paths, and looks at a file that they share only once."""
+
+    def __init__(self) -> None:
+        # This has the bytes and the number of links of each inode.
+        self._files: dict[int, tuple[int, int]] = {}
+
+    def add(self, paths: Iterable[Path], exclusive: bool = False) -> int:
+        """Hard links count once. `exclusive` leaves out files with a link elsewhere, which removing would not free."""
+        inodes, files = [], self._files
+        for path in paths:
+            with contextlib.suppress(OSError):
+                status = path.lstat()
+                files[status.st_ino] = status.st_blocks * 512, 0
+                inodes.append(status.st_ino)
+            for entry in _entries(path):
+                inodes.append(inode := entry.inode())
+                if inode not in files:
+                    files[inode] = _bytes_and_links(entry)
+        return sum(
+            files[inode][0] for inode, seen in Counter(inodes).items() if not exclusive or seen >= files[inode][1]
+        )
+
+    @property
+    def total(self) -> int:
+        return sum(taken for taken, _ in self._files.values())
+
+
+def _bytes_and_links(entry: os.DirEntry[str]) -> tuple[int, int]:
+    try:
+        status = entry.stat(follow_symlinks=False)
+    except OSError:
+        return 0, 0
+    return status.st_blocks * 512, 1 if entry.is_dir(follow_symlinks=False) else status.st_nlink
 
 
 def size(paths: Iterable[Path], exclusive: bool = False) -> int:
-    """Hard links count once. `exclusive` leaves out files with a link elsewhere, which removing would not free."""
-    links: Counter[int] = Counter()
-    files: dict[int, tuple[int, int]] = {}
-    for path in paths:
-        with contextlib.suppress(OSError):
-            status = path.lstat()
-            files[status.st_ino] = status.st_blocks * 512, 0
-        for entry in _entries(path):
-            links[inode := entry.inode()] += 1
-            if inode not in files:
-                with contextlib.suppress(OSError):
-                    status = entry.stat(follow_symlinks=False)
-                    files[inode] = status.st_blocks * 512, 1 if entry.is_dir(follow_symlinks=False) else status.st_nlink
-    return sum(taken for inode, (taken, count) in files.items() if not exclusive or links[inode] >= count)
+    return Tally().add(paths, exclusive)
 
 
 def remove(path: Path) -> None:
