@@ -40,7 +40,8 @@ def old(tmp_path, cache):
 
 @pytest.fixture
 def needed(tmp_path, old):
-    return environment(tmp_path, "2.9.0", "torch_needed")
+    # No other test runs this release. A process of an environment with the same name would keep this one.
+    return environment(tmp_path, "2.7.1", "torch_needed")
 
 
 def in_uvs_cache(folder):
