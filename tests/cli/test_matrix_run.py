@@ -180,6 +180,12 @@ def test_every_condition_and_every_comparison_of_two_real_releases_is_true(colum
     assert check_conditions(grid) > 50 and check_comparisons(grid) > 20
 
 
+def test_a_failing_call_is_made_again_without_each_of_its_traits(columns):
+    name = "max_pool2d/functional/float32/2x3x9x7,kernel_size=2,stride=1,dilation=2"
+    found = next(case for case in columns[NEW].cases if case.id == name)
+    assert {one.without: one.fails for one in found.variations} == {"stride": True, "dilation": False}
+
+
 def test_a_clean_dry_check_is_safe_only_when_asked_for(folder):
     files = [next(folder.glob(f"npucompat-results/{name}.*.json")) for name in (OLD, NEW)]
     clean = "check", *files, *ops("max_pool2d"), "--dtype", "float32"

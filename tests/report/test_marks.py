@@ -8,6 +8,7 @@ from support.truth import check_comparisons, check_conditions
 
 from npucompat.analysis.explain import features
 from npucompat.analysis.grid import Grid
+from npucompat.model.records import Variation
 from npucompat.report import phrases, show, statements
 
 WRONG, RAISES = {"status": "fail", "check": "values"}, {"status": "error"}
@@ -113,6 +114,20 @@ def test_a_condition_names_its_arguments_in_a_sentence(op, parts, english, chine
 def test_where_nothing_sets_the_cases_apart_they_are_counted():
     (problem,) = support_of("sin", (having("functional/float16/63"), WRONG)).main.problems
     assert statements.of_problem(problem).en.startswith("In 1 of the ") and problem.example.label == "63"
+
+
+def test_a_trait_that_the_failure_does_not_need_is_not_named():
+    def told(*variations):
+        cases = [
+            case("layer_norm/functional/float32/3x35,35"),
+            case("layer_norm/functional/float32/3x35,35,eps=0.0", "error", variations=variations),
+        ]
+        return statements.of_problem(
+            Grid([run_of("2.9.0", *cases)]).operators["layer_norm"].support(0).main.reasons[0]
+        ).en
+
+    assert "eps" in told() and "eps" in told(Variation("eps", fails=False))
+    assert told(Variation("eps", fails=True)).startswith("In 1 of 2 cases")
 
 
 @settings(max_examples=25)

@@ -68,6 +68,13 @@ class Excused(Struct, frozen=True, omit_defaults=True, gc=False):
     narrowed: bool = False
 
 
+class Variation(Struct, frozen=True, gc=False):
+    """Tells what became of a failing call when it was made again without one of its traits."""
+
+    without: str
+    fails: bool
+
+
 class CellKey(NamedTuple):
     """Names the cell of the grid that a case belongs to."""
 
@@ -115,6 +122,8 @@ class CaseResult(Struct, omit_defaults=True, gc=False):
     narrowed: bool = False
     # In a dry run, it reached a kernel of which that source says nothing, so a real CANN may refuse it.
     unconstrained: bool = field(default=False, name="unruled")
+    # These tell which traits a failure needs, where the other cases cannot.
+    variations: tuple[Variation, ...] = ()
     # A recorded workload makes this call so many times.
     calls: int = 0
     # This recorded call is over the size limit, so its values were not checked.

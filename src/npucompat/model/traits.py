@@ -1,11 +1,14 @@
 """Defines the stored traits of a case's call. Reports explain a failure by these, and never by the case's id."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from npucompat.model.facts import Text
 
 # This stands for the case's dtype in Python source, so that one text serves every dtype.
 DTYPE_GAP = "<dtype>"
+# These name two traits apart from the keywords of a call.
+LAYOUT, VALUES = "<layout>", "<values>"
 
 
 class Alteration(Text):
@@ -95,6 +98,17 @@ class Traits(Struct, frozen=True, omit_defaults=True, gc=False, cache_hash=True)
     @property
     def tensors(self) -> list[Operand]:
         return [tensor for argument in self.arguments for tensor in argument.tensors]
+
+    @property
+    def removable(self) -> list[str]:
+        """Names what a call could be made without: its keywords that hold no tensor, its layout and its values."""
+        keywords = [one.name for one in self.arguments if one.name and not (one.tensors or one.source == "device")]
+        return keywords + [name for name, value in ((LAYOUT, self.layout), (VALUES, self.values)) if value]
+
+    def without(self, trait: str) -> "Traits":
+        if trait in (LAYOUT, VALUES):
+            return replace(self, layout="") if trait == LAYOUT else replace(self, values="")
+        return replace(self, arguments=tuple(one for one in self.arguments if one.name != trait))
 
 
 NO_TRAITS = Traits()

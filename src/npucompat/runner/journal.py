@@ -2,18 +2,21 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from npucompat.files import write_atomically
+from npucompat.model.facts import BROKEN
 from npucompat.model.job import Measured, Timing
 from npucompat.model.records import CaseResult
 
 # A result, and whether its case deserves a second run in a new process.
 Entry = tuple[CaseResult, bool]
 
+_BROKEN = re.compile(f'"status":"({"|".join(BROKEN)})"'.encode())
 _encode = msgspec.json.Encoder().encode
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
@@ -58,6 +61,12 @@ class BatchLog:
                 result.detail = encodable(result.detail)
                 stream.write(b"\n" + _encode((result, retry)))
                 stream.flush()
+
+    def broken(self) -> dict[str, CaseResult]:
+        """Most batches have no broken case, which shows without decoding them."""
+        if not _BROKEN.search(_read(self.path)):
+            return {}
+        return {case_id: result for case_id, result in self.results().items() if result.status in BROKEN}
 
     def collected(self) -> list[str]:
         return msgspec.json.decode(_read(self._collected) or b"[]", type=list[str])

@@ -106,6 +106,15 @@ class Supervisor:
         # Whatever went wrong must not reach the next batch.
         self.sandbox.discard()
 
+    def _vary(self, batch: str, log: BatchLog) -> None:
+        """Variations only explain. One that kills the process is dropped with the rest, and changes no result."""
+        if self.job.workload or self.batches[batch].test_file or not (broken := log.broken()):
+            return
+        self._set_up()
+        with contextlib.suppress(ProcessDied):
+            if not self.sandbox.call(Worker.vary, batch, log, broken, timeout=self.job.timeout, grace=self.grace):
+                self.sandbox.discard()
+
     def _import_for_tests(self) -> None:
         """Imports slow modules here, since each test file gets a new fork, which would spend seconds on them."""
         # torch_npu.testing may count the cards, which a process must not do before it forks on a real driver.
@@ -136,4 +145,6 @@ class Supervisor:
                 self._import_for_tests()
             fault = self._complete(batch, log, None if only is None else frozenset(only))
             self._retry(batch, log)
+            if not fault:
+                self._vary(batch, log)
         log.finish(fault)

@@ -9,13 +9,16 @@ import numpy as np
 from npucompat.errors import SetupError, cause_of
 from npucompat.judge.measure import Measurer
 from npucompat.judge.reference_cache import PREPARED_AT_ONCE
+from npucompat.judge.variations import with_variations
 from npucompat.model.facts import Status
 from npucompat.model.job import Job
+from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
 from npucompat.runner import probe
 from npucompat.runner.journal import BatchLog, Entry, Journal
 from npucompat.runner.sandbox import CurrentCase
 from npucompat.runner.user_tests import FileRun
+from npucompat.suite.cases import Case
 
 # With Python's 700, the collector walks an operator's cases and references again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
@@ -86,3 +89,18 @@ class Worker:
         finally:
             self.current.begin("")
         return not self.device.damaged, self.environment_fault
+
+    def vary(self, name: str, log: BatchLog, broken: dict[str, CaseResult]) -> bool:
+        """Adds the variations of failing calls to the log. Returns whether the process is still fit for use."""
+
+        def measure(case: Case) -> CaseResult:
+            self.current.begin(case.id)
+            # A variation has the seed of its case, so it must not get that case's reference.
+            return Measurer(self.device, self.job.extras.tolerances, lambda: None).measure(case).result
+
+        for result in with_variations(self.batches[name].cases(), broken, measure):
+            if self.device.damaged:
+                break
+            log.append([(result, False)])
+        self.current.begin("")
+        return not self.device.damaged

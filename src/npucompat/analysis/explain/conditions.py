@@ -10,7 +10,7 @@ from typing import NamedTuple
 from npucompat.analysis.explain.features import ANY_TENSOR, Aspect, Feature, features_of
 from npucompat.model.facts import Variant
 from npucompat.model.names import DTYPES, NO_DTYPE
-from npucompat.model.records import CaseResult, CellKey
+from npucompat.model.records import CaseResult, CellKey, Variation
 from npucompat.model.traits import Traits
 
 _MOST_TERMS, _MOST_CLAUSES, _MOST_VALUES = 3, 3, 4
@@ -97,6 +97,10 @@ def variant_feature(variant: str) -> str:
     return Variant.FUNCTIONAL.value if variant == Variant.MODULE else variant
 
 
+def _variation_id(case: CaseResult, variation: Variation) -> str:
+    return f"{case.id}\0{variation.without}"
+
+
 class CaseSets:
     """Holds one operator's cases. A set of them is an integer with a bit for each."""
 
@@ -112,6 +116,10 @@ class CaseSets:
                     self.bits[case.id] = bit = 1 << len(self.bits)
                     calls[case.traits] |= bit
                     own |= bit
+                for variation in case.variations:
+                    bit = self.bits.setdefault(_variation_id(case, variation), 1 << len(self.bits))
+                    calls[case.traits.without(variation.without)] |= bit
+                    own |= bit
             if key.dtype != NO_DTYPE:
                 having[Feature(Aspect.VARIANT, "", variant_feature(key.variant))] |= own
                 having[Feature(Aspect.DTYPE, "", key.dtype)] |= own
@@ -126,7 +134,7 @@ class CaseSets:
             (key[0], key[2], groups[key], _union(groups[key], list(groups[key])))
             for key in sorted(groups, key=lambda key: key[:2])
         ]
-        self._found: dict[tuple[int, int], Condition] = {}
+        self._found: dict[tuple[int, ...], Condition] = {}
 
     def of(self, cases: Iterable[CaseResult]) -> int:
         bits = self.bits
@@ -190,9 +198,9 @@ class CaseSets:
                 options.append([first, *rest])
         return min(options, key=lambda clauses: _cost(*clauses), default=None)
 
-    def _counted(self, chosen: int, others: int) -> Condition:
-        """Names what the chosen cases share, as far as that narrows them down."""
-        terms = [one for one in self._telling_terms(chosen, others) if one[0].cost <= _TERM + 4]
+    def _counted(self, chosen: int, others: int, alike: int) -> Condition:
+        """Names what the chosen cases share with those that are `alike`, as far as that narrows them down."""
+        terms = [one for one in self._telling_terms(chosen | alike, others) if one[0].cost <= _TERM + 4]
         if chosen.bit_count() < _FEWEST_FOR_A_PATTERN:
             terms = [one for one in terms if one[0].aspect in (Aspect.DTYPE, Aspect.VARIANT)]
         clause: list[Term] = []
@@ -205,13 +213,29 @@ class CaseSets:
         share = chosen.bit_count(), (chosen | others).bit_count()
         return Condition((tuple(sorted(clause, key=lambda term: term.aspect)),), share)
 
-    def condition(self, chosen: int, among: int) -> Condition:
-        """Describes the chosen cases among others. The cases outside `among` may meet the condition or not."""
+    def _condition(self, chosen: int, others: int, failing: int, working: int) -> Condition:
+        clauses = self._clauses(chosen | failing, others | working, _MOST_CLAUSES)
+        if clauses and _cost(*clauses) <= min(_MOST_COST, (chosen.bit_count() + 2) * _TERM):
+            merged = _merged(clauses)
+            terms = [term for clause in merged for term in clause]
+            values = [value for term in terms if term.aspect is not Aspect.DTYPE for value in term.values]
+            if len(terms) <= _MOST_TERMS and len(values) <= _MOST_VALUES + 1:
+                return Condition(merged)
+        return self._counted(chosen, others, failing)
+
+    def condition(self, cases: Sequence[CaseResult], among: int, by_variations: bool = False) -> Condition:
+        """Describes these cases among others. The cases outside `among` may meet the condition or not.
+
+        `by_variations` is for a failure. Its condition must then also fit the calls that were made without a trait.
+        """
+        chosen = self.of(cases)
         if not (others := among & ~chosen):
             return ALWAYS
-        if (chosen, others) not in self._found:
-            clauses = self._clauses(chosen, others, _MOST_CLAUSES)
-            is_short = clauses and _cost(*clauses) <= min(_MOST_COST, (chosen.bit_count() + 2) * _TERM)
-            found = Condition(_merged(clauses)) if clauses and is_short else self._counted(chosen, others)
-            self._found[chosen, others] = found
-        return self._found[chosen, others]
+        varied = {True: 0, False: 0}
+        for case in cases if by_variations else ():
+            for variation in case.variations:
+                varied[variation.fails] |= self.bits[_variation_id(case, variation)]
+        key = chosen, others, varied[True], varied[False]
+        if key not in self._found:
+            self._found[key] = self._condition(*key)
+        return self._found[key]

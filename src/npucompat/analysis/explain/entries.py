@@ -57,12 +57,11 @@ def among_of(cells: Sequence[tuple[CellKey, Sequence[CaseResult]]], sets: CaseSe
 
 def _condition(finding: Finding, ordinary: Finding | None, sets: CaseSets, among: Among) -> Condition:
     """The condition of a rare finding also covers the `ordinary` one, which has the same operator and cause."""
-    own = sets.of(finding.cases)
     if finding.change.kind in OF_INVALID_CALLS:
+        own = sets.of(finding.cases)
         return Condition(share=(own.bit_count(), (among.invalid | own).bit_count()))
-    if not finding.topic.is_rare:
-        return sets.condition(own, among.ordinary)
-    return sets.condition(own | sets.of(ordinary.cases if ordinary else ()), among.valid)
+    cases = [*finding.with_fault, *(ordinary.with_fault if ordinary and finding.topic.is_rare else ())]
+    return sets.condition(cases, among.valid if finding.topic.is_rare else among.ordinary, bool(finding.topic.fault))
 
 
 def _one_for_each_operator(findings: list[Finding]) -> list[Finding]:

@@ -60,7 +60,7 @@ class Explainer(NamedTuple):
         own = sorted(cases, key=lambda case: (case_rank(case), bool(case.traits.alteration), sets.bits[case.id]))
         route = fault.kind if isinstance(fault.kind, Route) else None
         way = self.workarounds().of(own, route) if route or own[0].status in BROKEN else None
-        return Problem(fault, own, sets.condition(sets.of(own), among), rank(fault, own), way)
+        return Problem(fault, own, sets.condition(own, among, by_variations=not route), rank(fault, own), way)
 
     def problems(self, troubles: Iterable[tuple[Fault, CaseResult]], among: Sequence[CaseResult]) -> list[Problem]:
         """Returns the worst problem first."""
