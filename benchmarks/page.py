@@ -38,5 +38,5 @@ with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
     started = time.perf_counter()
     page.goto(file.as_uri())
     page.click("[data-op=gelu]")
-    page.wait_for_selector("tr.variant")
+    page.wait_for_selector("tr.dtype")
     row("From opening it to an opened operator", f"{time.perf_counter() - started:.2f} s")
