@@ -46,13 +46,14 @@ def test_each_operator_is_found_by_its_name_and_by_its_function_and_module():
 
 
 def test_no_operator_answers_for_one_that_was_not_tested():
-    # `normal_` is `normal` in place, and a row has its operator's backward and `out=`.
+    # `normal_` is `normal` in place, and a row has its operator's `out=`.
     def is_same(op, other):
-        return len({re.sub(r"^nn\.|\.out$|(backward(data)?|forward)$", "", plain(one)) for one in (op, other)}) == 1
+        return len({re.sub(r"^nn\.|\.out$|forward$", "", plain(one)) for one in (op, other)}) == 1
 
     wrong = {}
     for step in range(7):
-        lacking = list(OPERATORS)[step::7]
+        # The row of an operator has its backward too.
+        lacking = [op for op in list(OPERATORS)[step::7] if "_backward" not in op]
         index = Index({op: () for op in OPERATORS if op not in lacking})
         wrong |= {op: other for op in lacking for other in ops(op, index) if not is_same(op, other)}
     assert wrong == {}

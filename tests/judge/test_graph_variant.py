@@ -11,7 +11,7 @@ from npucompat.analysis.changes import BLOCKING, Kind
 from npucompat.analysis.compare import compare
 from npucompat.analysis.grid import Grid
 from npucompat.model.facts import Check, DeviceName, Status
-from npucompat.report.repro.calls import declared_case
+from npucompat.report.repro.declared import declared_case
 from npucompat.report.repro.script import script
 
 OLD = "2.9.0"

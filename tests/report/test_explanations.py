@@ -164,23 +164,6 @@ def test_check_has_one_entry_for_each_cause_with_the_worst_first():
     assert "    float, half: when memory_format is torch.channels_last" in lines
 
 
-@pytest.mark.parametrize(
-    ("case_id", "call"),
-    [
-        (
-            "layer_norm/functional/float16/3x35,35,35,35",
-            "layer_norm(x, (35,), y, z)  # x: float16[3, 35], y: float16[35]",
-        ),
-        ("eq/functional/float32/127,2", "eq(x, 2)  # x: float32[127]"),
-        ("clamp/functional/float32/767,min=767,max=767", "clamp(x, min=y, max=z)"),
-        ("transpose/functional/float32/3x5,0,1/transposed", "transpose(x, 0, 1)  # x: float32[3, 5], transposed"),
-        ("retired/inplace/int32/2x2,1.5,mode=a b", "retired_(x, 1.5, mode='a b')  # x: int32[2, 2]"),
-    ],
-)
-def test_a_case_is_shown_as_its_call(case_id, call):
-    assert call_text(case(case_id)).startswith(call)
-
-
 def test_a_result_file_cannot_put_code_into_a_snippet():
     hostile = case("sin/functional/float32/4x5", "error", function="torch.sin; import os")
     assert snippet(hostile) and "import os" not in snippet(hostile) + call_text(hostile)

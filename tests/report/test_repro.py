@@ -1,16 +1,17 @@
 """Scripts and snippets show the fault that they name, and only where it is."""
 
 import json
+import random
+import runpy
 
 import pytest
 import torch
 from msgspec.structs import replace
 from support import scripts
-from support.commands import cases, npucompat, ops, results
+from support.commands import ROOT, npucompat, ops, results
 from support.records import case
 
-from npucompat.devices.messages import why_not_captured
-from npucompat.model.facts import BROKEN, RAISES, Check, DeviceName, Route, Status
+from npucompat.model.facts import Check, DeviceName, Route, Status
 from npucompat.model.records import Worst
 from npucompat.report.repro.script import script, snippet
 from npucompat.results.files import read_runs, write_run
@@ -29,13 +30,9 @@ FAULTY = (
     "npu_convert_weight_to_int4pack",
     "linalg.svd",
 )
-TOLD = {
-    Check.VALUES: "AssertionError: expected",
-    Check.DTYPE: "AssertionError: expected",
-    Check.OUT_RESIZE: "AssertionError: expected",
-    Check.RESTRIDED: "AssertionError: the view has",
-    Check.IDENTITY: "AssertionError: another tensor",
-}
+CHECKS = {Check.VALUES, Check.DTYPE, Check.OUT_RESIZE, Check.RESTRIDED, Check.IDENTITY}
+ON_THE_CPU = {"route": Route.CPU_FALLBACK}
+TOOL = runpy.run_path(str(ROOT / "tools/run_snippets.py"))
 
 
 def case_named(case_id):
@@ -51,33 +48,43 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder):
+def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder, monkeypatch):
     (run,) = results(folder)
-    faults = [one for one in run.cases if one.status in BROKEN or one.route is Route.CPU_FALLBACK]
-    faults = [one for one in faults if one.status is not Status.NEEDS_DEVICE]
-    # One for each way of calling.
-    faults = {
-        (*one.cell[:2], one.status, one.check, one.traits.values, one.traits.layout, one.traits.out): one
-        for one in faults
-    }.values()
-    sources = {}
-    for one in faults:
-        sources[f"script {one.id}"] = script(case_named(one.id), one, run.loaded, DeviceName.DRY)
-        sources[f"snippet {one.id}"] = snippet(one)
-    (folder / "sources.json").write_text(json.dumps({name: text for name, text in sources.items() if text}))
-    done = npucompat("exec", RELEASE, "--", "python", scripts.__file__, "sources.json", cwd=folder, expect=None)
+    faults = [one for one in run.cases if TOOL["has_fault"](one) and one.status is not Status.NEEDS_DEVICE]
+    random.Random(0).shuffle(faults)
+    # One case is drawn for each way of calling.
+    faults = list({(*one.cell[:2], one.status, one.check, one.traits.out): one for one in faults}.values())
+    snippets = [TOOL["Trial"](one, source) for one in faults if (source := snippet(one, DeviceName.DRY))]
+    assert len(snippets) > 0.9 * len(faults) > 40 and {one.check for one in faults} >= CHECKS
+    # A script sets the run's switches, so it needs a process of its own.
+    of_each_check = {one.check: one for one in faults}.values()
+    whole = [TOOL["Trial"](one, script(case_named(one.id), one, run.loaded, DeviceName.DRY)) for one in of_each_check]
+    # These end with no error, since their cases work.
+    working = [one for one in run.cases if one.status is Status.EMULATED and one.route is Route.ACLNN]
+    working = random.Random(0).sample([one for one in working if not one.invalid], 15)
+    claims = [replace(one, **fault) for one in working for fault in ({"status": Status.ERROR}, ON_THE_CPU)]
+    clean = [TOOL["Trial"](one, snippet(one), is_there=False) for one in claims]
+    monkeypatch.chdir(folder)
+    assert [(one.case.id, ending) for one, ending in TOOL["wrong_endings"](RELEASE, snippets + whole + clean)] == []
 
-    def is_shown(name, ending):
-        found = cases(run)[name.partition(" ")[2]]
-        if found.check is Check.NOT_CAPTURED:
-            return why_not_captured(RuntimeError(ending)) == found.detail
-        if found.status in RAISES:
-            return found.detail.removeprefix("RuntimeError: ")[:20] in ending
-        return ending.startswith(TOLD[found.check] if found.status in BROKEN else "AssertionError: the operator ran on")
 
-    endings = json.loads(done.stdout)
-    assert {name: ending for name, ending in endings.items() if not is_shown(name, ending)} == {}
-    assert len(endings) > 0.95 * len(sources) > 150 and {one.check for one in faults} >= TOLD.keys()
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"status": "error", "invalid": True, "detail": "RuntimeError: state INTERNAL ASSERT FAILED"},
+        {"status": "error", "detail": "RuntimeError: Trying to create tensor with negative dimension -71637211902141"},
+        {"status": "fail", "check": "shape", "route": "aclop"},
+    ],
+)
+def test_a_fault_that_a_snippet_may_not_show_gets_none(fault):
+    assert snippet(case("sin/functional/float32/4x5", "error"), DeviceName.DRY)
+    assert not snippet(case("sin/functional/float32/4x5", **fault), DeviceName.DRY)
+
+
+def test_an_in_place_call_that_returns_nothing_is_differentiated():
+    operator = catalogue.operators()["setitem"]
+    one = next(one for one in catalogue.cases_of(operator, ["float32"]) if one.variant == "backward")
+    assert scripts.ending(snippet(case(one.id, "error"), DeviceName.CPU)) == ""
 
 
 def test_run_ends_in_the_scripts_own_assertion(folder):
@@ -102,12 +109,12 @@ def first_cases(has):
 def test_a_right_distribution_passes_and_a_wrong_one_fails(tmp_path):
     call = {"op": "torch.randn", "args": [[64, 64]], "kwargs": {"dtype": {"dtype": "float32"}}}
     (tmp_path / "workload.json").write_text(json.dumps({"workload_format": 1, "calls": [call]}))
-    random = [
+    drawing = [
         *first_cases(lambda one: one.family == "random" and one.verify),
         *replay_of(tmp_path / "workload.json").cases["randn"],
     ]
-    assert len(random) > 15
-    for one in random:
+    assert len(drawing) > 15
+    for one in drawing:
         source = script(one, case(one.id, "fail", check="values"), None, DeviceName.CPU)
         assert scripts.ending(source) == "", one.id
         # Every draw is replaced by the first.

@@ -7,7 +7,7 @@ from support import scripts
 from support.commands import cases, npucompat, ops, results
 
 from npucompat.model.facts import DeviceName
-from npucompat.report.repro.calls import declared_case
+from npucompat.report.repro.declared import declared_case
 from npucompat.report.repro.script import script
 
 OLD, NEW = "2.9.0", "2.9.0.post2"

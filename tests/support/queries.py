@@ -67,6 +67,8 @@ QUERIES = {
     "aten::native_layer_norm_backward": "layer_norm+native_layer_norm",
     "aten::max_pool2d_with_indices_backward": "max_pool2d",
     "aten::upsample_nearest2d.vec": "interpolate.nearest2d",
+    "NotImplementedError: Could not run 'quantized::linear' with arguments from the 'NPU' backend": "?",
+    "RuntimeError: linalg.svd: the sum of all the values is not finite": "linalg.svd",
     "MulBackward0": "mul",
     "RuntimeError: call aclnnLogSoftmaxGetWorkspaceSize failed, detail: erf or topk": "log_softmax",
     "The operator 'aten::_unique2' is not currently supported on the NPU backend (function operator())": "unique",
@@ -90,7 +92,7 @@ QUERIES = {
     "gelu/silu": "gelu silu",
     "aten::add, gelu": "add gelu",
     "F.silu(x) matmul @ <<": "silu matmul matmul lshift",
-    "does silu work in bfloat16?": "silu",
+    "does silu work in bfloat16 on 910B?": "silu",
     # These are code.
     "hidden.masked_fill_(mask, 0)": "masked_fill",
     "self.q_proj(x).view(b, -1)": "view",
@@ -102,6 +104,8 @@ QUERIES = {
     "x1 = x[..., : x.shape[-1]]": "slice",
     "scores[mask] = float('-inf')": "setitem",
     "self.net = nn.Sequential(nn.Conv2d(3, 8, 3), act=nn.ReLU)": "conv2d relu",
+    "fc = nn.Linear(int(size * ratio), size + 1)": "linear",
+    "x.view(b * heads, -1)": "view",
     "k = repeat_kv(k, 4).contiguous()": "? contiguous",
     "": "",
 }

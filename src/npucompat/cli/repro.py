@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from msgspec.structs import asdict, replace
+
 from npucompat.analysis.compare import CANNOT_TELL
 from npucompat.analysis.merge import version_order
 from npucompat.cli import options
@@ -54,12 +56,17 @@ def _case(case_id: str, matrix: Matrix, workload: Path | None) -> Case:
     return cases[case_id]
 
 
+def _without_excuse(case: CaseResult) -> CaseResult:
+    """`check` tells of a call that nobody promises if it used to work, and the script must then show its fault."""
+    return replace(case, invalid=False, excused=None, **asdict(case.excused)) if case.excused else case
+
+
 def _measured(args: argparse.Namespace) -> tuple[Run, CaseResult] | None:
     if not args.results and not options.RESULTS.is_dir() and not args.combination:
         return None
     runs = (file.read([cell_key(args.case).op]) for file in open_results([args.results or options.RESULTS]))
     found = [
-        (run, case)
+        (run, _without_excuse(case))
         for run in runs
         if args.combination in (None, run.asked.id, run.asked.torch_npu)
         for case in run.cases

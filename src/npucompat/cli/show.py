@@ -7,6 +7,7 @@ from pathlib import Path
 from npucompat.analysis.grid import Grid
 from npucompat.analysis.search.index import Index
 from npucompat.analysis.search.lookup import Named, look_up
+from npucompat.analysis.search.patterns import LIMITS
 from npucompat.cli import options, stored
 from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
@@ -43,6 +44,8 @@ def _not_tested(named: Named) -> str:
 
 @options.without_gc()
 def run(args: argparse.Namespace) -> int:
+    if len(args.operator) > (most := LIMITS["characters"]):
+        raise InputError(f"show takes at most {most:,} characters. Pass only the names, or the line with the error.")
     files = stored.chosen(open_results([args.results], CasePool()), "", args.combination)
     names = look_up(args.operator, Index(kernels_by_operator(files)))
     if ops := list(dict.fromkeys(op for named in names for op in named.ops[:_MOST_SHOWN])):

@@ -5,7 +5,7 @@ All ignore letter case, and their `\\w` is ASCII.
 
 _LETTER = r"\w\u00c0-\u1fff\u3040-\ud7ff"
 _OPERATOR = r"(?:\*\*|//|<<|>>|[-+*/%@&|^])=?|[<>=!]=|[<>~]"
-_TELLING = r"aclnn\w+|(?:aten|npu)::\w+(?:\.\w+)?"
+_TELLING = r"aclnn\w+|(?:aten|npu|torchvision|quantized)::\w+(?:\.\w+)?"
 _ERROR = r"error|fail|warning|traceback|could not|support|implement|报错|失败|不支持"
 # What follows one of these is no method of a tensor.
 _NAMESPACE = (
@@ -20,9 +20,18 @@ _BUILTIN = (
 _NO_OPERATOR = (
     r"size|dim|ndimension|numel|nelement|stride|element_size|data_ptr|is_\w+|detach|requires_grad_|append|extend|get"
     r"|items|keys|values|parameters|eval|train|register_buffer|finfo|iinfo|device|no_grad|inference_mode"
-    r"|Parameter\w*|Sequential|Module\w*"
+    r"|backward|step|zero_grad|Parameter\w*|Buffer|Sequential|Module\w*"
 )
-_FILLER = r"a|an|the|is|are|does|do|can|i|use|of|on|in|and|or|with|for|works?|supports?|supported|ops?|operators?|npu"
+_FILLER = (
+    r"a|an|the|is|are|does|do|can|i|use|of|on|in|and|or|with|for|works?|supports?|supported|ops?|operators?"
+    r"|npu|ascend\w*|(?:910|310|950)\w+"
+)
+# The arguments of these are sizes and settings, so their arithmetic is Python's own.
+_TAKES_SIZES = (
+    r"(?<![\w.])(?:(?:torch\.)?nn\.\w+|torch\.(?:zeros|ones|empty|full|eye|arange|rand\w*))"
+    r"|(?<!torch)\.(?:view|reshape|expand|repeat|unflatten|split|new_\w+)"
+)
+_ARGUMENTS = r"(?:[^()]|\((?:[^()]|\([^()]*\))*\)){1,300}"
 _DTYPE = r"(?:fp|bf|float|u?int)(?:8|16|32|64)"
 _CALL = r"[\w\])]\("
 _CODE = rf"[\w\])] ?(?:[-+*/@|&]?=)(?!=)|\breturn\b|[)\]] ?(?:{_OPERATOR})|(?:{_OPERATOR}) ?[\w.]*[(\[]"
@@ -30,12 +39,14 @@ _CODE = rf"[\w\])] ?(?:[-+*/@|&]?=)(?!=)|\breturn\b|[)\]] ?(?:{_OPERATOR})|(?:{_
 # Where the first pattern occurs in a query, each match of the second is replaced. Only the names are left in the end.
 CLEANING = (
     (rf"^(?=[\s\S]*?(?:{_TELLING}))(?=[\s\S]*?(?:{_ERROR}))", rf"[\s\S]*?({_TELLING}|$)", r"\1,"),
+    (r"(?:error|warning): ", r"(?<![\w.])[a-z]+(?![\w(]|\.\w)", ","),
     # These are a prompt, a comment, the marks of a list, and a string among the arguments.
     ("", r"^\s*>>>|#.*|->|^\s*[(\[]", " "),
     (r"^\s*[-*] ", r"(?:^|\s)[-*] ", ","),
     (_CALL, r"\"[^\"\n]*\"|'[^'\n]*'", "0"),
     # Chinese puts no spaces between a name and the words around it.
-    ("", r"(?<!求)和|(?<!逻辑|按位)[与或]|以及|请问|是否|支不支持|不?支持|能不能用|能用|可以用|算子|的|[吗呢]", ","),
+    ("", r"(?<!求)和|(?<!逻辑|按位)[与或]|以及", ","),
+    ("", "请问|是否|支不支持|不?支持|能不能用|能用|可以用|算子|昇腾上?|的|[吗呢]", ","),
     ("", r"(?<=\w) (?:layers?|function|activation)(?![\w(-]| norm)", ","),
     ("", r"\b(linear|cross) attention\b", r"\1_attention"),
     ("", r"(?<![\w.])\d+(?:\.\d*)?(?:e[-+]?\d+)?(?!\w)", "0"),
@@ -45,6 +56,7 @@ CLEANING = (
     # A layer of the model is called by a name of the model's own, and other libraries run on the CPU.
     ("", rf"(?<![\w.])(?:self\.\w+|(?:np|numpy|math|os|logger)\.[\w.]+)\(|\.(?:{_NO_OPERATOR})\(", " 0("),
     ("", rf"(?<![\w.])(?:(?:torch|nn)\.)*(?:torch|nn) 0\(|(?<=[\s\S])(?<![\w.])(?:{_BUILTIN})\(", " 0("),
+    ("", rf"({_TAKES_SIZES})\({_ARGUMENTS}\)", r"\1()"),
     ("", rf"(?<![\w.])(?!{_NAMESPACE})[\w.]*(\.\w+\()", r"0 \1"),
     # Brackets after a tensor are operators too.
     ("", r"(?<![\w.])[\w.]*\.shape\[", "0("),
@@ -81,7 +93,7 @@ SPELLING = r"[_ ]|-(?=\w)"
 
 # A name is simplified step by step, and the first form that the table has decides.
 SIMPLIFYING = (
-    (r"::", "."),
+    (r"^(aten|npu)::", r"\1."),
     (r"^(?:torch\.)?ops\.(?=aten\.|npu\.)", ""),
     (r"^((?:aten|npu)\.\w+)\.\w+$", r"\1"),
     (r"\.(?:tensor|scalar|default|out)$", ""),
@@ -101,4 +113,4 @@ SIMPLIFYING = (
 )
 
 # A query is read up to so many characters, a name has up to so many words, and gets so many suggestions.
-LIMITS = {"characters": 20_000, "words": 6, "near": 5}
+LIMITS = {"characters": 10_000, "words": 6, "near": 5}

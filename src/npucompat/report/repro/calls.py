@@ -5,24 +5,25 @@ import re
 from collections.abc import Sequence
 
 from npucompat.model.facts import Variant
-from npucompat.model.formats import is_private
 from npucompat.model.names import DISTRIBUTED, NO_DTYPE
 from npucompat.model.records import CaseResult
-from npucompat.model.traits import DTYPE_GAP, Alteration, Argument, Operand, Traits, tensor_names
-from npucompat.plan.traits import traits_of
-from npucompat.suite import catalogue
-from npucompat.suite.cases import Case
-from npucompat.suite.functions import as_called
+from npucompat.model.traits import DTYPE_GAP, Alteration, Argument, Traits
+from npucompat.report.repro.comments import notes_on
 
-_OUT = {
-    "prefilled": "",
-    "reshaped": "of another shape",
-    "wider": "of a wider dtype",
-    "refused": "int64",
-    "other-dtype": "of another dtype",
-    "aliased": "the first input",
-    "last-aliased": "the last input",
+# These rows are not named as their functions are.
+_FUNCTIONS = {
+    r"(interpolate|pad)\..*": r"F.\1",
+    r"autocast\.(.*)": r"\1",
+    r"tensor\.(.*)": r"torch.Tensor.\1",
+    r"nn\.utils\.clip_grad_norm": "nn.utils.clip_grad_norm_",
+    r"(.*)\.(?:out|out_dtype|integer|rare|mask|weighted|max_norm|statistics|eval|magnitudes)": r"\1",
 }
+_OPERATORS = {"lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {f"i{op}": f"{sign}=" for op, sign in _OPERATORS.items()}
+_OPTIMISERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
+_SLICE = re.compile(r"slice\((-?\w+), (-?\w+), (-?\w+)\)")
+# This matches a list of more than 12 items, and keeps the first two and the last.
+_LONG_LIST = re.compile(r"(?<![\w)])([(\[](?:[^,()\[\]'\"]+, ){2})(?:[^,()\[\]'\"]+, ){10,}([^,()\[\]'\"]+[)\]])")
 
 
 def call_source(function: str, arguments: Sequence[Argument], variant: str = "", out: str = "") -> str:
@@ -41,73 +42,69 @@ def call_source(function: str, arguments: Sequence[Argument], variant: str = "",
     return f"{function}({', '.join([*given, *named, *([f'out={out}'] if out else [])])})"
 
 
-@functools.cache
-def _declared_cases(op: str, dtype: str) -> dict[str, Case]:
-    operator = catalogue.operators().get(op)
-    return {case.id: case for case in catalogue.cases_of(operator, [dtype])} if operator else {}
-
-
-def declared_case(result: CaseResult) -> Case | None:
-    """Returns the catalogue's case of that name. There is none for the user's rows, or for a case that was retired."""
-    return None if result.calls else _declared_cases(result.op, result.cell.dtype).get(result.id)
-
-
-def function_of(result: CaseResult) -> str:
+def _function_named_in(result: CaseResult) -> str:
     """Returns the function that was called, if the result names it. Only a dotted name from a file may become code."""
     is_known = re.fullmatch(r"torch(_npu)?(\.\w+)+", result.function, re.ASCII)
     return result.function.replace("torch.nn.functional.", "F.") if is_known else ""
 
 
-def _tensor_note(name: str, tensor: Operand, names: list[str], traits: Traits, function: str) -> str:
-    # A collective has one tensor for each rank.
-    place = f"on rank {names.index(name)}" if function.startswith(f"{DISTRIBUTED}.") else "on the CPU"
-    facts = (
-        f"{name}: {tensor.dtype or DTYPE_GAP}{list(tensor.shape)}",
-        is_private(tensor.npu_format) and f"in format {tensor.npu_format}",
-        tensor.host and place,
-        tensor.layout and f"as a {tensor.layout} view",
-        tensor.alias_of in range(len(names)) and f"in the memory of {names[tensor.alias_of or 0]}",
-        tensor.grad and traits.alteration is Alteration.ONE_GRADIENT and "with requires_grad",
-    )
-    return " ".join(fact for fact in facts if fact)
+def _function_for(op: str, variant: str) -> str:
+    matches = ((re.fullmatch(pattern, op), function) for pattern, function in _FUNCTIONS.items())
+    name = next((match.expand(function) for match, function in matches if match), op)
+    return f"{name.removesuffix('_')}_" if variant == Variant.INPLACE else name
+
+
+def _subscript(source: str) -> str:
+    def as_typed(match: re.Match[str]) -> str:
+        start, stop, step = (end.replace("None", "") for end in match.groups())
+        return f"{start}:{stop}:{step}" if step else f"{start}:{stop}"
+
+    is_tuple = source.startswith("(") and source != "()"
+    return _SLICE.sub(as_typed, source[1:-1] if is_tuple else source).replace("Ellipsis", "...")
+
+
+def _statement(op: str, function: str, variant: str, arguments: Sequence[Argument]) -> tuple[str, str]:
+    """Returns the call as people write it, and what the comment must add to that."""
+    given, named = [one.source for one in arguments if not one.name], [one for one in arguments if one.name]
+    family, _, rest = op.partition(".")
+    if op in _OPERATORS and len(given) == len(arguments) == 2:
+        return f"{given[0]} {_OPERATORS[op]} {given[1]}", ""
+    if op in ("index", "slice", "setitem") and len(given) == len(arguments) == 2 + (op == "setitem"):
+        return " = ".join([f"{given[0]}[{_subscript(given[1])}]", *given[2:]]), ""
+    if family == "optim" and given:
+        name, _, mode = rest.partition(".")
+        settings = [Argument(given[0]), *named, *([Argument("True", mode)] if mode else [])]
+        step = call_source(f"torch.optim.{_OPTIMISERS.get(name, name)}", settings)
+        return f"{step}.step()", f"the gradients are {', then '.join(given[1:])}"
+    if family == "autocast" and (dtype := next((one.source for one in named if one.name == "to"), "")):
+        own = [one for one in arguments if one.name not in ("to", "device")]
+        return call_source(function, own), f"under autocast to {dtype.removeprefix('torch.')}"
+    return call_source(function, arguments, variant, "out" if variant == Variant.OUT else ""), ""
 
 
 @functools.cache
-def _line(function: str, variant: str, traits: Traits) -> str:
-    source = call_source(function, traits.arguments, variant, "out" if variant == Variant.OUT else "")
+def _line(op: str, function: str, variant: str, traits: Traits) -> str:
+    source, note = _statement(op, function, variant, traits.arguments)
     if variant == Variant.BACKWARD:
-        source += ".backward(grad)"
-    names = tensor_names(len(traits.tensors))
-    notes = [
-        _tensor_note(name, tensor, names, traits, function) for name, tensor in zip(names, traits.tensors, strict=True)
-    ]
-    notes += ["captured in a graph"] if variant == Variant.GRAPH else []
-    notes += ["in forward mode"] if variant == Variant.JVP else []
-    notes += ["grad: transposed"] if traits.alteration is Alteration.GRAD_OUTPUT else []
-    notes += ["first output alone"] if traits.alteration is Alteration.FIRST_OUTPUT else []
-    notes += ["differentiated twice"] if traits.alteration is Alteration.SECOND_DERIVATIVE else []
-    out = _OUT.get(traits.out, traits.out)
-    notes += filter(None, [traits.layout, traits.values and f"{traits.values} values", out and f"out: {out}"])
-    return f"{source}  # {', '.join(notes)}" if notes else source
-
-
-def call_line(result: CaseResult, function: str = "") -> str:
-    """Returns the call and a comment on its tensors, with a gap for the dtype. It is only for reading.
-
-    A result that works does not name its function, so `function` can give that of another case.
-    """
-    (op, variant, dtype), traits = result.cell, result.traits
-    if dtype == NO_DTYPE:
-        return result.label
-    operator = catalogue.operators().get(op)
-    # A loss takes other arguments when it gets `out=`.
-    needs_case = traits.guessed or (variant == Variant.OUT and operator and operator.family == "losses")
-    if needs_case and (case := declared_case(result)):
-        traits = traits_of(case, as_called(case))
-    if variant == Variant.MODULE and operator:
-        op = f"torch.nn.{operator.module}"
-    return _line(function_of(result) or function or (f"{op}_" if variant == Variant.INPLACE else op), variant, traits)
+        source += "; x.backward(grad)" if op == "setitem" else ".backward(grad)"
+    notes = filter(None, [*notes_on(variant, traits, op.startswith(f"{DISTRIBUTED}.")), note])
+    return "  # ".join(filter(None, [_LONG_LIST.sub(r"\1..., \2", source), "; ".join(notes)]))
 
 
 def call_text(result: CaseResult) -> str:
-    return call_line(result).replace(DTYPE_GAP, result.cell.dtype)
+    """Returns the call and a comment on its tensors. It is only for reading."""
+    (op, variant, dtype), traits = result.cell, result.traits
+    if dtype == NO_DTYPE:
+        return result.label
+    function = _function_named_in(result)
+    # A loss takes other arguments when it gets `out=`.
+    is_called_otherwise = variant == Variant.OUT and function.startswith("torch._C._nn.")
+    lacks_module = variant == Variant.MODULE and not function
+    if traits.guessed or is_called_otherwise or lacks_module:
+        # The catalogue takes longer to load than all else that `show` does.
+        from npucompat.report.repro import declared
+
+        traits = declared.traits_as_called(result)
+        function = declared.module_of(op) if lacks_module else function
+    called_as = Variant.INPLACE if traits.alteration is Alteration.THROUGH_IN_PLACE else variant
+    return _line(op, function or _function_for(op, called_as), variant, traits).replace(DTYPE_GAP, dtype)

@@ -5,8 +5,11 @@ import math
 import zlib
 
 import numpy as np
+from msgspec.structs import replace
 
-from npucompat.suite.cases import Case
+from npucompat.model.traits import DTYPE_GAP, Argument
+from npucompat.plan.traits import arguments_of
+from npucompat.suite.cases import Case, Sample
 from npucompat.suite.dtypes import Array, decode, encode
 from npucompat.suite.values import seed_number
 
@@ -33,7 +36,8 @@ def _recipe(case: Case, index: int, stored: Array, dtype: str) -> str:
         for way, code in ways.items():
             # The code is made of this module's own text and of numbers.
             if encode(eval(code, names), dtype).tobytes() == stored.tobytes():
-                draws = f"np.random.Generator(np.random.PCG64({seed}).advance({skip})).random({stored.size})"
+                advance = f".advance({skip})" if skip else ""
+                draws = f"np.random.Generator(np.random.PCG64({seed}){advance}).random({stored.size})"
                 return way.replace("draws", draws)
     return ""
 
@@ -52,3 +56,10 @@ def values_source(case: Case, index: int, stored: Array, dtype: str) -> str:
     narrow = values.astype(np.float32) if dtype == "bfloat16" else stored
     packed = base64.b64encode(zlib.compress(narrow.tobytes())).decode()
     return f"np.frombuffer(zlib.decompress(base64.b64decode({packed!r})), {narrow.dtype.name!r})"
+
+
+def script_arguments(case: Case, sample: Sample, prefix: str = "x") -> tuple[Argument, ...]:
+    """The script has each input on the device, on the CPU and as an array, each under its own prefix."""
+    names = [f"{prefix}{index}" for index in range(len(sample.tensors()))]
+    arguments = arguments_of(sample, names, "device" if prefix == "x" else '"cpu"')
+    return tuple(replace(one, source=one.source.replace(DTYPE_GAP, case.dtype)) for one in arguments)

@@ -1,10 +1,10 @@
-"""Fills script.py.jinja for one case. The script exits 1 if the fault is there, and 3 if it cannot tell."""
+"""Fills templates/script.py.jinja for one case. The script exits 1 if the fault is there, and 3 if it cannot tell."""
 
 import functools
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +12,38 @@ import jinja2
 from msgspec.structs import replace
 
 from npucompat.model.chips import package_family
-from npucompat.model.facts import BROKEN, DIFFERENTIATING, Check, DeviceName, Evidence, Route, Status, Variant
+from npucompat.model.facts import (
+    DIFFERENTIATING,
+    RAISES,
+    Check,
+    DeviceName,
+    Evidence,
+    Route,
+    Status,
+    Variant,
+)
 from npucompat.model.job import Tolerance
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import INFINITE, CaseResult, Loaded, Worst
+from npucompat.model.records import CaseResult, Loaded
 from npucompat.model.traits import DTYPE_GAP, Argument
 from npucompat.plan.digests import case_digests
 from npucompat.plan.traits import arguments_of
 from npucompat.report.plain import printable
-from npucompat.report.repro.calls import call_source, declared_case
-from npucompat.report.repro.definitions import Definitions, NotCopyable
-from npucompat.report.repro.inputs import values_source
+from npucompat.report.repro.calls import call_source
+from npucompat.report.repro.checks import check_for, element_check
+from npucompat.report.repro.declared import declared_case
+from npucompat.report.repro.definitions import Definitions
+from npucompat.report.repro.inputs import script_arguments, values_source
 from npucompat.suite import values
-from npucompat.suite.cases import NOT_FOR_FORMULAS, Accuracy, Case, Mode, Sample
+from npucompat.suite.cases import Accuracy, Case, Mode
 from npucompat.suite.dtypes import FORMATS, OTHER, WIDER
 from npucompat.suite.functions import as_called, candidates
 from npucompat.suite.layouts import PRIVATE_FORMATS, input_geometries
-from npucompat.suite.limits import LIMITS
 
 READ_VALUES = (Check.VALUES, Check.INPUT_CHANGED, Check.WROTE_OUTSIDE)
 _LONGEST_SNIPPET, _MOST_ELEMENTS_IN_A_SNIPPET = 4000, 20_000
-# This matches the names of the profiler's events. Only a copy to the device allocates with `empty_tensor`.
-_TO_THE_HOST = r"_to_cpu|_to_copy (?:(?!empty_tensor)\S+ )*?aten::copy_"
-
-
-def _arguments(case: Case, sample: Sample, prefix: str = "x") -> tuple[Argument, ...]:
-    """The script has each input on the device, on the CPU and as an array, each under its own prefix."""
-    names = [f"{prefix}{index}" for index in range(len(sample.tensors()))]
-    arguments = arguments_of(sample, names, "device" if prefix == "x" else '"cpu"')
-    return tuple(replace(one, source=one.source.replace(DTYPE_GAP, case.dtype)) for one in arguments)
+# An error with such a size comes of memory that nothing had written, so the next run ends otherwise.
+_ABSURD_SIZE = re.compile(r"negative dimension -\d{10}|more than 1EB|size calculation overflowed", re.IGNORECASE)
 
 
 def _unbound(program: Any) -> Any:
@@ -66,17 +69,22 @@ def _call(case: Case, variant: Variant, known: str, arguments: Sequence[Argument
     return f"{source}.{case.operator.then}()" if case.operator.then else source
 
 
+def _is_on_a_copy(case: Case) -> bool:
+    """Autograd lets nothing write to the tensor that it differentiates by."""
+    return case.variant is Variant.BACKWARD and (case.operator.inplace_only or case.called_as is Variant.INPLACE)
+
+
 def _device_call(case: Case, result: CaseResult) -> str:
-    arguments = list(_arguments(case, as_called(case)))
-    if case.variant is Variant.BACKWARD and (case.operator.inplace_only or case.called_as is Variant.INPLACE):
-        arguments[0] = Argument(f"{arguments[0].source}.clone()")
+    arguments = list(script_arguments(case, as_called(case)))
+    if _is_on_a_copy(case):
+        arguments[0] = Argument("result")
     out = "outs[0] if len(outs) == 1 else tuple(outs)" if case.variant is Variant.OUT else ""
     return _call(case, case.called_as, result.function, arguments, out)
 
 
 def _cpu_call(case: Case, result: CaseResult) -> str:
     variant = Variant.INPLACE if case.operator.inplace_only else Variant.FUNCTIONAL
-    return _call(case, variant, result.function, _arguments(case, case.sample, "cpu"))
+    return _call(case, variant, result.function, script_arguments(case, case.sample, "cpu"))
 
 
 def _results_like(case: Case, result: CaseResult) -> str:
@@ -86,8 +94,8 @@ def _results_like(case: Case, result: CaseResult) -> str:
     declared = case.origin
     tensors = zip(declared.sample.tensors(), values.inputs(declared), strict=True)
     names = [
-        f"torch.tensor(np.array({values_source(declared, index, stored, one.dtype or case.dtype)}))"
-        f".to(torch.{one.dtype or case.dtype}).reshape({one.shape})"
+        f"torch.tensor({values_source(declared, index, stored, one.dtype or case.dtype)}, "
+        f"dtype=torch.{one.dtype or case.dtype}).reshape({one.shape})"
         for index, (one, stored) in enumerate(tensors)
     ]
     arguments = arguments_of(declared.sample, names, '"cpu"')
@@ -108,67 +116,6 @@ def _inputs(case: Case) -> Iterator[dict[str, Any]]:
             "layout": layout,
             "grad": case.variant in DIFFERENTIATING and tensor.grad and dtype in FORMATS,
         }
-
-
-def _hook(case: Case, function: Callable[..., Any], definitions: Definitions) -> str:
-    """Calls one of the operator's numpy functions as the judge does."""
-    # Such a function takes no dtype and no device.
-    kwargs = {name: value for name, value in case.sample.kwargs.items() if name not in NOT_FOR_FORMULAS}
-    arguments = _arguments(case, replace(case.sample, kwargs=kwargs), "array")
-    return call_source(definitions.expression(function), [Argument("[array(y) for y in outputs]"), *arguments])
-
-
-def _element(worst: Worst) -> dict[str, Any]:
-    if worst.error >= INFINITE:
-        # The result was not even finite, so the bound is not known: any near value will do.
-        bound = "abs(expected) / 64 < inf"
-    elif worst.share_of_bound >= INFINITE:
-        bound = "0"
-    else:
-        # Both figures are rounded, and the bound must stay below the error.
-        bound = f"{worst.error / max(worst.share_of_bound, 1.02):.3g}"
-    # The file is data: only a number from it may reach the script.
-    expected = f"complex({worst.expected!r})" if "j" in worst.expected else re.sub(r"[^\w.+-]", "", worst.expected)
-    return {"kind": "element", "worst": worst, "bound": bound, "expected": expected}
-
-
-def _check_of_values(case: Case, result: CaseResult) -> dict[str, Any]:
-    operator, backward, definitions = case.operator, case.variant in DIFFERENTIATING, Definitions()
-    if operator.verify:
-        hook = _hook(case, operator.verify, definitions)
-        return {"kind": "distribution", "hook": hook, "definitions": definitions.statements}
-    found: dict[str, Any] = {"kind": "cannot-tell"}
-    if result.check is Check.VALUES and result.worst and result.worst.expected:
-        found = _element(result.worst)
-    elif result.status not in BROKEN and not (operator.reference or operator.canonical or backward):
-        return {"kind": "like-cpu", "limit": LIMITS.get(case.dtype, LIMITS["float32"]).mean}
-    if operator.canonical and not backward:
-        found |= {"hook": _hook(case, operator.canonical, definitions), "definitions": definitions.statements}
-    return found
-
-
-def _check(case: Case, result: CaseResult) -> dict[str, Any]:
-    """Returns which of the template's checks shows this result, and what that check needs."""
-    broken = result.status in BROKEN
-    must_raise = result.invalid or case.mode in (Mode.REFUSED, Mode.OVERLAP) or result.check is Check.RIGHTLY_REFUSED
-    if result.route is Route.CPU_FALLBACK and not broken:
-        return {"kind": "fallback", "may_raise": must_raise}
-    is_refused = must_raise and not broken and result.check is not Check.NOW_ACCEPTED
-    if result.check is Check.MISSING_ERROR or result.invalid or is_refused:
-        return {"kind": Check.MISSING_ERROR}
-    if (about := result.expected) and about.dtype:
-        dtype = re.sub(r"\W", "", about.dtype)
-        return {"kind": "form", "index": about.number, "dtype": dtype, "shape": list(about.shape)}
-    if about:
-        return {"kind": result.check, "number": about.number}
-    if broken and result.status is not Status.FAIL:
-        return {"kind": "runs"}
-    if broken and result.check is not Check.VALUES:
-        return {"kind": result.check}
-    try:
-        return _check_of_values(case, result)
-    except NotCopyable:
-        return {"kind": "cannot-tell"}
 
 
 def has_these_inputs(case: Case, result: CaseResult, tolerances: Sequence[Tolerance] = ()) -> bool:
@@ -198,12 +145,13 @@ def _header(case: Case, result: CaseResult, loaded: Loaded | None) -> list[str]:
 def _template(name: str = "script.py.jinja") -> jinja2.Template:
     # Python's own braces stay as they are.
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         variable_start_string="<<",
         variable_end_string=">>",
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        auto_reload=False,
     )
     templates.tests["mentions"] = lambda code, pattern: bool(re.search(rf"\b(?:{pattern})\b", code))
     return templates.get_template(name)
@@ -213,7 +161,7 @@ def _script_of_two_ranks(case: Case, result: CaseResult, loaded: Loaded | None, 
     """Each rank compares its own result with the formula's."""
     definitions, arrays, program = (
         Definitions(),
-        _arguments(case, case.sample, "array"),
+        script_arguments(case, case.sample, "array"),
         _unbound(case.operator.program),
     )
     formula = call_source(definitions.expression(case.operator.formula), arrays)
@@ -227,7 +175,7 @@ def _script_of_two_ranks(case: Case, result: CaseResult, loaded: Loaded | None, 
         definitions=definitions.statements,
         formula=formula,
         is_exact=is_exact,
-        element=not is_exact and result.check is Check.VALUES and worst and worst.expected and _element(worst),
+        element=not is_exact and result.check is Check.VALUES and worst and worst.expected and element_check(worst),
     )
 
 
@@ -244,6 +192,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
     return _template().render(
         case=case,
         in_graph=in_graph,
+        on_a_copy=_is_on_a_copy(case),
         header=_header(case, result, loaded),
         device=device.in_torch,
         switches=switches,
@@ -251,7 +200,7 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         program=case.operator.program and inspect.getsource(_unbound(case.operator.program)).strip(),
         device_call=_device_call(case, result),
         cpu_call=_cpu_call(case, result),
-        target=next((argument.source for argument in _arguments(case, case.sample)), ""),
+        target=next((argument.source for argument in script_arguments(case, case.sample)), ""),
         results_like=_results_like(case, result) if case.variant is Variant.OUT else "",
         private_formats=PRIVATE_FORMATS,
         other_dtypes=OTHER if case.mode is Mode.OTHER_DTYPE else WIDER,
@@ -260,14 +209,21 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
         grad_output_seed=values.seed_number(case.seed + values.GRAD_OUTPUT_SEED),
         # A 950 cannot copy a private format to the host.
         casts_back=case.has_private_format and bool(loaded and package_family(loaded.chip) == "950"),
-        to_the_host=_TO_THE_HOST,
-        check=_check(case, result),
+        check=check_for(case, result),
     )
+
+
+def _can_be_shown(result: CaseResult, device: DeviceName) -> bool:
+    # Where torch_npu checks too little, it reads what lies past a list's end. It may then raise, or crash.
+    is_undefined = result.status in RAISES and (result.invalid or _ABSURD_SIZE.search(result.detail))
+    # The emulator stops at a legacy kernel whose output does not fit. Only the suite and `repro --run` go on.
+    is_stopped = device is DeviceName.DRY and result.check is Check.SHAPE and result.route is Route.ACLOP
+    return not (is_undefined or is_stopped)
 
 
 def snippet(result: CaseResult, device: DeviceName = DeviceName.NPU) -> str:
     """Returns the script that the page shows. It is empty if it would be long, or could not show the fault."""
-    case = declared_case(result)
+    case = declared_case(result) if _can_be_shown(result, device) else None
     if not case or (result.check in READ_VALUES and not has_these_inputs(case, result)):
         return ""
     if sum(math.prod(tensor.shape) for tensor in case.sample.tensors()) > _MOST_ELEMENTS_IN_A_SNIPPET:
