@@ -38,7 +38,7 @@ function answerOf(scope, column) {
   return scope.use ? own.find((answer) => answer.use === scope.use) ?? NOT_TESTED : own[0];
 }
 
-const sideAnswersOf = (scope, column) => (scope.use ? [] : supportOf(scope, column).answers.slice(1));
+const sideAnswersOf = (scope, column) => (scope.use || column.evidence === "none" ? [] : supportOf(scope, column).answers.slice(1));
 const allAnswersOf = (scope, column) => [answerOf(scope, column), ...sideAnswersOf(scope, column)];
 const isTested = (scope) => Object.hasOwn(scope.op.supports, scope.dtype) && data.columns.some((column) => answerOf(scope, column) !== NOT_TESTED);
 const inUse = ({ use }) => ({ uses }) => !use || uses.includes(use);

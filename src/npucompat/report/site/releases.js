@@ -30,7 +30,7 @@ function releasesView(view, rows) {
   const columns = shownColumns(view);
   const shown = view.releases ? columns : columns.slice(-FEW_RELEASES);
   const olderOf = (column) => (columns.length === 2 && column === columns[1] ? columns[0] : data.columns[column.previous]);
-  const heads = [label("version"), ...MARKS.map((mark) => `${distinct(shown.map((column) => column.symbols[mark])).join(" ")} ${label(`mark:${mark}`)}`), label("worse"), label("better")];
+  const heads = [label("version"), ...MARKS.map((mark) => `${distinct(shown.map((column) => column.symbols[mark])).join(" ")} ${label(`mark:${mark}`)}`), [label("worse"), el("small", { class: "long" }, label("before"))], label("better")];
   return [
     el("table", {},
       el("thead", {}, el("tr", {}, heads.map((text) => el("th", { scope: "col" }, text)))),
