@@ -48,6 +48,9 @@ def _scales(case: Case, reference: Reference, expected: Array, index: int) -> It
         yield 1.0
     elif not operator.elementwise and (backward or operator.accuracy is Accuracy.CONDITIONED):
         yield _typical_size(expected)
+    if case.alteration is Alteration.SECOND_DERIVATIVE:
+        # Where the loss is linear in an element, terms of the size of grad_output cancel to 0.
+        yield 1.0
     yield reference.sensitivity(backward)[index]
 
 

@@ -221,6 +221,9 @@ def _indices_out_of_range(call: Call) -> Iterator[Altered]:
     """Some operators count negative indices from the end, and some wrappers check the range on the host."""
     if not (call.is_new_overload and call.leads and call.is_checked) or call.operator.reference:
         return
+    # With such a label the CPU reads outside its input, so its result changes from run to run.
+    if call.operator.name == "ctc_loss":
+        return
     for index, tensor in call.operands():
         domain = tensor.domain
         if tensor.dtype in SIGNED and domain.kind == "whole" and not (domain.low or call.operator.elementwise):
