@@ -128,6 +128,13 @@ def around_restoring_storages(around: Callable[[Any, Any], contextlib.AbstractCo
     torch.serialization._get_restore_location = watched_restorer_for
 
 
+def cpu_keeps_float32() -> bool:
+    """A program may let torch round the operands of float32 products. It means its device, but the CPU obeys too."""
+    if getter := getattr(torch._C, "_get_fp32_precision_getter", None):
+        return {getter("mkldnn", "matmul"), getter("mkldnn", "conv")} <= {"none", "ieee"}
+    return torch.get_float32_matmul_precision() == "highest"
+
+
 def all_schemas() -> list[Any]:
     return torch._C._jit_get_all_schemas()
 

@@ -14,6 +14,7 @@ from npucompat.report.program import summary
 MATRIX = '[defaults]\nsoc = "Ascend910B4"\nmatmul_hf32 = true\nconv_hf32 = false\n'
 ANSWERED = ("task_queue", "collectives", "memory", "full_card", "events", "version", "switches", "signals", "forked")
 LAUNCHES = ("planned_only", "counted", "replayed")
+PRECISION = ("long_products", "with_coarse_products", "large_training_step", "large_selections", "small_product")
 MISTAKES = {
     "unequal_shapes": "cat: Sizes of tensors must match",
     "index_out_of_range": "gather: aclnnGather got wrong arguments",
@@ -40,12 +41,12 @@ class Trials:
 
 @pytest.fixture(scope="module")
 def answered(tmp_path_factory):
-    return Trials(tmp_path_factory.mktemp("answered"), [*MISTAKES, *LAUNCHES, *ANSWERED])
+    return Trials(tmp_path_factory.mktemp("answered"), [*MISTAKES, *LAUNCHES, *ANSWERED, *PRECISION])
 
 
 @pytest.fixture(scope="module")
 def unanswered(tmp_path_factory):
-    return Trials(tmp_path_factory.mktemp("unanswered"), [*NO_ROOM, *NOT_EMULATED])
+    return Trials(tmp_path_factory.mktemp("unanswered"), ["refused_after_accepted", *NO_ROOM, *NOT_EMULATED])
 
 
 def test_planning_writes_nothing_and_launching_does(answered):
@@ -66,6 +67,28 @@ def test_an_executor_can_count_every_kind_of_launch_and_compute_none(answered):
 
 def test_an_executor_can_keep_launches_and_replay_them_on_new_values(answered):
     assert answered.outcomes["replayed"] == [[11, 12, 11, 12], [15, 17, 15, 17]]
+
+
+def test_long_products_meet_the_suites_bounds_in_each_dtype(answered):
+    assert answered.outcomes["long_products"] < 1
+
+
+def test_a_programs_wish_for_coarse_products_does_not_reach_the_hosts_cpu(answered):
+    assert answered.outcomes["with_coarse_products"] is True
+
+
+def test_kernels_on_views_of_the_cards_memory_are_right_and_change_no_input(answered):
+    error, is_input_unchanged = answered.outcomes["large_training_step"]
+    assert error < 1e-5 and is_input_unchanged
+    assert answered.outcomes["large_selections"] == [True] * 5
+
+
+def test_a_small_kernel_is_computed_in_float64(answered):
+    assert answered.outcomes["small_product"] == 1
+
+
+def test_an_accepted_call_does_not_answer_for_one_with_another_scalar(unanswered):
+    assert unanswered.outcomes["refused_after_accepted"] == [1, 1]
 
 
 def test_a_program_that_turns_the_task_queue_on_gets_right_values(answered):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from support.commands import ROOT, npucompat
 
-from npucompat.emulator import host_memory
+from npucompat.emulator import direct, host_memory
 from npucompat.emulator.kernels import declared
 
 MODELS = ("perceptron", "convolutional", "transformer")
@@ -119,7 +119,7 @@ def test_an_add_on_100_mb_takes_little_more_than_its_result(computed):
 
 def test_a_kernel_that_is_computed_in_pieces_is_right(computed):
     assert computed["pieces"] == [True] * 5
-    assert all({f"aclnn{name}", f"aclnnInplace{name}"} & declared().keys() for name in host_memory.POINTWISE)
+    assert all({f"aclnn{name}", f"aclnnInplace{name}"} & declared().keys() for name in direct.KERNELS)
 
 
 def test_a_call_that_cannot_fit_on_the_host_is_refused_and_points_to_shapes_only(computed):

@@ -70,6 +70,17 @@ def single_calls():
         torch.ones(2, 3, 4, 5).npu().half(memory_format=torch.channels_last)  # channels_last
 
 
+def long_reductions():
+    """The halves of each sum cancel but for one term, which the float32 of a plain `exec` would lose."""
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        half = 1000 * torch.rand(1, 20_000).to(dtype)
+        x = torch.cat([half, torch.full((1, 1), 2.0**-10, dtype=dtype), -half], 1).npu().requires_grad_()
+        y = F.linear(x, torch.ones(2, 40_001, dtype=dtype).npu().requires_grad_())
+        y.sum().backward()
+        error = (y.cpu() - 2.0**-10).abs().max()
+        assert error < 1e-6 or sys.argv[1] == "plain"
+
+
 def capture():
     ids = torch.arange(8).npu()
     ids << 20
@@ -80,6 +91,7 @@ def capture():
 torch.manual_seed(0)
 loss = train()
 single_calls()
+long_reductions()
 Path(sys.argv[1]).write_text(str([loss, torch.rand(2).tolist(), torch.rand(2, device="npu").tolist()]))
 with contextlib.suppress(RuntimeError):
     capture()

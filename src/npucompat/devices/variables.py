@@ -9,7 +9,7 @@ from npucompat.emulator.library.build import emulator_home
 from npucompat.model.chips import DEFAULT_SOC, capacity_of, is_first_generation
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import INSTRUCTION_SETS, Job, Settings
-from npucompat.model.notes import SHAPES_ONLY_VARIABLE, SWITCHES_VARIABLE
+from npucompat.model.notes import PRECISION_VARIABLE, SHAPES_ONLY_VARIABLE, SWITCHES_VARIABLE, VERDICTS_VARIABLE
 from npucompat.model.shapes_only import chosen_threshold
 from npucompat.symbols import kernels_of
 
@@ -46,7 +46,9 @@ def variables_for(job: Job, for_suite: bool = True) -> dict[str, str]:
         # One thread gives the same sums on every host, and makes forking safe.
         wanted |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         wanted["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    if for_suite and not job.device.is_accelerator:
+    # Under --shapes-only, a huge page would make much of an untouched tensor cost memory.
+    is_computed_program = job.device is DeviceName.DRY and not (for_suite or job.shapes_only)
+    if is_computed_program or (for_suite and not job.device.is_accelerator):
         wanted["GLIBC_TUNABLES"] = ":".join(filter(None, [*_MALLOC_TUNING, os.environ.get("GLIBC_TUNABLES")]))
     if level := os.environ.get("ATEN_CPU_CAPABILITY", "").strip().lower():
         wanted |= {name: limits.get(level, "") for name, limits in INSTRUCTION_SETS.items()}
@@ -57,6 +59,9 @@ def variables_for(job: Job, for_suite: bool = True) -> dict[str, str]:
     if job.device is DeviceName.DRY:
         wanted |= _dry_variables(job)
         wanted["NPUCOMPAT_EMULATOR_DEFERS_SIGNALS"] = "" if for_suite else "1"
+        # `check` compares bits between two builds of torch, whose sums in float32 may differ.
+        precision = "float64" if VERDICTS_VARIABLE in os.environ else "float32"
+        wanted[PRECISION_VARIABLE] = precision if is_computed_program else ""
     wanted[SHAPES_ONLY_VARIABLE] = str(chosen_threshold()) if job.shapes_only else ""
     if job.shapes_only:
         # Only small tensors are computed, where further threads would only spin.

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from npucompat import torch_internals
-from npucompat.emulator import host_memory
-from npucompat.emulator.declare import Formula, Kernel
+from npucompat.emulator import direct, host_memory
+from npucompat.emulator.declare import Formula, Kernel, precision
 from npucompat.emulator.hccl import transfers
 from npucompat.emulator.kernels import declared
 from npucompat.emulator.launches import Collective, Copy, KernelLaunch, Launch, Memset
@@ -99,19 +99,31 @@ def write_results(kernel: Kernel, launch: KernelLaunch, results: Sequence[Any]) 
     return resized
 
 
-def run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
-    tensors = tensors_in((*launch.inputs, *launch.outputs))
-    if sum([math.prod(tensor.shape) for tensor in tensors]) <= host_memory.SMALL:
-        return write_results(kernel, launch, results_of(kernel, launch))
+def _run_within_memory(kernel: Kernel, launch: KernelLaunch, elements: int, read: _Reader) -> list[Tensor] | None:
+    if elements <= host_memory.SMALL:
+        return write_results(kernel, launch, results_of(kernel, launch, read))
     if host_memory.can_be_split(launch):
         host_memory.check_room(launch.out.size_in_bytes)
         for piece in host_memory.pieces_of(launch):
-            write_results(kernel, piece, results_of(kernel, piece))
+            write_results(kernel, piece, results_of(kernel, piece, read))
         return None
+    tensors = tensors_in((launch.inputs, launch.outputs))
     needed = sum(one.size_in_bytes if kernel.exact or "float" not in one.dtype else 8 * one.elements for one in tensors)
     # Few of the outputs of `nonzero` and its kin may be used.
     with host_memory.within_free_memory(0 if kernel.resizes else needed):
-        return write_results(kernel, launch, results_of(kernel, launch))
+        return write_results(kernel, launch, results_of(kernel, launch, read))
+
+
+def run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
+    tensors = tensors_in((*launch.inputs, *launch.outputs))
+    elements = sum([math.prod(tensor.shape) for tensor in tensors])
+    if elements <= direct.LARGE_ABOVE or not (dtype := direct.precision_for(launch, tensors)):
+        return _run_within_memory(kernel, launch, elements, Tensor.read)
+    before = precision.set(dtype)
+    try:
+        return _run_within_memory(kernel, launch, elements, functools.partial(direct.read, launch))
+    finally:
+        precision.reset(before)
 
 
 def with_kernel(

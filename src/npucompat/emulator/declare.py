@@ -2,9 +2,11 @@
 
 A formula gets the kernel's arguments in order, without its outputs: tensors as contiguous copies on the CPU, with
 floats as float64; scalars as Python numbers; arrays as lists; dtypes as torch's; a null pointer as None. It returns a
-value for each output, which is rounded once into it: a tensor, a list of them, a number that fills it, or None to
-leave it alone. If it has a parameter `launch`, that gets the `KernelLaunch`, with the shapes and dtypes that torch_npu
-gave. If it raises anything but `WrongArguments`, the call counts as not emulated.
+value for each output, which is rounded once into it: a tensor, an iterable of them, a number that fills it, or None
+to leave it alone. If it has a parameter `launch`, that gets the `KernelLaunch`, with the shapes and dtypes that
+torch_npu gave. If it raises anything but `WrongArguments`, the call counts as not emulated.
+
+In a program, a formula that direct.py lists may get views in place of copies, and float32 in place of float64.
 """
 
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from msgspec import Struct
 
 aten: Any = torch.ops.aten
 Formula = Callable[..., Any]
-# Formulas compute floats in this dtype. Only direct.py changes it.
+# Formulas compute floats in this dtype. It changes only for the launches that direct.py chooses.
 precision = ContextVar("precision", default=torch.float64)
 
 

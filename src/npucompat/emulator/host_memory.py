@@ -1,10 +1,13 @@
 """Keeps a kernel within the host's memory. A formula works on float64 copies, which take many times its tensors."""
 
 import contextlib
+import functools
 import itertools
+import mmap
 import re
 import resource
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -35,6 +38,9 @@ _CGROUPS = (
     ("memory.max", "memory.current", "memory.stat", "inactive_file"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
 )
+_OWN_SIZES = Path("/proc/self/statm")
+# The host cannot lose this much within a tenth of a second.
+_SPARE_BYTES = 2**32
 _limit_lock = threading.Lock()
 
 
@@ -54,11 +60,25 @@ def free_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return free
 
 
+@functools.lru_cache(maxsize=1)
+def _free_in(tenth_of_a_second: int) -> int:
+    return free_bytes()
+
+
 def check_room(needed: int) -> int:
     """Returns the free bytes. Without this check, the host would fill up, and Linux would kill some process."""
+    # A reading takes longer than many kernels. A recent one serves while there is far more room than is needed.
+    if (free := _free_in(int(10 * time.monotonic()))) > needed + _SPARE_BYTES:
+        return free
     if needed > (free := free_bytes()):
         raise MemoryError
     return free
+
+
+def _data_bytes() -> int:
+    """Returns the size of this process's data, which `RLIMIT_DATA` limits."""
+    with _OWN_SIZES.open("rb", buffering=0) as file:
+        return int(file.read().split()[5]) * mmap.PAGESIZE
 
 
 @contextlib.contextmanager
@@ -66,7 +86,7 @@ def within_free_memory(needed: int) -> Iterator[None]:
     """A formula may need more than was foreseen, as attention does for its scores. Its allocation then fails."""
     with _limit_lock:
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        limit = _number(Path("/proc/self/status"), "VmData") + check_room(needed)
+        limit = _data_bytes() + check_room(needed)
         resource.setrlimit(resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(limit, soft), hard))
         try:
             yield

@@ -24,6 +24,8 @@ DTYPES = {
 _STORED = {name: np.dtype(name) for name in DTYPES.values() if name in np.sctypeDict} | {"bfloat16": np.dtype("int16")}
 _STORED |= dict.fromkeys(narrow.NARROW, np.dtype("uint8"))
 _WIDE = {name: np.promote_types(kind, "float64") for name, kind in _STORED.items() if kind.kind in "fc"}
+_FLOATS = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
+_MANY = 2**14
 # One view of the whole address space spares a new buffer for every read.
 MEMORY: Any = memoryview((ctypes.c_char * (2**62)).from_address(0)).cast("B")
 
@@ -184,12 +186,29 @@ class Tensor(Struct, frozen=True):
         tensor = _as_torch(stored.copy(), self.dtype)
         return tensor.double() if widen and self.dtype == "bfloat16" else tensor
 
+    def view(self) -> torch.Tensor:
+        """Returns a view of the card's memory. Where torch cannot have one, it returns a copy."""
+        if self.format not in formats.PLAIN or 0 in self.shape or self.dtype in narrow.NARROW:
+            return self.read(widen=False)
+        return _as_torch(self._array(), self.dtype)
+
     def check_size(self, values: torch.Tensor) -> None:
         if values.dim() and values.numel() != self.elements:
             raise NotImplementedError(f"a result of shape {list(values.shape)} for an output of {list(self.shape)}")
 
+    def _can_copy_by_torch(self, values: torch.Tensor) -> bool:
+        """torch is quicker than numpy on many values. But it rounds a float64 twice, and it refuses any overlap."""
+        if self.dtype not in _FLOATS or values.dtype not in _FLOATS.values():
+            return False
+        source, span = values.untyped_storage(), self.span
+        is_apart = source.data_ptr() >= span.stop or source.data_ptr() + source.nbytes() <= span.start
+        return is_apart and self.format in formats.PLAIN and values.numel() == self.elements and 0 not in self.strides
+
     def write(self, values: torch.Tensor) -> None:
         """Each value is rounded once. A single number fills the tensor."""
+        if values.numel() > _MANY and self._can_copy_by_torch(values):
+            self.view().copy_(values.detach().reshape(self.shape))
+            return
         if 0 in self.shape:
             self.check_size(values)
             return

@@ -15,6 +15,8 @@ VERDICTS_VARIABLE, JUDGING_VARIABLE = "NPUCOMPAT_VERDICTS_TO", "NPUCOMPAT_JUDGIN
 SWITCHES_VARIABLE = "NPUCOMPAT_SWITCHES"
 # This variable is set under --shapes-only. It holds the number of elements above which floats are not computed.
 SHAPES_ONLY_VARIABLE = "NPUCOMPAT_EMULATOR_SHAPES_ONLY"
+# This variable is set for a program in a dry run. It names the dtype in which large launches are computed.
+PRECISION_VARIABLE = "NPUCOMPAT_EMULATOR_PRECISION"
 # This variable names a module that the program must not find, since no Ascend host has it.
 HIDDEN_VARIABLE = "NPUCOMPAT_HIDDEN_MODULE"
 # This name stands for the whole program where no operator is at fault.

@@ -11,7 +11,7 @@ import torch
 
 from npucompat.devices import messages
 from npucompat.model.job import Incident, IncidentKind
-from npucompat.tracer.places import lines_among, places_of
+from npucompat.tracer.places import lines_among, places_of, stack_of
 
 # An error with this attribute has been noted.
 _NOTED = "_npucompat_noted"
@@ -25,9 +25,9 @@ def note_if_capture_failed(error: BaseException | None, op: str = "") -> bool:
     if not hasattr(error, _NOTED):
         setattr(error, _NOTED, True)
         # The frames of a traceback have ended or moved on, so only the traceback knows their lines.
-        passed = [] if op else list(traceback.walk_tb(error.__traceback__))[::-1]
-        lines = lines_among([*passed, *traceback.walk_stack(sys._getframe())])
-        name = passed[0][0].f_code.co_name if passed else op
+        passed = {} if op else dict(traceback.walk_tb(error.__traceback__))
+        lines = lines_among([*reversed(passed), *stack_of(sys._getframe(1))], passed)
+        name = next(reversed(passed)).f_code.co_name if passed else op
         _note_once(Incident(IncidentKind.CAPTURE_FAILED, name, reason, places_of(lines)))
     return True
 

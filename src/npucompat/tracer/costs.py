@@ -22,20 +22,18 @@ from npucompat.model.costs import CardMemory, Costs, Counts, LineCosts, write_co
 from npucompat.model.notes import Notes
 from npucompat.tracer import mode
 from npucompat.tracer.calls import TracedCall
-from npucompat.tracer.places import Lines, lines_of, places_of
+from npucompat.tracer.places import Lines, lines_among, places_of, stack_of
 
 _SECONDS_BETWEEN_SAVES = 1.0
 
 
-def _is_tracers_own(frame: FrameType | None) -> bool:
-    """A watcher may copy tensors or repeat a call. That is no cost of the program."""
-    while frame and frame.f_code is not mode.WATCHING:
-        frame = frame.f_back
-    return frame is not None
-
-
 def _lines_of_program(frame: FrameType | None) -> Lines | None:
-    return None if _is_tracers_own(frame) else lines_of(frame)
+    """A watcher may copy tensors or repeat a call. That is no cost of the program, and has no lines."""
+    frames = stack_of(frame)
+    for one in frames:
+        if one.f_code is mode.WATCHING:
+            return None
+    return lines_among(frames)
 
 
 def _launching_lines() -> Lines | None:

@@ -79,7 +79,9 @@ def _note_fallbacks(call: TracedCall, events: tuple[str, ...]) -> None:
 
 
 def _watch(call: TracedCall) -> Iterator[None]:
-    computes = call.name not in _TRANSFERS and any(tensor.device.type == "npu" for tensor in call.tensors)
+    computes = call.name not in _TRANSFERS and any(
+        not tensor.is_cpu and tensor.device.type == "npu" for tensor in call.tensors
+    )
     if computes and not torch_internals.is_watching() and next(_counter_of(call.site(), call.key)) == 0:
         try:
             torch_internals.start_watching()

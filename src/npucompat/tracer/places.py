@@ -3,10 +3,9 @@
 import functools
 import linecache
 import sysconfig
-import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import FrameType
+from types import FrameType, MappingProxyType
 
 # Each line is a file and a number.
 Lines = tuple[tuple[str, int], ...]
@@ -25,21 +24,33 @@ def is_users_own(filename: str) -> bool:
     return not (is_generated or "-packages/" in filename or filename.startswith(_INSTALLED))
 
 
-def lines_among(frames: Iterable[tuple[FrameType, int]]) -> Lines:
-    """The frames go from the innermost outwards. The user's line comes first in the result."""
+def stack_of(frame: FrameType | None) -> list[FrameType]:
+    """Returns the frame and its callers. `traceback.walk_stack` also finds the line of each, which takes far longer."""
+    frames = []
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def lines_among(frames: Iterable[FrameType], left_at: Mapping[FrameType, int] = MappingProxyType({})) -> Lines:
+    """The frames go from the innermost outwards. The user's line comes first in the result.
+
+    `left_at` has the lines of frames that have ended or moved on.
+    """
     library: Lines = ()
-    for frame, number in frames:
+    for frame in frames:
         if not is_machinery(filename := frame.f_code.co_filename):
             if is_users_own(filename):
-                return ((filename, number), *library)
+                return ((filename, left_at.get(frame) or frame.f_lineno), *library)
             # A context manager or a thread of the standard library only passes the call on.
             if not library and "-packages/" in filename:
-                library = ((filename, number),)
+                library = ((filename, left_at.get(frame) or frame.f_lineno),)
     return library
 
 
 def lines_of(frame: FrameType | None) -> Lines:
-    return lines_among(traceback.walk_stack(frame)) if frame else ()
+    return lines_among(stack_of(frame))
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import ctypes
 import json
 import os
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 from npucompat.emulator import stream
 from npucompat.emulator.failures import WrongArguments
 from npucompat.emulator.kernels import declared
+from npucompat.suite.limits import LIMITS
 
 # Many programs set this, before or after their imports.
 os.environ["TASK_QUEUE_ENABLE"] = "1"
@@ -167,6 +169,80 @@ def replayed():
         for launch in kept:
             stream.submit(launch)
         outcomes.append(y.tolist())
+    return outcomes
+
+
+def share_of_bound(actual, expected):
+    """The bound is the suite's for a product, whose terms may cancel."""
+    limits = LIMITS[str(actual.dtype).removeprefix("torch.")]
+    allowed = limits.rtol * expected.abs() + limits.atol * expected.abs().mean()
+    return ((actual.cpu().double() - expected).abs() / allowed).max().item()
+
+
+def long_products():
+    """Each weight is widened in several parts, and lies in memory by rows or by columns."""
+    shares = []
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        for x in (torch.rand(2, 1, 70_001).to(dtype), torch.randn(70_001).to(dtype)):
+            weight = torch.rand(70_001, 33).to(dtype)
+            layouts = weight.npu(), weight.T.contiguous().npu().T
+            shares += [share_of_bound(x.npu() @ one, x.double() @ weight.double()) for one in layouts]
+    return max(shares)
+
+
+def with_coarse_products():
+    """Some CPUs would now multiply in bfloat16."""
+    x = torch.randn(256, 256)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        product = x.npu() @ x.npu()
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    return torch.equal(product.cpu(), (x.double() @ x.double()).float())
+
+
+def large_training_step():
+    """Returns how far the step's changes are from those of the CPU in float64, and whether the input is as it was."""
+    nn = torch.nn
+    layers = [nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.GELU("tanh"), nn.AvgPool2d(2)]
+    layers += [nn.Flatten(2), nn.TransformerEncoderLayer(256, 4, 128, 0.0, nn.SiLU(), batch_first=True)]
+    torch.manual_seed(0)
+    first, x = nn.Sequential(*layers), torch.randn(8, 3, 32, 32)
+    target, changes = torch.randn(8, 16, 256), []
+    for device, dtype in (("cpu", torch.float64), ("npu", torch.float32)):
+        model, given = copy.deepcopy(first).to(device, dtype), x.to(device, dtype)
+        (model(given.mT) * target.to(given)).sum().backward()
+        torch.optim.SGD(model.parameters(), lr=1, foreach=True).step()
+        pairs = zip(model.parameters(), first.parameters(), strict=True)
+        changes.append(torch.cat([(new.cpu().double() - old).flatten() for new, old in pairs]))
+    return ((changes[1] - changes[0]).norm() / changes[0].norm()).item(), torch.equal(given.cpu(), x)
+
+
+def large_selections():
+    """The last copy reads memory that it also writes."""
+    x, ids = torch.randn(300, 200), torch.tensor([7, 299, 7])
+
+    def results(x, ids):
+        leaf = x.clone().requires_grad_()
+        (leaf.relu() + torch.nn.functional.relu6(leaf * 4)).backward(x)
+        x = x.clone()
+        x[:, :100] = x[:, 100:]
+        return [leaf.grad, torch.embedding(x, ids), torch.cat([x.T, x.T]).bfloat16(), x.half(), x]
+
+    return [torch.equal(a, b.cpu()) for a, b in zip(results(x, ids), results(x.npu(), ids.npu()), strict=True)]
+
+
+def small_product():
+    return (torch.tensor([[2.0**24, 1, -(2.0**24)]]).npu() @ torch.ones(3, 1).npu()).item()
+
+
+def refused_after_accepted():
+    """The calls differ only in a scalar, and each is made twice."""
+    outcomes = []
+    for dilation in (1, 2, 1, 2):
+        with contextlib.suppress(RuntimeError):
+            torch.nn.functional.max_pool2d(numbers(1, 1, 4, 4), 1, dilation=dilation)
+            outcomes.append(dilation)
     return outcomes
 
 

@@ -11,14 +11,22 @@ from npucompat.emulator.declare import Kernel, Legacy, aten
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+_BITS = {torch.float16: torch.int16, torch.bfloat16: torch.int16, torch.float32: torch.int32}
 
 
 def _threshold(x: Tensor, threshold: float, value: float) -> Tensor:
     return torch.where(x <= threshold, value, x)
 
 
+def _zero_where(condition: Tensor, values: Tensor) -> Tensor:
+    """This clears the bits, since `torch.where` takes twenty times as long on a condition without a pattern."""
+    if values.dtype not in _BITS:
+        return torch.where(condition, 0, values)
+    return (values.view(_BITS[values.dtype]) * ~condition).view(values.dtype)
+
+
 def _threshold_gradient(grad_output: Tensor, x: Tensor, threshold: float) -> Tensor:
-    return torch.where(x <= threshold, 0, grad_output)
+    return _zero_where(x <= threshold, grad_output)
 
 
 def _leaky_gradient(grad_output: Tensor, x: Tensor, negative_slope: Any) -> Tensor:
@@ -110,7 +118,7 @@ def _hardswish_gradient(grad_output: Tensor, x: Tensor, low: Any, high: Any) -> 
 
 
 def _hardtanh_gradient(grad_output: Tensor, x: Tensor, low: float, high: float) -> Tensor:
-    return torch.where((x <= low) | (x >= high), 0, grad_output)
+    return _zero_where((x <= low) | (x >= high), grad_output)
 
 
 def _hardshrink(x: Tensor, lambd: float) -> Tensor:

@@ -28,7 +28,7 @@ _NUMBER_DTYPES: dict[object, torch.dtype] = {
 
 
 @functools.cache
-def _common_dtype(floats: bool, *operands: torch.dtype | type) -> torch.dtype:
+def _common_dtype(floats: bool, *operands: object) -> torch.dtype:
     """Gets the dtypes of tensors, and the types of numbers.
 
     Unlike torch, CANN gives a 0-d tensor the same say as any other. A number only counts by its kind.
@@ -60,7 +60,8 @@ def alike(name: str, formula: Formula, count: int = 2, floats: bool = False, rou
 
     def on_alike(*arguments: Any) -> Any:
         operands = arguments[:count]
-        dtype = _common_dtype(floats, *[one.dtype if isinstance(one, Tensor) else type(one) for one in operands])
+        types: list[Any] = [one.dtype if isinstance(one, Tensor) else type(one) for one in operands]
+        dtype = _common_dtype(floats, *types)
         wide = widened(dtype)
         return formula(*[_converted(one, dtype, wide, rounds_numbers) for one in operands], *arguments[count:])
 

@@ -104,7 +104,7 @@ def _shares(scores: Tensor, peak: Tensor, total: Tensor) -> Tensor:
 
 def _as_saved(scores: Tensor) -> Tensor:
     """The saved maximum is a float32, and must cancel the largest score exactly in the backward kernel."""
-    return scores.float().double()
+    return scores.float().to(scores.dtype)
 
 
 def _drops(given: Given) -> bool:
@@ -119,7 +119,7 @@ def _kept(given: Given, shares: Tensor) -> Any:
     if given["dropMask"] is None:
         raise NotImplementedError("a dropout mask that the kernel makes itself")
     bits = given["dropMask"].reshape(-1, 1) >> torch.arange(8, dtype=torch.uint8) & 1
-    return bits.flatten()[: shares.numel()].reshape(shares.shape).double() / given["keepProb"]
+    return bits.flatten()[: shares.numel()].reshape(shares.shape).to(shares.dtype) / given["keepProb"]
 
 
 def _sequences(given: Given) -> Iterator[tuple[slice, slice]]:

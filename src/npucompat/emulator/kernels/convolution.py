@@ -43,7 +43,7 @@ def _convolution_backward(grad_output: Tensor, x: Tensor, weight: Tensor, bias_s
     by_input, by_weight, _ = aten.convolution_backward(
         grad_output, x, weight, None, stride, padding, dilation, transposed, extra, groups, [*wanted[:2], False]
     )
-    by_bias = grad_output.sum([0, *range(2, grad_output.dim())])
+    by_bias = grad_output.sum([0, *range(2, grad_output.dim())]) if wanted[2] else None
     return only_wanted((by_input, by_weight, by_bias), wanted)
 
 

@@ -1,6 +1,7 @@
 """Kernels that treat each tensor of a list alike, as optimisers and the gradient scaler need."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -27,11 +28,13 @@ def _for_each(argument: Any) -> Any:
 
 
 def _each(name: str, formula: Formula, exact: bool = False) -> Kernel:
-    def of_lists(*arguments: Any) -> list[Any]:
-        results = list(map(formula, *map(_for_each, arguments)))
-        if isinstance(arguments[0], list) and len(results) < len(arguments[0]):
-            raise WrongArguments(f"a list has {len(results)} items for {len(arguments[0])} tensors")
-        return results
+    def of_lists(*arguments: Any) -> Iterator[Any]:
+        """Each result is computed when it is to be written, so those of a whole model are never held at once."""
+        columns = list(map(_for_each, arguments))
+        fewest = min(len(column) for column in columns if isinstance(column, list))
+        if isinstance(arguments[0], list) and fewest < len(arguments[0]):
+            raise WrongArguments(f"a list has {fewest} items for {len(arguments[0])} tensors")
+        return map(formula, *columns)
 
     return Kernel(f"Foreach{name}", of_lists, exact=exact)
 

@@ -30,5 +30,5 @@ def linear_gradient(forward: Formula, grad_output: torch.Tensor, shape: Sequence
     return gradient(forward, grad_output, grad_output.new_zeros(tuple(shape)))
 
 
-def only_wanted(gradients: Sequence[torch.Tensor], wanted: Sequence[bool]) -> list[torch.Tensor | None]:
+def only_wanted(gradients: Sequence[torch.Tensor | None], wanted: Sequence[bool]) -> list[torch.Tensor | None]:
     return [one if is_wanted else None for one, is_wanted in zip(gradients, wanted, strict=True)]

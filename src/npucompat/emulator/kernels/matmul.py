@@ -1,19 +1,38 @@
 """Products of matrices, and linear algebra. `cube` lets the hardware round more, which is not emulated."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from npucompat.emulator.declare import Kernel, Legacy
+from npucompat.emulator.declare import Kernel, Legacy, cast, widened
 
 # `cube` comes after the output.
 _OUT = ("out",)
+# A weight is widened in parts of this many elements, if the other operand has no more rows than this.
+_PART, _FEW_ROWS = 2**20, 32
+
+
+def _by_parts(a: Tensor, weight: Tensor) -> Tensor:
+    """Widens a weight in parts that stay in the processor's cache. In decoding, a whole copy takes most of the time."""
+    if weight.numel() <= _PART:
+        return a @ cast(weight, a.dtype)
+    is_transposed = weight.stride(0) < weight.stride(1)
+    stored = weight.T if is_transposed else weight
+    buffer = a.new_empty(_PART // stored.shape[1] + 1, stored.shape[1])
+    parts = (buffer[: len(part)].copy_(part) for part in torch.split(stored, len(buffer)))
+    if is_transposed:
+        return torch.cat([a @ part.T for part in parts], -1)
+    return functools.reduce(Tensor.add_, map(torch.matmul, torch.split(a, len(buffer), -1), parts))
 
 
 def _product(a: Tensor, b: Tensor, cube: int = 0) -> Tensor:
-    wide = torch.promote_types(torch.promote_types(a.dtype, b.dtype), torch.long)
-    return a.to(wide) @ b.to(wide)
+    wide = widened(torch.promote_types(torch.promote_types(a.dtype, b.dtype), torch.long))
+    a = cast(a, wide)
+    if b.dtype is not wide and b.dim() == 2 and a.shape[-1:] == b.shape[:1] and a.numel() <= _FEW_ROWS * len(b):
+        return _by_parts(a, b)
+    return a @ cast(b, wide)
 
 
 def _scaled(x: Tensor, factor: Any) -> Tensor:
@@ -22,7 +41,7 @@ def _scaled(x: Tensor, factor: Any) -> Tensor:
 
 def _added(x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     """A beta of 0 hides what `x` holds, even NaN."""
-    return (torch.zeros_like(x) if beta == 0 else _scaled(x, beta)) + _scaled(product, alpha)
+    return (torch.zeros_like(x) if beta == 0 else _scaled(cast(x, widened(x.dtype)), beta)) + _scaled(product, alpha)
 
 
 def _addmm(x: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any, cube: int = 0) -> Tensor:

@@ -1,7 +1,7 @@
 """The executor that computes what is small or may steer the program, and only counts the rest."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -49,14 +49,18 @@ def _changed(arguments: tuple[Any, ...], change: Callable[[Tensor], Tensor]) -> 
     )
 
 
+def _all_results(kernel: Kernel, launch: KernelLaunch) -> list[Any]:
+    return [list(one) if isinstance(one, Iterator) else one for one in computing.results_of(kernel, launch)]
+
+
 def _compute_small(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
     """The inputs may be made up. So they must not cause an error or a NaN, on which a program would stop."""
     try:
-        results = computing.results_of(kernel, launch)
+        results = _all_results(kernel, launch)
     except Exception as error:
         if isinstance(error, (WrongArguments, CannError)) or is_out_of_memory(error):
             raise
-        results = computing.results_of(kernel, replace(launch, inputs=_changed(launch.inputs, made_up.stand_in)))
+        results = _all_results(kernel, replace(launch, inputs=_changed(launch.inputs, made_up.stand_in)))
     given = (launch.inputs, tuple(launch.attributes.values()))
     if not made_up.is_finite(results) and made_up.is_finite(computing.value_of(given, widen=False)):
         results = made_up.made_finite(results)

@@ -22,9 +22,10 @@ def explained(error: BaseException) -> tuple[str, tuple[str, ...]]:
     from npucompat.devices.messages import first_lines, why_not_captured
     from npucompat.tracer.places import is_machinery, lines_among, places_of
 
-    frames = list(traceback.walk_tb(error.__traceback__))[::-1]
-    places = places_of(lines_among(frames))
-    is_of_torch = bool(frames) and is_machinery(frames[0][0].f_code.co_filename) and "Traceback" not in str(error)
+    left_at = dict(traceback.walk_tb(error.__traceback__))
+    frames = list(reversed(left_at))
+    places = places_of(lines_among(frames, left_at))
+    is_of_torch = bool(frames) and is_machinery(frames[0].f_code.co_filename) and "Traceback" not in str(error)
     is_of_arguments = type(error) is TypeError and "() " in str(error).partition("argument")[0][:100]
     if noted := getattr(error, NOTED_AS, "") or why_not_captured(error):
         return noted, places

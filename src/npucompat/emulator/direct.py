@@ -1,0 +1,67 @@
+"""Gives a program's large launches views of device memory, where the suite's get copies in float64.
+
+The formulas are the same. Under `exec` they compute in float32, as the chip does, and under `check` in float64.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from npucompat import torch_internals
+from npucompat.emulator import PROGRAM_PRECISION
+from npucompat.emulator.declare import cast, widened
+from npucompat.emulator.host_memory import POINTWISE
+from npucompat.emulator.launches import KernelLaunch
+from npucompat.emulator.memory import Tensor
+
+# A launch with no more elements than this would gain nothing.
+LARGE_ABOVE = 2**14
+# These widen their own operands, a large weight in parts.
+_PRODUCTS = frozenset(
+    ("Mm", "Mv", "Dot", "Matmul", "MatmulWeightNz", "BatchMatMul", "Addmm", "AddmmWeightNz", "Baddbmm", "Addmv")
+)  # fmt: skip
+# The formulas of these change no input, take any strides, and lose no more in float32 than the chip would.
+KERNELS = (
+    POINTWISE
+    | _PRODUCTS
+    | frozenset(
+        """
+        Convolution ConvolutionBackward ConvDepthwise2d ConstantPadNd
+        BatchNorm BatchNormBackward FastBatchNormBackward LayerNorm FastLayerNorm LayerNormWithImplMode
+        LayerNormBackward GroupNorm GroupNormBackward RmsNorm RmsNormGrad AddRmsNorm
+        Softmax SoftmaxBackward LogSoftmax LogSoftmaxBackward HardtanhBackward DropoutDoMask
+        MaxPool2dWithMask MaxPool2dWithMaskBackward MaxPool2dWithIndices MaxPool2dWithIndicesBackward
+        AvgPool2d AdaptiveAvgPool2d ReduceSum Mean ArgMax
+        Cat Stack Tril Triu Embedding EmbeddingDenseBackward Index IndexSelect Gather
+        """.split()  # noqa: SIM905
+    )
+)
+# So do the formulas whose names begin like this.
+FAMILIES = ("Foreach", "FlashAttentionScore", "FusedInferAttentionScore", "IncreFlashAttention", "PromptFlashAttention")
+_DTYPES = frozenset(("float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64"))
+
+
+@functools.cache
+def _plain_name(kernel: str) -> str:
+    return kernel.removeprefix("aclnn").removeprefix("Inplace")
+
+
+def precision_for(launch: KernelLaunch, tensors: Sequence[Tensor]) -> torch.dtype | None:
+    """Returns the dtype in which a large launch is computed from views, or None if it must get copies."""
+    name, dtypes = _plain_name(launch.name), {tensor.dtype for tensor in tensors}
+    if not PROGRAM_PRECISION or launch.is_legacy or not (name in KERNELS or name.startswith(FAMILIES)):
+        return None
+    if not dtypes <= _DTYPES:
+        return None
+    # torch's sum of many squares loses far more in float32 than the chip's does.
+    needs_float64 = "float64" in dtypes or launch.name == "aclnnForeachNorm"
+    is_enough = PROGRAM_PRECISION == "float32" and not needs_float64 and torch_internals.cpu_keeps_float32()
+    return torch.float32 if is_enough else torch.float64
+
+
+def read(launch: KernelLaunch, tensor: Tensor, widen: bool) -> torch.Tensor:
+    values = tensor.view()
+    if widen and _plain_name(launch.name) not in _PRODUCTS:
+        return cast(values, widened(values.dtype))
+    return values
