@@ -19,7 +19,7 @@ from npucompat.suite.cases import Variants
 # Every other file of the source counts as code that decides a verdict, a new one too.
 DECIDES_NO_VERDICT = (
     # These install, store, compare and tell.
-    "analysis/*", "cli/*", "doctor/*", "environment/*", "matrix/*", "report/*", "results/*", "templates/*",
+    "analysis/*", "cli/*", "doctor/*", "environment/*", "known/*", "matrix/*", "report/*", "results/*", "templates/*",
     "__*__.py", "files.py", "hashing.py", "*pipeline.py", "py.typed", "sessions.py", "plan/*", "*.pyc",
     # Each case's own digest covers the declarations, and says which cases there are.
     "suite/operators/*", "suite/arguments/*", "suite/catalogue.py",

@@ -6,6 +6,7 @@ import pytest
 from support import scripts
 from support.commands import cases, npucompat, ops, results
 
+from npucompat.known import known_fault_of
 from npucompat.model.facts import DeviceName
 from npucompat.report.repro.declared import declared_case
 from npucompat.report.repro.script import script
@@ -65,6 +66,18 @@ def runs(folder):
 @pytest.mark.parametrize(("case_id", "old", "new"), ROWS)
 def test_the_fault_is_found_on_the_releases_that_have_it(runs, case_id, old, new):
     assert [outcome(cases(runs[release])[case_id]) for release in (OLD, NEW)] == [old, new]
+
+
+def test_each_fault_has_its_cause_named(runs):
+    def named(release, case_id):
+        fault = known_fault_of(cases(runs[release])[case_id], runs[release].loaded)
+        return fault and fault.id
+
+    assert named(NEW, ROWS[0][0]) == "fft-last-size-one"
+    assert {named(OLD, case_id) for case_id, old, _ in ROWS if old.startswith(("fail", "error", "crash"))} >= {
+        "solve-triangular-dtypes", "copy-into-negative", "empty-sizes-crash", "comparison-changes-format",
+        "bce-logits-target-gradient", "forward-mode", "layer-norm-empty-statistics", "cast-ignores-memory-format",
+    }  # fmt: skip
 
 
 def test_a_script_shows_each_fault_and_none_where_there_is_none(folder, runs):

@@ -1,47 +1,19 @@
-"""Runs the snippets of the page of torch_npu's faults, and prints the titles of those that show their fault.
+"""Runs the snippets and the workarounds of the known faults, and prints the name of each that holds on this release.
 
-npucompat exec 2.12.0 -- python tests/support/findings.py
+npucompat exec 2.12.0 -- python tests/support/findings.py [NAME...]
 """
 
+import functools
 import os
 import re
 import resource
 import signal
+import subprocess
 import sys
 import traceback
-from pathlib import Path
-from typing import NamedTuple
+from importlib.metadata import version
 
-from packaging.version import Version
-
-PAGE = Path(__file__).parents[2] / "docs/findings.md"
-_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-class Entry(NamedTuple):
-    title: str
-    releases: list[str]
-    snippet: str
-
-
-def _expanded(text, measured):
-    if text == "all":
-        return measured
-    spans = (part.split(" to ") for part in text.split(", "))
-    return [one for span in spans for one in measured[measured.index(span[0]) : measured.index(span[-1]) + 1]]
-
-
-def read_page():
-    """Returns the preamble, and the entries."""
-    top, *sections = re.split(r"^### ", PAGE.read_text("utf-8"), flags=re.MULTILINE)
-    rows = re.findall(r"^\| (\d.*?) \|", top, re.MULTILINE)
-    measured = sorted((release for row in rows for release in row.split(", ")), key=Version)
-    entries = []
-    for section in sections:
-        (releases,) = re.findall(r"^Releases: (.+)$", section, re.MULTILINE)
-        (snippet,) = _BLOCK.findall(section)
-        entries.append(Entry(section.partition("\n")[0], _expanded(releases, measured), snippet))
-    return _BLOCK.search(top)[1], entries
+from npucompat.known.entries import Findings
 
 
 def refuse_as_the_nearest_cann():
@@ -51,30 +23,63 @@ def refuse_as_the_nearest_cann():
     planning.constraints = planning.constraints or planning.nearest
 
 
-def shows_fault(entry, names):
-    """A snippet may crash or change a setting, so it runs in a fork. One that crashes ends in `# dies of SIGNAL`."""
+def exit_code_of(function):
+    """A function may crash or change a setting, so it runs in a fork."""
     if not (child := os.fork()):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         try:
             refuse_as_the_nearest_cann()
-            exec(compile(entry.snippet, entry.title, "exec"), names)
+            function()
         except BaseException:
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def shows_fault(entry, names):
+    """A snippet that crashes ends in `# dies of SIGNAL`."""
     death = re.search(r"# dies of (\w+)$", entry.snippet)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == (-signal.Signals[death[1]] if death else 0)
+    code = exit_code_of(lambda: exec(compile(entry.snippet, entry.id, "exec"), names))
+    return code == (-signal.Signals[death[1]] if death else 0)
 
 
-def main():
+def helps(trial, name):
+    import workaround_trials
+
+    print(f"Trying {name}", file=sys.stderr, flush=True)
+    run = functools.partial(workaround_trials.compare_with_cpu, trial)
+    variables = workaround_trials.variables_of(trial.code)
+    if variables.items() - os.environ.items():
+        # torch_npu reads its variables when it is imported.
+        again = subprocess.run([sys.executable, __file__, name], env=os.environ | variables, stdout=subprocess.PIPE)
+        return again.stdout.decode().split() == [name]
+    if variables or workaround_trials.is_expression(trial.code):
+        return not exit_code_of(run)
+    # A statement proves nothing if the calls work without it.
+    return not exit_code_of(run) and bool(exit_code_of(lambda: run(applied=False)))
+
+
+def workarounds_of(findings):
+    """Returns each workaround and its releases, by a name that is its fault's id and its index."""
+    return {
+        f"{entry.id}/{index}": (trial, findings.releases_of(trial, entry))
+        for entry in findings.entries
+        for index, trial in enumerate(entry.workarounds)
+    }
+
+
+def main(wanted):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    preamble, entries = read_page()
-    names = {}
-    exec(preamble, names)
-    for entry in entries:
-        if shows_fault(entry, names):
-            print(entry.title, flush=True)
+    findings, names = Findings(), {}
+    exec(findings.contents.preamble, names)
+    for entry in findings.entries:
+        if (not wanted or entry.id in wanted) and shows_fault(entry, names):
+            print(entry.id, flush=True)
+    for name, (trial, releases) in workarounds_of(findings).items():
+        if (name in wanted if wanted else version("torch_npu") in releases) and helps(trial, name):
+            print(name, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

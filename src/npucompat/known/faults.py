@@ -12,7 +12,7 @@ from npucompat.known.patterns import Pattern
 from npucompat.model.facts import BROKEN, Evidence, Text
 from npucompat.model.records import CaseResult, Loaded
 
-# tools/write_findings.py compiles this from the TOML files, which would take a hundred times as long to read.
+# tools/write_findings.py compiles this from the TOML files, which are too slow to read for every command.
 INDEX = Path(__file__).with_name("index.json")
 TRACED_CHIP = "Ascend910B3"
 _ANY_OPERATOR = ""
@@ -55,8 +55,8 @@ class KnownFault(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_ha
     # This is its section of docs/findings.md.
     anchor: str
     # The first releases have the fault. The second were tried, and do not.
-    releases: frozenset[str]
-    free_releases: frozenset[str] = frozenset()
+    releases: tuple[str, ...]
+    free_releases: tuple[str, ...] = ()
     signs: tuple[Sign, ...] = ()
     workarounds: tuple[KnownWorkaround, ...] = ()
 

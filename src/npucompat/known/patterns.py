@@ -39,9 +39,10 @@ class Pattern(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     routes: tuple[Route, ...] = ()
     # One of these kernels was launched.
     kernels: tuple[str, ...] = ()
-    # These regular expressions are searched in the case's detail, and in `arguments_text`.
+    # These regular expressions are searched in the case's detail, and in `arguments_text`. The last must not be found.
     message: str = ""
     arguments: str = ""
+    without_arguments: str = ""
     # For these three, an empty text stands for the usual: ordinary values, contiguous tensors, or no `out=`.
     values: tuple[str, ...] = ()
     layouts: tuple[str, ...] = ()
@@ -49,9 +50,12 @@ class Pattern(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     alterations: tuple[Alteration, ...] = ()
     # An input or `out=` is in one of CANN's private formats.
     blocked: bool | None = None
-    # The worst element lies in one of these outputs, and is off by no more than this.
+    # CANN's source has a kernel of the call compute in a narrower dtype.
+    narrowed: bool | None = None
+    # The worst element lies in one of these outputs, is off by no more than this, and has this value.
     outputs: tuple[int, ...] = ()
     max_error: float | None = None
+    actual: str = ""
 
     def fits(self, case: CaseResult) -> bool:
         op, variant, dtype = case.cell
@@ -64,11 +68,15 @@ class Pattern(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
             and _allows(self.dtypes, dtype)
             and _allows(self.routes, case.route)
             and _allows_one(self.kernels, case.kernels)
+            and self.narrowed in (None, case.narrowed)
             and self._fits_call(case.traits)
             and self._fits_error(case)
         )
 
     def _fits_call(self, traits: Traits) -> bool:
+        # A second derivative has faults of its own, which only an error's message tells apart from the first one's.
+        if traits.alteration is Alteration.SECOND_DERIVATIVE and not (self.alterations or self.message):
+            return False
         tensors = traits.tensors
         layouts = {traits.layout, *(tensor.layout for tensor in tensors)} - {""} or {""}
         blocked = traits.out == "private-format" or any(is_private(tensor.npu_format) for tensor in tensors)
@@ -79,12 +87,15 @@ class Pattern(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
             and _allows_one(self.layouts, layouts)
             and self.blocked in (None, blocked)
             and (not self.arguments or bool(re.search(self.arguments, arguments_text(traits))))
+            and not (self.without_arguments and re.search(self.without_arguments, arguments_text(traits)))
         )
 
     def _fits_error(self, case: CaseResult) -> bool:
-        if not self.outputs and self.max_error is None:
-            return True
         worst = case.worst
         if worst is None:
-            return False
-        return _allows(self.outputs, worst.output) and (self.max_error is None or worst.error <= self.max_error)
+            return not self.outputs and self.max_error is None and not self.actual
+        return (
+            _allows(self.outputs, worst.output)
+            and (self.max_error is None or worst.error <= self.max_error)
+            and self.actual in ("", worst.actual)
+        )
