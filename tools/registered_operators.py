@@ -50,6 +50,7 @@ def reached_by(names):
     from npucompat import torch_internals
     from npucompat.devices.routes import route_of
     from npucompat.judge.attempt import Attempt
+    from npucompat.judge.cpu.expectation import expectation_of
     from npucompat.judge.reference import Reference
     from npucompat.model.facts import Route
     from npucompat.runner.probe import open_device
@@ -64,7 +65,7 @@ def reached_by(names):
             function = functions.find(operator, case.variant)
             device.begin_case()
             try:
-                attempt = Attempt(case, Reference(case), device)
+                attempt = Attempt(case, expectation_of(case, Reference(case)), device)
             except Exception:
                 continue
             torch_internals.start_watching()

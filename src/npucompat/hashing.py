@@ -1,5 +1,6 @@
 """Digests of what a result depends on. They follow content, so that an equal install in another place is equal."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
@@ -56,3 +57,8 @@ def files_digest(paths: Iterable[Path | str]) -> str:
         contents = [(ascii(name), _is_readable(path) and content_digest(path)) for name, _, path in stamps]
         write_atomically(known, digest_of(contents).encode())
     return known.read_text()
+
+
+@functools.cache
+def own_source_digest() -> str:
+    return files_digest(files_below(Path(__file__).parent))

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import shutil
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from npucompat.environment import host
 from npucompat.environment.cann.provision import cann_for
 from npucompat.environment.disk import budget, storage
 from npucompat.environment.launching import runner, smoke_test
-from npucompat.environment.launching.dependencies import dependencies
+from npucompat.environment.launching.dependencies import dependencies, memos_digest
 from npucompat.environment.launching.stack import Stack, current_stack, installed_stack
 from npucompat.environment.python import installer
 from npucompat.environment.python.recipe import recipe_for
@@ -69,6 +70,8 @@ def _say_what_is_left(combination: Combination, reuse: Reuse) -> None:
 class Pipeline:
     def __init__(self, matrix: Matrix, options: Options) -> None:
         self.matrix, self.options = matrix, options
+        # With --fresh, the combinations share only what this very command has worked out.
+        self._memos_since = time.time() if options.fresh else 0.0
         # A wrong limit is refused before anything is measured.
         budget.chosen_limit()
         if options.shapes_only:
@@ -109,7 +112,7 @@ class Pipeline:
             return self._store_reused(combination, reuse)
         # The steps are taken a second time only if the environment turns out to be damaged.
         while True:
-            stack = self._activate(combination)
+            stack = self._activate_while_planning(combination)
             reuse = self._find_stored(combination, stack)
             if reuse.suffices:
                 return self._store_reused(combination, reuse)
@@ -160,6 +163,19 @@ class Pipeline:
         installer.ensure(combination, environment)
         environment.share_bytecode()
         return installed_stack(combination, cann, environment)
+
+    def _activate_while_planning(self, combination: Combination) -> Stack:
+        """The first plan takes seconds of one core, which an install leaves idle."""
+
+        def plan() -> None:
+            # What fails here fails again where the plan is needed.
+            with contextlib.suppress(Exception):
+                _ = self.plan
+
+        (planning := threading.Thread(target=plan, daemon=True)).start()
+        stack = self._activate(combination)
+        planning.join()
+        return stack
 
     def _install_ahead(self, ahead: list[Combination], torch: str) -> None:
         """Installs those with this torch, and the first with another, whose download may outlast several runs."""
@@ -213,7 +229,8 @@ class Pipeline:
 
     def _job_for_missing(self, combination: Combination, stack: Stack, reuse: Reuse) -> Job:
         folder = self.store_of(combination).work / digest_of((reuse.wanted.reuse_key, self.plan.suite, reuse.missing))
-        job = self._job(combination, stack)
+        memos = storage.memo_folder(memos_digest(stack, reuse.wanted))
+        job = replace(self._job(combination, stack), memos=str(memos), memos_since=self._memos_since)
         return replace(job, folder=str(folder), only=reuse.missing, user_batches=self.plan.user_batches)
 
     def _cases(self, only: dict[str, list[str] | None] | None) -> dict[str, list[str]]:

@@ -17,6 +17,7 @@ _BY_PRODUCTS = {
     "unpacked wheels": storage.WHEELS,
     "compiled emulators": storage.EMULATORS,
     "CANN's compiled kernels": storage.KERNELS,
+    "kept references": storage.MEMOS,
     "CANN downloads": storage.DOWNLOADS,
     "digests and notes": storage.NOTES,
 }
@@ -47,7 +48,7 @@ def _free_environments(unwanted: list[Path]) -> None:
 
 
 def _free_by_products(everything: bool) -> None:
-    slow_to_rebuild = (*storage.KERNELS, *storage.NOTES) if everything else ()
+    slow_to_rebuild = (*storage.KERNELS, *storage.MEMOS, *storage.NOTES) if everything else ()
     try:
         with storage.cache_in_use(alone=True):
             for path in storage.found(*storage.DOWNLOADS, *storage.EMULATORS, *slow_to_rebuild):

@@ -25,9 +25,8 @@ _CANN_LIBRARY = re.compile(
 
 
 def mapped_cann_libraries() -> set[Path]:
-    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    paths = {Path(line[line.index("/") :]) for line in lines if "/" in line}
-    return {path for path in paths if _CANN_LIBRARY.fullmatch(path.name)}
+    paths = set(re.findall(r"/.*", Path("/proc/self/maps").read_text(errors="surrogateescape")))
+    return {Path(path) for path in paths if _CANN_LIBRARY.fullmatch(path.rpartition("/")[2])}
 
 
 def on_emulator() -> bool:

@@ -1,6 +1,7 @@
 """Makes one case's call on a device."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,9 @@ import torch
 from npucompat import torch_internals
 from npucompat.devices import messages
 from npucompat.devices.base import Device
+from npucompat.judge.cpu.expectation import Expectation, Shape
 from npucompat.judge.derivatives import differentiated, gradients, tangents
-from npucompat.judge.reference import Reference
-from npucompat.judge.tensors import SentTensor, arguments, dtype_name, outputs_of, to_values, without_flags
+from npucompat.judge.tensors import SentTensor, arguments, dtype_name, outputs_of, to_stored, without_flags
 from npucompat.model.facts import DIFFERENTIATING, Check, Status, Variant
 from npucompat.model.formats import why_format_lost
 from npucompat.model.records import Expected
@@ -59,18 +60,16 @@ def absent(detail: str, check: Check = Check.NO_REFERENCE) -> Verdict:
 class Attempt:
     """The tensors of one call on a device, before and after it is made."""
 
-    def __init__(self, case: Case, reference: Reference, device: Device, like: Reference | None = None) -> None:
-        """A call that has no result takes the shapes and dtypes of its `out=` from `like`."""
-        self.case, self.reference, self.device = case, reference, device
+    def __init__(self, case: Case, expectation: Expectation, device: Device) -> None:
+        self.case, self.expectation, self.device = case, expectation, device
         self.formats: list[int] = []
         # Cases that differ only in their formats may share one reference.
         specs = case.sample.tensors()
         geometries = input_geometries(case, specs)
         self.inputs: list[SentTensor] = []
-        for stored, dtype, layout, spec in zip(
-            reference.stored, reference.input_dtypes, geometries, specs, strict=True
-        ):
+        for stored, layout, spec in zip(expectation.inputs, geometries, specs, strict=True):
             if spec.alias_of is None:
+                dtype = spec.dtype or case.dtype
                 self.inputs.append(self._send(stored, dtype, layout, spec.npu_format, spec.host, spec.layout))
             else:
                 self.inputs.append(self.inputs[spec.alias_of].part(spec.shape))
@@ -82,12 +81,10 @@ class Attempt:
         if case.variant is Variant.INPLACE:
             self.targets = self.inputs[: len(leaves(self.args[0]))]
         elif case.variant is Variant.OUT:
-            like = like or reference
             if case.mode in (Mode.ALIASED, Mode.LAST_ALIASED):
                 self.targets = [self.inputs[0 if case.mode is Mode.ALIASED else -1]]
             else:
-                count = len(like.dtypes) - sum(spec.updated for spec in like.specs)
-                self.targets = [self._out(like.outputs[index], like.dtypes[index]) for index in range(count)]
+                self.targets = [self._out(index) for index in range(expectation.results)]
             outs = tuple(sent.tensor for sent in self.targets)
             self.kwargs["out"] = outs[0] if len(outs) == 1 else outs
         elif case.variant in DIFFERENTIATING:
@@ -96,7 +93,7 @@ class Attempt:
             own = Layout.TRANSPOSED if case.alteration is Alteration.GRAD_OUTPUT else Layout.CONTIGUOUS
             self.grad_outputs: list[Any] = [
                 self._send(stored, dtype, geometry(shape, own)).tensor if dtype in FORMATS else None
-                for stored, (shape, dtype) in zip(reference.grad_outputs, reference.grad_output_forms, strict=True)
+                for stored, (shape, dtype) in zip(expectation.grad_outputs, expectation.grad_output_forms, strict=True)
             ]
         self.before = {sent: metadata(sent.tensor) for sent in (*self.inputs, *self.targets)}
         self.outputs: list[Any] = []
@@ -125,17 +122,18 @@ class Attempt:
         if lost := why_format_lost(wanted, self.formats[-1]):
             raise absent(lost)
 
-    def _out(self, expected: Array, dtype: str) -> SentTensor:
+    def _out(self, index: int) -> SentTensor:
         """Makes an `out=` tensor, with old content that the call must overwrite."""
-        case, shape = self.case, expected.shape
+        case, right_shape, dtype = self.case, self.expectation.shapes[index], self.expectation.dtypes[index]
+        shape, size = right_shape, math.prod(right_shape)
         if case.out:
             shape = case.out.shape
         elif case.mode is Mode.EMPTY:
             shape = (0,)
         elif case.mode is Mode.RESHAPED:
-            shape = (expected.size + 1, 2)
+            shape = (size + 1, 2)
         elif case.mode is Mode.FLAT:
-            shape = (1, expected.size) if len(shape) < 2 else (expected.size,)
+            shape = (1, size) if len(shape) < 2 else (size,)
         elif case.mode is Mode.REFUSED and dtype in FORMATS:
             dtype = "int64"
         elif case.mode is Mode.WIDER:
@@ -144,8 +142,8 @@ class Attempt:
             dtype = OTHER.get(dtype, dtype)
         # NaN also shows a kernel that multiplies the old content by zero.
         old = np.full(shape, np.nan if dtype in FORMATS and case.mode is Mode.PREFILLED else 77)
-        if dtype == "bool" and shape == expected.shape:
-            old = np.asarray(expected == 0)
+        if dtype == "bool" and shape == right_shape:
+            old = self.expectation.zeros[index]
         npu_format = case.out.npu_format if case.out else None
         if case.mode is Mode.PRIVATE_FORMAT and dtype == case.dtype:
             npu_format = PRIVATE_FORMATS.get(len(shape))
@@ -186,39 +184,39 @@ class Attempt:
             self.outputs = outputs_of(self.result, operator.outputs)
             if operator.reference and operator.outputs:
                 # The reference leaves out the last outputs where this call does not ask for them.
-                del self.outputs[len(self.reference.dtypes) - len(self.updated) :]
+                del self.outputs[self.expectation.results :]
         self.outputs += [sent.tensor for sent in self.updated]
         if self.case.variant in DIFFERENTIATING:
-            self.check_shapes_and_dtypes(self.reference.outputs, self.reference.dtypes)
+            self.check_shapes_and_dtypes(self.expectation.shapes, self.expectation.dtypes)
 
-    def check_shapes_and_dtypes(self, expected: list[Array], dtypes: list[str], of_gradients: bool = False) -> None:
-        if len(self.outputs) != len(expected):
-            detail = f"expected {len(expected)} outputs, got {len(self.outputs)}"
-            raise failure(Check.OUTPUTS, detail, Expected(len(expected), of_gradients))
-        for index, (output, want, dtype) in enumerate(zip(self.outputs, expected, dtypes, strict=True)):
+    def check_shapes_and_dtypes(
+        self, shapes: Sequence[Shape], dtypes: Sequence[str], of_gradients: bool = False
+    ) -> None:
+        if len(self.outputs) != len(shapes):
+            detail = f"expected {len(shapes)} outputs, got {len(self.outputs)}"
+            raise failure(Check.OUTPUTS, detail, Expected(len(shapes), of_gradients))
+        for index, (output, shape, dtype) in enumerate(zip(self.outputs, shapes, dtypes, strict=True)):
             if self.case.operator.autocast and not of_gradients and output.is_floating_point():
                 dtype = dtype_name(output.dtype)
-            if output is not None and (output.shape != want.shape or dtype_name(output.dtype) != dtype):
+            if output is not None and (output.shape != shape or dtype_name(output.dtype) != dtype):
                 of_shape = Check.OUT_RESIZE if self.case.variant is Variant.OUT else Check.SHAPE
                 raise failure(
-                    Check.DTYPE if output.shape == want.shape else of_shape,
-                    f"{'gradient' if of_gradients else 'output'} {index} should be {dtype} {list(want.shape)}, "
+                    Check.DTYPE if output.shape == shape else of_shape,
+                    f"{'gradient' if of_gradients else 'output'} {index} should be {dtype} {list(shape)}, "
                     f"is {dtype_name(output.dtype)} {list(output.shape)}",
-                    Expected(index, of_gradients, dtype, want.shape),
+                    Expected(index, of_gradients, dtype, shape),
                 )
 
-    def values(self) -> list[Array]:
-        """Reads the outputs. A gradient that is None reads as zeros."""
-        case, reference = self.case, self.reference
-        expected = reference.gradients if case.variant in DIFFERENTIATING else reference.outputs
+    def read_outputs(self) -> list[tuple[Array, str] | None]:
+        """Returns each output's stored form and its dtype. A gradient may be None."""
         outputs = self.outputs
-        if case.alteration is Alteration.LAYOUT:
+        if self.case.alteration is Alteration.LAYOUT:
             outputs = [
                 one if one is None or not (one.is_neg() or one.is_conj()) else without_flags(one) for one in outputs
             ]
         return [
-            np.zeros_like(like) if output is None else to_values(output, self.device.is_blocked(output))
-            for output, like in zip(outputs, expected, strict=True)
+            None if output is None else (to_stored(output, self.device.is_blocked(output)), dtype_name(output.dtype))
+            for output in outputs
         ]
 
     def chosen_strides(self) -> tuple[tuple[int, ...], ...]:

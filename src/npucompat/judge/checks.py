@@ -8,15 +8,15 @@ from npucompat.model.traits import Alteration
 
 
 def _outputs_have_their_shapes_and_dtypes(attempt: Attempt) -> None:
-    reference = attempt.reference
+    expectation = attempt.expectation
     if attempt.case.variant in DIFFERENTIATING:
-        attempt.check_shapes_and_dtypes(reference.gradients, reference.gradient_dtypes, of_gradients=True)
-        for index, (found, expected) in enumerate(zip(attempt.outputs, reference.gradients, strict=True)):
-            if found is None and expected.any():
+        attempt.check_shapes_and_dtypes(expectation.gradient_shapes, expectation.gradient_dtypes, of_gradients=True)
+        for index, (found, is_due) in enumerate(zip(attempt.outputs, expectation.nonzero_gradients, strict=True)):
+            if found is None and is_due:
                 raise failure(Check.MISSING_GRADIENT, f"gradient {index} is None", Expected(index, True))
     else:
         given = [attempt.before[sent][0] for sent in attempt.targets]
-        attempt.check_shapes_and_dtypes(reference.outputs, given + reference.dtypes[len(given) :])
+        attempt.check_shapes_and_dtypes(expectation.shapes, [*given, *expectation.dtypes[len(given) :]])
 
 
 def _the_target_is_returned(attempt: Attempt) -> None:
@@ -52,7 +52,7 @@ def _memory_is_shared_as_on_the_cpu(attempt: Attempt) -> None:
     if case.variant is not Variant.FUNCTIONAL or not is_plain or case.alteration is Alteration.ALIAS:
         return
     found = shared_inputs(attempt.outputs, [sent.tensor for sent in attempt.inputs])
-    for index, (own, on_cpu) in enumerate(zip(found, attempt.reference.shared, strict=False)):
+    for index, (own, on_cpu) in enumerate(zip(found, attempt.expectation.shared, strict=False)):
         if own is not None and on_cpu is None and not tensors[own].updated:
             raise failure(Check.ALIAS, f"output {index} shares the memory of input {own}", Expected(index))
         # A reference in plain torch may return an input where the operator has an output of its own.

@@ -1,6 +1,7 @@
 """Chooses the bound for each output of a case, and compares the output with its reference."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 
 from npucompat.devices.base import Arithmetic
 from npucompat.judge.bounds import RELATIVE_FLOOR, Bound, Deviation, compare
+from npucompat.judge.cpu.reference_cache import ReferenceCache
 from npucompat.judge.derivatives import differentiated
 from npucompat.judge.reference import Reference
+from npucompat.judge.tensors import decoded_copy
 from npucompat.model.facts import DIFFERENTIATING, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.traits import Alteration
+from npucompat.plan.memo import Memo
 from npucompat.suite.cases import Accuracy, Case
 from npucompat.suite.dtypes import FORMATS, Array
 from npucompat.suite.limits import LIMITS
@@ -100,3 +104,35 @@ def compare_outputs(
         if deviations[-1].problem:
             return deviations[-1]
     return max(deviations, key=lambda deviation: deviation.worst.ulps if deviation.worst else 0, default=Deviation())
+
+
+def _digest(outputs: Sequence[tuple[Array, str] | None]) -> bytes:
+    digest = hashlib.sha256()
+    for output in outputs:
+        digest.update(repr(output and (output[1], output[0].shape, output[0].strides)).encode())
+        if output:
+            digest.update(output[0].tobytes())
+    return digest.digest()
+
+
+def compare_stored(
+    case: Case,
+    outputs: Sequence[tuple[Array, str] | None],
+    dtypes: Sequence[str],
+    arithmetic: Arithmetic,
+    tolerances: Sequence[Tolerance],
+    references: ReferenceCache,
+    memo: Memo,
+) -> Deviation:
+    """Bytes that were found right for this case are right again. A failure is always worked out anew."""
+    key, digest = (case.id, "right bytes"), memo.file and _digest(outputs)
+    if (known := memo.get(key)) and known[0] == digest:
+        return Deviation("", known[1])
+    reference = references.of(case)
+    pairs = zip(outputs, reference.gradients if case.variant in DIFFERENTIATING else reference.outputs, strict=True)
+    # A gradient that is None reads as zeros.
+    actual = [np.zeros_like(like) if output is None else decoded_copy(*output) for output, like in pairs]
+    deviation = compare_outputs(case, reference, actual, dtypes, arithmetic, tolerances)
+    if not deviation.problem:
+        memo.put(key, (digest, deviation.worst))
+    return deviation

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -16,16 +15,16 @@ from npucompat.devices.messages import first_lines
 from npucompat.devices.plain import Cpu
 from npucompat.judge import checks
 from npucompat.judge.attempt import Attempt, Verdict, absent
-from npucompat.judge.comparison import compare_outputs
+from npucompat.judge.comparison import compare_stored
+from npucompat.judge.cpu.reference_cache import ReferenceCache
+from npucompat.judge.cpu.rulings import ruling_on, without_reference
 from npucompat.judge.graphs import Caller, judge_in_graph
-from npucompat.judge.reference import NoReference, Reference
-from npucompat.judge.reference_cache import ReferenceCache
+from npucompat.judge.reference import NoReference
 from npucompat.judge.refusals import (
     is_bound_by_reference,
     is_hidden_from_cann,
     is_in_doubt,
     may_leave_a_range,
-    why_invalid,
 )
 from npucompat.judge.tensors import dtype_name
 from npucompat.judge.without_values import judge_without_values
@@ -34,9 +33,10 @@ from npucompat.model.facts import BROKEN, DIFFERENTIATING, RAISES, RIGHT, Check,
 from npucompat.model.job import Tolerance
 from npucompat.model.records import CaseResult, Excused
 from npucompat.model.traits import Alteration
+from npucompat.plan.memo import NO_MEMO, Memo
 from npucompat.plan.traits import new_result
 from npucompat.suite import functions
-from npucompat.suite.cases import Case, Mode, Scalar, label, leaves
+from npucompat.suite.cases import Case, Mode, label, leaves
 from npucompat.suite.values import seed_number
 
 
@@ -44,23 +44,6 @@ class Measurement(NamedTuple):
     result: CaseResult
     # The failure is of a kind that an accelerator may not repeat.
     may_be_flaky: bool
-
-
-class _Prepared(NamedTuple):
-    reference: Reference
-    # This is the declared call's reference, where the CPU refuses the altered one.
-    like: Reference | None
-    # This tells why the call is invalid, if it is.
-    invalid: str
-
-
-def _cpu_must_accept(case: Case, refusal: BaseException) -> bool:
-    """Tells whether it is a fault that the CPU refuses the call. Special scalars and replayed calls may be invalid."""
-    has_scalars = any(type(leaf) is Scalar for leaf in leaves((case.sample.args, case.sample.kwargs)))
-    if case.alteration:
-        return False
-    may_be_invalid = case.calls or (case.sample.edge and has_scalars)
-    return messages.is_internal_assert(refusal) or not may_be_invalid
 
 
 class Measurer:
@@ -77,7 +60,7 @@ class Measurer:
         on_invalid: Callable[[], None] = lambda: None,
     ) -> None:
         self.device, self.tolerances, self.on_device, self.on_invalid = device, tolerances, on_device, on_invalid
-        self.references = ReferenceCache()
+        self.references, self.memo = ReferenceCache(), NO_MEMO
         # This has the status of each declared call that an invalid one was held against.
         self._declared: dict[str, Status] = {}
         # This runs a collective's program with its arguments, where there is a second rank.
@@ -85,7 +68,11 @@ class Measurer:
 
     def prepare(self, cases: Sequence[Case], begin: Callable[[str], None]) -> None:
         """Makes references ahead, for speed. `begin` gets the id of each one's case, so a crash can be blamed."""
-        self.references.prepare(cases, self._function, begin)
+        self.references.prepare([case for case in cases if not self.memo.get(case.id)], self._function, begin)
+
+    def _memo_for(self, case: Case) -> Memo:
+        """A memo knows a case by its id. The declared call that an altered one is held against has none."""
+        return self.memo if case.id else NO_MEMO
 
     def _function(self, case: Case) -> Callable[..., Any]:
         """Returns what the case calls. A case that this version or this device does not have ends as absent."""
@@ -107,7 +94,7 @@ class Measurer:
     def _verdict_on(self, error: BaseException, context: str = "") -> Verdict:
         return Verdict(self.device.classify(error), context + first_lines(error), error=error)
 
-    def _judge_error(self, case: Case, error: Exception) -> Verdict:
+    def _judge_error(self, case: Case, error: Exception, with_detail: bool = True) -> Verdict:
         if isinstance(error, Verdict):
             return error
         if case.variant is Variant.OUT and messages.lacks_out(error):
@@ -115,7 +102,7 @@ class Measurer:
         is_too_old = case.operator.stand_in and isinstance(error, TypeError) and not case.alteration.is_blind
         if is_too_old or (case.operator.reference and messages.lacks_a_parameter(error)):
             return absent("this version lacks a parameter of this call", Check.NONE)
-        return self._verdict_on(error)
+        return Verdict(self.device.classify(error), first_lines(error) if with_detail else "", error=error)
 
     def _is_a_refusal(self, verdict: Verdict) -> bool:
         """Tells whether the call ended in an orderly error, after which the program can go on."""
@@ -137,9 +124,10 @@ class Measurer:
 
     def _judge_refusal(self, attempt: Attempt, function: Callable[..., Any], error: Exception) -> Verdict:
         case, device = attempt.case, self.device
-        verdict = self._judge_error(case, error)
+        # Nobody reads the text of a right refusal, and masking it takes longer than the call.
+        verdict = self._judge_error(case, error, with_detail=False)
         if not self._is_a_refusal(verdict):
-            return verdict
+            return self._judge_error(case, error)
         status = device.best_status()
         if case.alteration.is_blind:
             return self._credit_refusal(case, verdict)
@@ -149,7 +137,7 @@ class Measurer:
         # A call that raises whatever its target is has refused nothing, so it is made again with a valid one.
         device.begin_case()
         valid = replace(case, mode=Mode.PREFILLED if case.variant is Variant.OUT else Mode.NONE)
-        raised = device.observe(functools.partial(Attempt(valid, attempt.reference, device).call, function)).raised
+        raised = device.observe(functools.partial(Attempt(valid, attempt.expectation, device).call, function)).raised
         if device.needs_values():
             return Verdict(Status.NEEDS_DEVICE, "with a valid target, torch_npu reads a kernel's output")
         return Verdict(status, "") if raised is None else absent("the call also raises with a valid target")
@@ -162,29 +150,13 @@ class Measurer:
             return absent(f"no contract says whether this call is valid: {why}")
         return Verdict(Status.FAIL, f"no error for an invalid call: {why}", Check.MISSING_ERROR)
 
-    def _prepared(self, case: Case, result: CaseResult, function: Callable[..., Any]) -> _Prepared:
-        """Does all that the CPU must do before the device is asked."""
-        reference, like = self.references.of(case), None
-        if case.alteration.is_blind and case.origin and reference.refusal:
-            like = self.references.of(case.origin)
-            # An error says nothing of the alteration if this torch refuses the declared call too.
-            _ = like.dtypes
-        else:
-            backward = case.variant in DIFFERENTIATING
-            result.reference = reference.backward_fingerprint if backward else reference.forward_fingerprint
-            # Random operators have no fingerprint, and their reference is still to be made.
-            _ = reference.outputs
-        if self.device.arithmetic.saturates and not all(np.isfinite(array).all() for array in reference.inputs):
-            raise absent("this chip saturates, so it has no defined result for infinite or NaN inputs")
-        invalid = why_invalid(case, reference, function, like)
-        if invalid and case.alteration is Alteration.INDICES and self.device.evidence in (Evidence.NPU, Evidence.CUDA):
-            raise absent("an index is out of range, which could damage the memory of a real card")
-        return _Prepared(reference, like, invalid)
-
     def _measure(self, case: Case, result: CaseResult, call: Caller) -> Verdict:
         """Fills in what was observed, and returns the verdict. The steps that it calls may raise one instead."""
         device, function = self.device, self._function(case)
-        reference, like, invalid = self._prepared(case, result, function)
+        ruling = ruling_on(case, function, device, self.references, self._memo_for(case))
+        result.reference, invalid = ruling.fingerprint, ruling.invalid
+        if isinstance(ruling.outcome, Verdict):
+            return ruling.outcome
         if invalid:
             result.invalid, result.reference = True, None
         if invalid or is_in_doubt(case):
@@ -194,7 +166,7 @@ class Measurer:
             torch.manual_seed(seed_number(case.seed))
         device.begin_case()
         try:
-            attempt = Attempt(case, reference, device, like)
+            attempt = Attempt(case, ruling.outcome, device)
         except RuntimeError as error:
             if device.needs_values():
                 return Verdict(Status.NEEDS_DEVICE, f"while placing the inputs: {device.why_no_values()}")
@@ -226,9 +198,9 @@ class Measurer:
         return Verdict(device.best_status(), device.why_no_values())
 
     def _judge_memory(self, attempt: Attempt, result: CaseResult) -> None:
-        case, reference, stray_write = attempt.case, attempt.reference, None
+        case, expectation, stray_write = attempt.case, attempt.expectation, None
         try:
-            actual = attempt.values()
+            actual = attempt.read_outputs()
             for check in checks.OF_MEMORY:
                 check(attempt)
         except Verdict as verdict:
@@ -238,11 +210,11 @@ class Measurer:
         # Reading back may itself have needed a kernel that is not emulated.
         if self.device.why_no_values():
             return
-        dtypes = list(reference.gradient_dtypes if case.variant in DIFFERENTIATING else reference.dtypes)
+        dtypes = list(expectation.gradient_dtypes if case.variant in DIFFERENTIATING else expectation.dtypes)
         if (case.variant is Variant.INPLACE and not case.calls) or case.mode is Mode.OTHER_DTYPE:
             dtypes[: len(attempt.targets)] = [attempt.before[sent][0] for sent in attempt.targets]
-        problem, result.worst = compare_outputs(
-            case, reference, actual, dtypes, self.device.arithmetic, self.tolerances
+        problem, result.worst = compare_stored(
+            case, actual, dtypes, self.device.arithmetic, self.tolerances, self.references, self._memo_for(case)
         )
         if problem:
             raise Verdict(Status.FAIL, problem, Check.VALUES)
@@ -262,10 +234,7 @@ class Measurer:
             # The traceback would keep the case's tensors on the device.
             return verdict.with_traceback(None)
         except NoReference as error:
-            refusal = error.__cause__
-            if refusal and self.device.evidence is Evidence.CPU and _cpu_must_accept(case, refusal):
-                return self._verdict_on(refusal)
-            return absent(first_lines(error, named=False))
+            return without_reference(case, error, self.device)
         except Exception as error:
             # A user's formula may raise anything. That is no verdict on the device.
             return Verdict(Status.NOT_RUN, f"the suite could not judge this case: {first_lines(error)}")
@@ -288,6 +257,17 @@ class Measurer:
     def _second_opinion(self, case: Case, device: Device) -> Verdict:
         return Measurer(device, self.tolerances, lambda: None)._verdict(case, new_result(case))
 
+    def _verdict_of_the_cpu(self, case: Case) -> Verdict:
+        key = case.id, "on the CPU"
+        verdict: Verdict | None = self.memo.get(key)
+        if verdict is None:
+            found = self._second_opinion(case, Cpu())
+            verdict = Verdict(found.status, found.detail)
+            # A verdict that would excuse the device is always worked out anew.
+            if verdict.status is Status.PASS:
+                self.memo.put(key, verdict)
+        return verdict
+
     def _on_altered_call(self, case: Case, verdict: Verdict) -> Verdict:
         """Returns `absent` for what went wrong with a valid call, unless that is the device's fault."""
         is_blind = case.alteration.is_blind
@@ -303,7 +283,7 @@ class Measurer:
             return absent(f"the CPU does not check this call's ranges: {verdict.detail}")
         if case.operator.reference or self.device.damaged or verdict.status not in (*BROKEN, Status.NOT_RUN):
             return verdict
-        on_cpu = self._second_opinion(case, Cpu())
+        on_cpu = self._verdict_of_the_cpu(case)
         # Only the CPU defines what a blindly altered call gives. Of the others, a wrong result is wrong anywhere.
         if on_cpu.status in (*RAISES, Status.NOT_RUN) or (on_cpu.status is Status.FAIL and is_blind):
             return absent(f"torch does not get this call right on the CPU either: {on_cpu.detail}")

@@ -46,8 +46,11 @@ class Reference:
         self._sensitivities: dict[bool, list[Array]] = {}
         # A call of the user's program brings its own inputs.
         self.stored = values.inputs(case) if stored is None else stored
-        self.inputs = [decode(array, dtype) for array, dtype in zip(self.stored, self.input_dtypes, strict=True)]
         self.elements = sum(array.size for array in self.stored)
+
+    @functools.cached_property
+    def inputs(self) -> list[Array]:
+        return list(map(decode, self.stored, self.input_dtypes))
 
     def _with_nearest_values(self, result: Any, widen: bool) -> list[Any]:
         found = [leaf for leaf in leaves(result) if leaf is not None]

@@ -9,6 +9,7 @@ import torch
 from npucompat.devices import messages
 from npucompat.devices.plain import Cpu
 from npucompat.judge.attempt import Attempt, absent
+from npucompat.judge.cpu.expectation import expectation_of
 from npucompat.judge.reference import Reference
 from npucompat.model.facts import DIFFERENTIATING, Check, Variant
 from npucompat.model.names import USER_OPERATORS
@@ -75,7 +76,7 @@ def _cpu_error(case: Case, reference: Reference, function: Function, like: Refer
     """Returns what the CPU raises for the same variant of the call."""
     if case.operator.reference:
         raise absent("the CPU has no such operator to compare with")
-    attempt = Attempt(case, reference, Cpu(), like)
+    attempt = Attempt(case, expectation_of(case, reference, like), Cpu())
     try:
         attempt.invoke(function)
     except Exception as error:

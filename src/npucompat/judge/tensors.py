@@ -69,10 +69,13 @@ def to_stored(tensor: torch.Tensor, blocked: bool = False) -> Array:
     return (tensor.view(bits) if bits else tensor).numpy()
 
 
-def to_values(tensor: torch.Tensor, blocked: bool = False) -> Array:
-    stored = to_stored(tensor, blocked)
-    values = decode(stored, dtype_name(tensor.dtype))
+def decoded_copy(stored: Array, dtype: str) -> Array:
+    values = decode(stored, dtype)
     return values.copy() if values is stored else values
+
+
+def to_values(tensor: torch.Tensor, blocked: bool = False) -> Array:
+    return decoded_copy(to_stored(tensor, blocked), dtype_name(tensor.dtype))
 
 
 def without_flags(tensor: torch.Tensor) -> torch.Tensor:

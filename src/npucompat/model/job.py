@@ -108,6 +108,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     workers: int = 1
     # Seconds for one case.
     timeout: float = 120.0
+    # This folder has the memos of what the CPU says about the catalogue's cases. Without it, none is kept.
+    memos: str = ""
+    # A memo that was written before this time is not read.
+    memos_since: float = 0.0
     # A smoke test: the batch `SMOKE_TEST` is judged, and the others are only timed.
     smoke_test: bool = False
     # dry, for a command: large kernels are counted, and not computed.

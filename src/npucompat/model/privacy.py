@@ -107,10 +107,16 @@ def masked(text: str, masks: Iterable[tuple[str, str | Callable[[re.Match[str]],
 
 
 @functools.lru_cache(maxsize=2**14)
+def _without_evident_secrets(text: str) -> str:
+    """These masks are slow, and a Redactor brings most texts here twice."""
+    return masked(text, _SECRET_MASKS)
+
+
+@functools.lru_cache(maxsize=2**14)
 def for_publishing(text: str) -> str:
     """Masks what any machine can recognise, so the result is the same on each."""
     text = _URL.sub(_url, without_login(_PASSWORD.sub("", text)))
-    return masked(text, (*_SECRET_MASKS, *_PLACE_MASKS))
+    return masked(_without_evident_secrets(text), _PLACE_MASKS)
 
 
 def without_data(message: str) -> str:
@@ -162,7 +168,7 @@ class Redactor:
         """Masks secrets and keeps names. It serves the user's own terminal, which may be a CI job's log."""
         for secret in self.secrets:
             text = text.replace(secret, "<secret>")
-        return masked(without_login(_PASSWORD.sub("", text)), _SECRET_MASKS)
+        return _without_evident_secrets(without_login(_PASSWORD.sub("", text)))
 
     def __call__(self, text: str) -> str:
         text = self.without_secrets(text)

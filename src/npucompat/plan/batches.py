@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from npucompat.errors import InputError, suggestion
+from npucompat.files import cache_folder
+from npucompat.hashing import digest_of, own_source_digest
 from npucompat.model.job import SMOKE_TEST, Extras, Job
 from npucompat.model.names import USER_TESTS
 from npucompat.model.privacy import distinct, for_publishing
 from npucompat.model.records import Selection
 from npucompat.plan import smoke_cases
+from npucompat.plan.memo import Memo
+from npucompat.plan.traits import traits_of
 from npucompat.suite import catalogue
-from npucompat.suite.cases import Case
+from npucompat.suite.cases import Case, Operator
 from npucompat.workload.replay import replay_of
 
 
@@ -37,13 +41,29 @@ def _of_tests(files: tuple[str, ...]) -> list[Batch]:
     ]
 
 
+def _cases_of(operator: Operator, dtypes: tuple[str, ...], memos: Path) -> list[Case]:
+    """The catalogue's cases follow from npucompat's source alone, so the plan derives them for all workers."""
+    if operator.name not in catalogue.built_in():
+        return catalogue.cases_of(operator, dtypes)
+    memo = Memo(memos / digest_of((operator.name, dtypes)))
+    cases: list[Case] | None = memo.get("cases")
+    if cases is None:
+        memo.put("cases", cases := catalogue.cases_of(operator, dtypes))
+        for case in cases:
+            # The sample holds on to its written arguments, so they are kept too.
+            traits_of(case)
+        memo.save()
+    return cases
+
+
 def _of_catalogue(dtypes: tuple[str, ...], extras: Extras) -> list[Batch]:
     operators = catalogue.operators(extras.operators)
     for tolerance in extras.tolerances:
         if (op := tolerance.op) not in operators:
             raise InputError(f"[[tolerance]]: no operator is named {op!r}.{suggestion(op, operators)}")
+    memos = cache_folder() / "memos" / own_source_digest()
     return [
-        Batch(name, operator.family, functools.partial(catalogue.cases_of, operator, dtypes))
+        Batch(name, operator.family, functools.partial(_cases_of, operator, dtypes, memos))
         for name, operator in operators.items()
         if not dtypes or set(dtypes) & set(operator.dtypes)
     ]
@@ -69,5 +89,9 @@ def batches_of(selection: Selection, extras: Extras, workload: str = "") -> dict
 
 
 def batches_of_job(job: Job) -> dict[str, Batch]:
+    batches = batches_of(job.selection, job.extras, job.workload)
+    # After a crash, the supervisor looks the case up, and each further sandbox inherits the batch's cases from it.
+    cases_of = functools.lru_cache(1)(lambda name: batches[name].cases())
+    kept = {name: batch._replace(cases=functools.partial(cases_of, name)) for name, batch in batches.items()}
     smoke_test = Batch(SMOKE_TEST, "", lambda: [case for cases in smoke_cases.by_route().values() for case in cases])
-    return batches_of(job.selection, job.extras, job.workload) | {SMOKE_TEST: smoke_test}
+    return kept | {SMOKE_TEST: smoke_test}

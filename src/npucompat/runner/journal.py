@@ -52,6 +52,11 @@ class BatchLog:
             entries[entry[0].id] = entry
         return entries
 
+    def doubtful(self) -> dict[str, CaseResult]:
+        """Returns the results that deserve a second run. Most logs have none, and are not decoded."""
+        entries = self.entries() if b",true]" in _read(self.path) else {}
+        return {case_id: result for case_id, (result, retry) in entries.items() if retry}
+
     def results(self) -> dict[str, CaseResult]:
         return {case_id: result for case_id, (result, _) in self.entries().items()}
 

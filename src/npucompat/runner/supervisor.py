@@ -93,7 +93,7 @@ class Supervisor:
 
     def _retry(self, batch: str, log: BatchLog) -> None:
         """Runs the doubtful cases again. A failure that goes away is flaky, and a `not-run` takes its new result."""
-        doubtful = {case_id: result for case_id, (result, retry) in log.entries().items() if retry}
+        doubtful = log.doubtful()
         if not doubtful:
             return
         retry_log = self.journal.retry_log(batch)

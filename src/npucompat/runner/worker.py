@@ -3,25 +3,36 @@
 import gc
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from npucompat.errors import SetupError, cause_of
+from npucompat.hashing import digest_of
+from npucompat.judge.cpu.reference_cache import PREPARED_AT_ONCE
 from npucompat.judge.measure import Measurer
-from npucompat.judge.reference_cache import PREPARED_AT_ONCE
 from npucompat.judge.variations import with_variations
-from npucompat.model.facts import Status
+from npucompat.model.facts import Evidence, Status, Variant
 from npucompat.model.job import Job
 from npucompat.model.records import CaseResult
 from npucompat.plan.batches import Batch
+from npucompat.plan.memo import NO_MEMO, Memo
 from npucompat.runner import probe
 from npucompat.runner.journal import BatchLog, Entry, Journal
 from npucompat.runner.sandbox import CurrentCase
 from npucompat.runner.user_tests import FileRun
-from npucompat.suite.cases import Case
+from npucompat.suite import functions
+from npucompat.suite.cases import Case, Operator
 
 # With Python's 700, the collector walks an operator's cases and references again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
+
+
+def _is_replaced_by_torch_npu(operator: Operator) -> bool:
+    """Tells whether this release has put its own function in torch's place, which the reference would call too."""
+    paths = [] if operator.reference else [path for one in Variant for path in functions.candidates(operator, one)]
+    codes = (getattr(functions.at_path(path), "__code__", None) for path in paths if path.startswith("torch."))
+    return any(code and "/torch_npu/" in code.co_filename for code in codes)
 
 
 class Worker:
@@ -58,11 +69,30 @@ class Worker:
         except Exception as error:
             raise SetupError(f"CANN's operator compiler does not start. {cause_of(error)}") from None
 
+    def _memo(self, operator: Operator, are_blind: bool) -> Memo:
+        job, device = self.job, self.device
+        # The user's own code may read anything. A smoke test times a run that has nothing kept.
+        if not job.memos or job.workload or operator.name in job.user_batches or job.smoke_test:
+            return NO_MEMO
+        # Where the CPU is the device, the references themselves are what is measured.
+        if device.evidence is Evidence.CPU or _is_replaced_by_torch_npu(operator):
+            return NO_MEMO
+        name = digest_of((operator.name, job.selection.dtypes, are_blind, device.evidence, device.arithmetic))
+        return Memo(Path(job.memos, name), job.memos_since)
+
     def _entries(self, batch: Batch, log: BatchLog, only: frozenset[str] | None) -> Iterator[Entry]:
         done = log.entries()
-        cases = [case for case in batch.cases() if case.id not in done and (only is None or case.id in only)]
+        due = [case for case in batch.cases() if case.id not in done and (only is None or case.id in only)]
         # An invalid call may damage the heap even on the CPU, so no other case comes after one that may be invalid.
-        cases.sort(key=lambda case: case.alteration.is_blind)
+        for are_blind in (False, True):
+            cases = [case for case in due if case.alteration.is_blind == are_blind]
+            if cases and not self.device.damaged:
+                self.measurer.memo = self._memo(cases[0].operator, are_blind)
+                yield from self._measured(cases)
+                self.current.begin("")
+                self.measurer.memo.save()
+
+    def _measured(self, cases: list[Case]) -> Iterator[Entry]:
         for index, case in enumerate(cases):
             if index % PREPARED_AT_ONCE == 0:
                 self.measurer.prepare(cases[index : index + PREPARED_AT_ONCE], self.current.begin)

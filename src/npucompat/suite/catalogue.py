@@ -54,12 +54,17 @@ def _from_file(path: str) -> list[Operator]:
 
 
 @functools.cache
-def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
-    found = {
+def built_in() -> dict[str, Operator]:
+    return {
         operator.name: with_further_calls(replace(operator, family=module.partition("_")[0]))
         for module in (*FAMILIES, *_FURTHER_MODULES)
         for operator in importlib.import_module(f"npucompat.suite.operators.{module}").OPERATORS
     }
+
+
+@functools.cache
+def operators(user_files: tuple[str, ...] = ()) -> dict[str, Operator]:
+    found = dict(built_in())
     for path in user_files:
         for operator in _from_file(path):
             if operator.name in found:

@@ -23,8 +23,12 @@ _ENVIRONMENTS = f"envs/torch*-{_HEX * 10}"
 WHEELS = ("wheels/torch[0-9]*",)
 EMULATORS = (f"emulator/{_HEX * 16}",)
 KERNELS = (f"compiled/cann-*-{_HEX * 8}",)
+MEMOS = (f"memos/{_HEX * 16}",)
 DOWNLOADS = ("download-????????",)
 NOTES = (f"{_ENVIRONMENTS}.freed", f"code/{_HEX * 16}", f"digests/{_HEX * 64}", f"digests/{_HEX * 16}.plan")
+
+# Each version of npucompat has a folder of memos, and one more for each build of torch.
+_MOST_MEMO_FOLDERS = 5
 
 
 def found(*patterns: str) -> list[Path]:
@@ -32,7 +36,7 @@ def found(*patterns: str) -> list[Path]:
 
 
 def everything() -> list[Path]:
-    return found(_ENVIRONMENTS, *WHEELS, *EMULATORS, *KERNELS, *DOWNLOADS, *NOTES)
+    return found(_ENVIRONMENTS, *WHEELS, *EMULATORS, *KERNELS, *MEMOS, *DOWNLOADS, *NOTES)
 
 
 def _torch_of(folder: Path) -> str:
@@ -147,6 +151,17 @@ def remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with contextlib.suppress(OSError):
         path.unlink()
+
+
+def memo_folder(name: str) -> Path:
+    """Makes room for a folder of memos. A run whose folder is removed meanwhile only takes longer."""
+    folder = cache_folder() / "memos" / name
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.touch()
+        for old in sorted(found(*MEMOS), key=os.path.getmtime)[:-_MOST_MEMO_FOLDERS]:
+            remove(old)
+    return folder
 
 
 def free_environments(folders: list[Path]) -> bool:

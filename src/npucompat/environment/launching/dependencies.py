@@ -1,14 +1,16 @@
 """Lists what a result depends on. A stored result is reused only while each of these is as it was."""
 
 import os
+import re
 from pathlib import Path
 
 from npucompat.environment import host
 from npucompat.environment.launching.stack import Stack
 from npucompat.environment.python import unpinned
 from npucompat.environment.python.venv import package_digests
-from npucompat.hashing import digest_of, files_digest
+from npucompat.hashing import digest_of, files_digest, own_source_digest
 from npucompat.model.job import CHANGE_RESULTS, INSTRUCTION_SETS, Job
+from npucompat.model.records import Run
 
 _OTHER_VARIABLES = ("ASCEND_RT_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "LD_PRELOAD", *INSTRUCTION_SETS)
 
@@ -37,3 +39,10 @@ def dependencies(job: Job, stack: Stack, own_variables: dict[str, str]) -> dict[
         "CANN": digest_of((job.components, files_digest(_cann_libraries(stack)))),
         "hardware": digest_of(host.identity(job.device)),
     }
+
+
+def memos_digest(stack: Stack, wanted: Run) -> str:
+    """Digests all that the CPU's references depend on. Neither torch_npu nor CANN is among it."""
+    packages = [one for one in stack.contents if not re.match("torch.npu-", one)] + unpinned.digests(stack.import_path)
+    of_run = [wanted.suite, *(wanted.depends_on[name] for name in ("torch", "environment variables", "hardware"))]
+    return digest_of((of_run, packages, own_source_digest()))

@@ -39,8 +39,6 @@ class ReferenceCache:
         `find` raises for a case that will be absent. Whatever raises here does so again in the case's turn.
         """
         small: dict[str, Case] = {}
-        # A call that may be invalid is not made ahead of any that is sure to be valid.
-        cases = [case for case in cases if case.alteration.is_blind == cases[0].alteration.is_blind]
         for case in cases:
             is_new = not (case.calls or case.seed in small or case.seed in self._by_seed)
             if is_new and sum(math.prod(tensor.shape) for tensor in case.sample.tensors()) < _SMALL:
