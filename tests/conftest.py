@@ -1,5 +1,7 @@
+import gc
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 import uv
@@ -14,6 +16,7 @@ os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+STARTUP = str(Path(__file__).parent / "support/startup")
 SLOWEST_FILES = (
     "matrix_run",
     "suite_dry",
@@ -32,6 +35,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))
 
 
+def pytest_collection_finish():
+    """The tests make millions of objects. Each search for garbage would go through torch's and the catalogue's too."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_surroundings(tmp_path_factory):
     """No test uses the developer's environments or CANN, and none reaches for PyTorch's own index."""
@@ -48,6 +57,9 @@ def _own_surroundings(tmp_path_factory):
         for name in ("ASCEND_HOME_PATH", "ASCEND_RT_VISIBLE_DEVICES", "COLUMNS", "LINES", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
         patch.delenv("NPUCOMPAT_DISK_LIMIT", raising=False)
+        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP])))
+        # OpenBLAS's idle threads would spin on the core of the other worker.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         yield
 
 

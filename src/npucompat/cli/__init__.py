@@ -1,12 +1,14 @@
 """Runs the command line. A command's module has `configure(parser)` and `run(args)`, and loads only when used."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import re
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from npucompat.errors import InputError, SetupError
 
@@ -36,6 +38,16 @@ def _with_editables_joined(arguments: list[str]) -> list[str]:
     return [word for before, word in pairs if (before, word) not in (("--with", "-e"), ("--with", "--editable"))]
 
 
+def _load(command: str) -> ModuleType:
+    """Modules stay for good. Searching them for garbage, now and at the exit, would take a fifth of a short command."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"npucompat.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _dispatch(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="npucompat", description="Which operators work on which torch / torch_npu / CANN combination."
@@ -44,7 +56,7 @@ def _dispatch(arguments: list[str]) -> int:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if arguments[:1] == [name]:
-            module = importlib.import_module(f"npucompat.cli.{name}")
+            module = _load(name)
             module.configure(command)
             command.set_defaults(handler=module.run)
     # argparse would take the program's options for npucompat's.
