@@ -98,7 +98,7 @@ def call_text(result: CaseResult) -> str:
         return result.label
     function = _function_named_in(result)
     # A loss takes other arguments when it gets `out=`.
-    is_called_otherwise = variant == Variant.OUT and function.startswith("torch._C._nn.")
+    is_called_otherwise = variant == Variant.OUT and re.match(r"torch\._C\._nn\.\w*(loss|entropy)", function)
     lacks_module = variant == Variant.MODULE and not function
     if traits.guessed or is_called_otherwise or lacks_module:
         # The catalogue takes longer to load than all else that `show` does.
