@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support.commands import npucompat
+from support.commands import ROOT, npucompat
 
 from npucompat.workload.replay import replay_of
 
@@ -51,9 +51,9 @@ def test_a_python_that_has_only_torch_is_recorded_and_runs_its_own_sitecustomize
 def test_a_program_on_torch_2_1_ends_well(tmp_path):
     (tmp_path / "matrix.toml").write_text('[[combination]]\nid = "old"\ntorch_npu = "2.1.0.post8"\n')
     program = "import copy, torch; copy.deepcopy(torch.nn.Linear(4, 4))(torch.ones(4)).sum().backward()"
-    npucompat(
-        "exec", "old", "--device", "dry", "--", "npucompat", "record", "--", "python", "-c", program, cwd=tmp_path
-    )
+    words = "exec", "old", "--device", "dry", "--", "npucompat", "record", "--", "python", "-c", program
+    # Without the tests' sitecustomize, the exit takes torch's objects apart as it does for a user.
+    npucompat(*words, cwd=tmp_path, env={"PYTHONPATH": str(ROOT / "src")})
     assert replay_of(tmp_path / "workload.json").not_replayed == []
 
 

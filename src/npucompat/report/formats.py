@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from npucompat.analysis.grid import Grid
 from npucompat.report import data, markdown, terminal
-from npucompat.report.site import page
 
 
 class Format(NamedTuple):
@@ -16,10 +15,17 @@ class Format(NamedTuple):
         return "".join(self.pieces(grid, limit))
 
 
+def _page(grid: Grid, _: int | None) -> list[str]:
+    # It loads the catalogue and numpy, which no other format needs.
+    from npucompat.report.site import page
+
+    return [page.render(grid)]
+
+
 FORMATS = {
     "text": Format(lambda grid, limit: [terminal.render(grid, limit)]),
     "md": Format(lambda grid, limit: [markdown.render(grid, limit)]),
-    "html": Format(lambda grid, _: [page.render(grid)]),
+    "html": Format(_page),
     "csv": Format(lambda grid, _: data.as_csv(grid)),
     "json": Format(lambda grid, _: data.as_json(grid)),
     "junit": Format(lambda grid, _: data.as_junit(grid)),
