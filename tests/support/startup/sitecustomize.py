@@ -1,7 +1,7 @@
 """Each Python that a test starts begins here, and so saves about a second if it imports torch.
 
-The garbage collector would search torch's objects again and again during the import, and once more at the exit. So it is
-told to leave them alone. It treats whatever the program makes after the import as usual.
+The garbage collector would search torch's objects again and again during the import, and once more at the exit. So it
+is told to leave them alone. It treats whatever the program makes after the import as usual.
 """
 
 import gc
