@@ -11,7 +11,7 @@ import msgspec
 
 from npucompat.analysis.changes import Cause
 from npucompat.analysis.columns import Column
-from npucompat.analysis.explain.faults import ColumnWide, Fault
+from npucompat.analysis.explain.faults import ColumnWide, Fault, Refusal
 from npucompat.analysis.findings import Topic
 from npucompat.analysis.grid import Caveat, Grid
 from npucompat.analysis.support.answers import Mark
@@ -61,7 +61,14 @@ def joined(parts: Iterable[Phrase], en: str, zh: str) -> Phrase:
 
 
 def fault(told: Fault) -> Phrase:
-    return Phrase(*told.known.title) if told.known else phrase("fault", told.kind, default="other").of(told.kind)
+    if not told.known:
+        return phrase("fault", told.kind, default="other").of(told.kind)
+    title = Phrase(*told.known.title)
+    return (
+        phrase("fault", "known-and-documented").of(title)
+        if told.is_documented or told.kind is Refusal.NARROWED
+        else title
+    )
 
 
 def topic(told: Topic) -> Phrase:

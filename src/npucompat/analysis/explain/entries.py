@@ -90,7 +90,7 @@ class BothSides:
     """Holds the cases of two runs by operator. Few operators change, so the rest is worked out on request."""
 
     def __init__(self, old: Run, new: Run) -> None:
-        self._runs = old, new
+        self._runs, self.loaded = (old, new), new.loaded
         self._cells, self._among = functools.cache(self._cells_of), functools.cache(self._among_of)
         self.usage = functools.cache(self._usage)
 
@@ -116,7 +116,7 @@ class BothSides:
 
     def workaround(self, finding: Finding) -> KnownWorkaround | Workaround | None:
         """Returns a way around what the new side does."""
-        fault, own, loaded = finding.topic.fault, finding.cases, self._runs[1].loaded
+        fault, own, loaded = finding.topic.fault, finding.cases, self.loaded
         if finding.change.cause is Cause.ON_THE_CPU:
             return Workarounds(self._cases[1][finding.op]).of(own, Route.CPU_FALLBACK)
         if finding.change.cause in OPEN or own[0].status not in BROKEN or finding.kind is Kind.FIX:

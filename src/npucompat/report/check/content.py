@@ -116,7 +116,7 @@ def workaround(entry: Entry, both: BothSides) -> str:
     """A workaround is known to suit one operator's cases, so it names that operator if there are others."""
     if not (way := both.workaround(entry.findings[0])):
         return ""
-    told = statements.of_workaround(way)
+    told = statements.of_workaround(way, both.loaded)
     subject = f" for {entry.findings[0].op}" if entry.findings[1:] else ""
     return f"Workaround{subject}: {told.text.en} {told.code if isinstance(way, KnownWorkaround) else ''}".rstrip()
 

@@ -109,7 +109,12 @@ class _Payload:
             scripts[key] = self._snippet(problem, column)
         harm = problem.route or _HARMS.get(case.status, case.status)
         told = statements.of_problem(problem), statements.cause(problem.fault), call_text(case)
-        more = statements.message(problem), _error_size(case), way and statements.of_workaround(way), scripts[key]
+        more = (
+            statements.message(problem),
+            _error_size(case),
+            way and statements.of_workaround(way, column.loaded),
+            scripts[key],
+        )
         flags = bool(problem.condition.share), case.flaky
         return self.problems[
             (harm, _uses(problem.cases), case.id, *flags, *[self.texts[one] for one in (*told, *more)])
