@@ -87,7 +87,7 @@ class Measurer:
             raise absent("the CPU has no such operator", Check.NONE)
         if case.sample.chips and case.sample.chips != package_family(self.device.chip):
             raise absent(f"the vendor documents this call only for {case.sample.chips} chips", Check.NONE)
-        if case.has_private_format and not self.device.has_formats:
+        if not self.device.has_formats and case.has_private_format:
             raise absent("NPU formats exist only on an NPU", Check.NONE)
         return function
 

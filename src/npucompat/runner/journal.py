@@ -63,7 +63,7 @@ class BatchLog:
     def append(self, entries: Iterable[Entry]) -> None:
         with self.path.open("ab") as stream:
             for result, retry in entries:
-                result.detail = encodable(result.detail)
+                result.detail = result.detail and encodable(result.detail)
                 stream.write(b"\n" + _encode((result, retry)))
                 stream.flush()
 

@@ -88,13 +88,14 @@ class Worker:
             cases = [case for case in due if case.alteration.is_blind == are_blind]
             if cases and not self.device.damaged:
                 self.measurer.memo = self._memo(cases[0].operator, are_blind)
-                yield from self._measured(cases)
+                yield from self._measured(cases, prepares=not done)
                 self.current.begin("")
                 self.measurer.memo.save()
 
-    def _measured(self, cases: list[Case]) -> Iterator[Entry]:
+    def _measured(self, cases: list[Case], prepares: bool) -> Iterator[Entry]:
+        """After one crash in a batch, more follow as a rule. Each would lose the references that were made ahead."""
         for index, case in enumerate(cases):
-            if index % PREPARED_AT_ONCE == 0:
+            if prepares and index % PREPARED_AT_ONCE == 0:
                 self.measurer.prepare(cases[index : index + PREPARED_AT_ONCE], self.current.begin)
             self.current.begin(case.id)
             result, may_be_flaky = self.measurer.measure(case)

@@ -262,9 +262,10 @@ class Case(Struct, frozen=True):
 
     @property
     def has_private_format(self) -> bool:
-        tensors = [*self.sample.tensors(), self.out] if self.out else self.sample.tensors()
-        formats = [self.cast_format, *(tensor.npu_format for tensor in tensors)]
-        return self.mode is Mode.PRIVATE_FORMAT or any(map(is_private, formats))
+        for tensor in [*self.sample.tensors(), self.out] if self.out else self.sample.tensors():
+            if tensor.npu_format is not None and is_private(tensor.npu_format):
+                return True
+        return self.mode is Mode.PRIVATE_FORMAT or is_private(self.cast_format)
 
 
 def leaves(value: Any) -> list[Any]:
