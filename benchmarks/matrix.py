@@ -21,14 +21,13 @@ def time_for_one_case(checkout, options):
     """Returns the wall and CPU seconds. Of the cache, the command finds only the installs and the compiled emulator."""
     with tempfile.TemporaryDirectory() as name:
         shutil.copy(ROOT / "matrix.toml", name)
-        (cache := Path(name, "cache")).mkdir()
-        for part in ("envs", "wheels"):
-            (cache_folder() / part).mkdir(parents=True, exist_ok=True)
-            (cache / part).symlink_to(cache_folder() / part)
-        env = {"PYTHONPATH": str(checkout.resolve() / "src"), "NPUCOMPAT_CACHE": str(cache)}
+        env = {"PYTHONPATH": str(checkout.resolve() / "src")}
         command = [*NPUCOMPAT, "matrix", *OF_ONE_TORCH, "--device", "dry"]
         once([*command, *ONE_OPERATOR, "--out", "first"], name, env)
-        cost = once([*command, *options, "--out", "timed"], name, env)
+        (cache := Path(name, "cache")).mkdir()
+        for part in ("envs", "emulator"):
+            (cache / part).symlink_to(cache_folder() / part)
+        cost = once([*command, *options, "--out", "timed"], name, env | {"NPUCOMPAT_CACHE": str(cache)})
         count = sum(len(run.cases) for run in read_runs([Path(name, "timed")]))
     row(f"{checkout}: {count:,} cases", f"{cost.seconds:.0f} s, {cost.cpu_seconds:.0f} s of CPU")
     return cost.seconds / count, cost.cpu_seconds / count
