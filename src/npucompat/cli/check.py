@@ -121,6 +121,7 @@ def _check_program(users_program: programs.Program, args: argparse.Namespace, ma
     return found.exit_code
 
 
+@options.without_gc()
 def run(args: argparse.Namespace) -> int:
     matrix = read_optional_matrix(args.matrix)
     if args.own:
