@@ -1,6 +1,6 @@
-"""How much slower a program is under `exec` than on the CPU: `models.py [--threads N] [TASK...]`.
+"""How much slower a program is under `exec` than on the CPU: `models.py [OPTIONS] [TASK...]`.
 
-The tasks are those of timed_models.py, and need transformers. The CPU's side is a plain Python, with no tracer.
+The tasks are those of timed_models.py. They need transformers, which is installed for a `--release`.
 """
 
 import argparse
@@ -11,6 +11,8 @@ import subprocess
 import sys
 
 from timing import NPUCOMPAT, ROOT, row
+
+from npucompat.model.notes import INCIDENTS_VARIABLE
 
 TASKS = {
     "gpt2": "GPT-2 of 6 layers, decoding 8 tokens",
@@ -24,15 +26,18 @@ TASKS = {
 
 parser = argparse.ArgumentParser()
 parser.add_argument("tasks", nargs="*", default=list(TASKS))
+parser.add_argument("--release", default="current")
 parser.add_argument("--threads", default="1")
 parser.add_argument("--repeats", default="6")
 args = parser.parse_args()
 
 
-def times_on(device, launcher, **variables):
+def times_on(device, *launcher):
     """Returns for each task the first repeat's CPU seconds, and the median CPU and wall seconds of the others."""
-    command = [*launcher, ROOT / "benchmarks/timed_models.py", device, args.repeats, *args.tasks]
-    variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), args.threads)
+    packages = [] if args.release == "current" else ["--with", "transformers"]
+    command = [*NPUCOMPAT, "exec", args.release, "--device", "dry", *packages, "--", *launcher]
+    command += ["python", ROOT / "benchmarks/timed_models.py", device, args.repeats, *args.tasks]
+    variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), args.threads)
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr[-3000:])
@@ -40,8 +45,9 @@ def times_on(device, launcher, **variables):
     return {task: (own[0][0], *map(statistics.median, zip(*own[1:], strict=True))) for task, own in repeats.items()}
 
 
-on_cpu = times_on("cpu", [sys.executable], TORCH_DEVICE_BACKEND_AUTOLOAD="0")
-emulated = times_on("npu", [*NPUCOMPAT, "exec", "current", "--device", "dry", "--", "python"])
+# The CPU's side has the same torch, but neither the tracer nor the emulator's settings for malloc.
+on_cpu = times_on("cpu", "env", "-u", INCIDENTS_VARIABLE, "-u", "GLIBC_TUNABLES", "TORCH_DEVICE_BACKEND_AUTOLOAD=0")
+emulated = times_on("npu")
 for task in args.tasks:
     first, cpu, wall = (slow / fast for slow, fast in zip(emulated[task], on_cpu[task], strict=True))
     figure = f"{cpu:.2f} times the CPU's {on_cpu[task][1]:.3f} s; {wall:.2f} in wall time; {first:.2f} the first time"

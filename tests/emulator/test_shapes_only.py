@@ -120,6 +120,7 @@ def test_an_add_on_100_mb_takes_little_more_than_its_result(computed):
 def test_a_kernel_that_is_computed_in_pieces_is_right(computed):
     assert computed["pieces"] == [True] * 5
     assert all({f"aclnn{name}", f"aclnnInplace{name}"} & declared().keys() for name in direct.KERNELS)
+    assert declared().keys() >= direct.LEGACY
 
 
 def test_a_call_that_cannot_fit_on_the_host_is_refused_and_points_to_shapes_only(computed):

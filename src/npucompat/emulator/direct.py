@@ -39,6 +39,14 @@ KERNELS = (
 )
 # So do the formulas whose names begin like this.
 FAMILIES = ("Foreach", "FlashAttentionScore", "FusedInferAttentionScore", "IncreFlashAttention", "PromptFlashAttention")
+# The same holds for these operators of the legacy path, which older releases take for convolutions.
+LEGACY = frozenset(
+    """
+    Conv2D Conv2DTranspose Conv2DBackpropInput Conv2DBackpropFilter
+    Conv3D Conv3DTranspose Conv3DBackpropInput Conv3DBackpropFilter
+    DepthwiseConv2D DepthwiseConv2DBackpropInput MatMul MatMulV2 BatchMatMulV2 GatherV2 GatherV2D
+    """.split()  # noqa: SIM905
+)
 _DTYPES = frozenset(("float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64"))
 
 
@@ -47,12 +55,15 @@ def _plain_name(kernel: str) -> str:
     return kernel.removeprefix("aclnn").removeprefix("Inplace")
 
 
+@functools.cache
+def _is_listed(kernel: str, is_legacy: bool) -> bool:
+    return kernel in LEGACY if is_legacy else _plain_name(kernel) in KERNELS or _plain_name(kernel).startswith(FAMILIES)
+
+
 def precision_for(launch: KernelLaunch, tensors: Sequence[Tensor]) -> torch.dtype | None:
     """Returns the dtype in which a large launch is computed from views, or None if it must get copies."""
-    name, dtypes = _plain_name(launch.name), {tensor.dtype for tensor in tensors}
-    if not PROGRAM_PRECISION or launch.is_legacy or not (name in KERNELS or name.startswith(FAMILIES)):
-        return None
-    if not dtypes <= _DTYPES:
+    dtypes = {tensor.dtype for tensor in tensors}
+    if not (PROGRAM_PRECISION and _is_listed(launch.name, launch.is_legacy) and dtypes <= _DTYPES):
         return None
     # torch's sum of many squares loses far more in float32 than the chip's does.
     needs_float64 = "float64" in dtypes or launch.name == "aclnnForeachNorm"

@@ -25,7 +25,9 @@ _STORED = {name: np.dtype(name) for name in DTYPES.values() if name in np.sctype
 _STORED |= dict.fromkeys(narrow.NARROW, np.dtype("uint8"))
 _WIDE = {name: np.promote_types(kind, "float64") for name, kind in _STORED.items() if kind.kind in "fc"}
 _FLOATS = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
+# torch writes more values than this, and numpy fewer.
 _MANY = 2**14
+_USUAL_SCALARS = {"float64": struct.Struct("d").unpack_from, "int64": struct.Struct("q").unpack_from}
 # One view of the whole address space spares a new buffer for every read.
 MEMORY: Any = memoryview((ctypes.c_char * (2**62)).from_address(0)).cast("B")
 
@@ -83,6 +85,8 @@ class Scalar(Struct, frozen=True):
 
     @classmethod
     def at(cls, address: int, dtype: str) -> "Scalar":
+        if dtype in _USUAL_SCALARS:
+            return cls(_USUAL_SCALARS[dtype](MEMORY, address)[0], dtype)
         if dtype not in _STORED:
             return cls(None, dtype)
         stored = np.frombuffer(MEMORY, _STORED[dtype], 1, address)

@@ -78,10 +78,13 @@ def _note_fallbacks(call: TracedCall, events: tuple[str, ...]) -> None:
                 _note(IncidentKind.CPU_FALLBACK, op)
 
 
+def _is_on_npu(tensor: torch.Tensor) -> bool:
+    """Asking for the type of its device takes ten times as long."""
+    return not (tensor.is_cpu or tensor.is_meta or tensor.is_cuda)
+
+
 def _watch(call: TracedCall) -> Iterator[None]:
-    computes = call.name not in _TRANSFERS and any(
-        not tensor.is_cpu and tensor.device.type == "npu" for tensor in call.tensors
-    )
+    computes = call.name not in _TRANSFERS and any(map(_is_on_npu, call.tensors))
     if computes and not torch_internals.is_watching() and next(_counter_of(call.site(), call.key)) == 0:
         try:
             torch_internals.start_watching()

@@ -16,9 +16,14 @@ def last_dims(count: int) -> list[int]:
     return list(range(-count, 0))
 
 
-def moments(x: Tensor, over: list[int]) -> tuple[Tensor, Tensor]:
+def centred_with_moments(x: Tensor, over: list[int]) -> tuple[Tensor, Tensor, Tensor]:
     mean = x.mean(over, keepdim=True)
-    return mean, (x - mean).square().mean(over, keepdim=True)
+    centred = x - mean
+    return centred, mean, centred.square().mean(over, keepdim=True)
+
+
+def moments(x: Tensor, over: list[int]) -> tuple[Tensor, Tensor]:
+    return centred_with_moments(x, over)[1:]
 
 
 def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -34,10 +39,10 @@ def through_statistics(grad_output: Tensor, standard: Tensor, rstd: Tensor, over
 
 
 def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float, *_: int) -> Any:
-    mean, variance = moments(x, last_dims(len(shape)))
+    centred, mean, variance = centred_with_moments(x, last_dims(len(shape)))
     rstd = (variance + eps).rsqrt()
     # The kernel gives 0 as the mean of no elements.
-    return affine((x - mean) * rstd, weight, bias), mean if x.numel() else torch.zeros_like(mean), rstd
+    return affine(centred * rstd, weight, bias), mean if x.numel() else torch.zeros_like(mean), rstd
 
 
 def layer_norm_gradients(

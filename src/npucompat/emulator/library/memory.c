@@ -68,6 +68,8 @@ static char *host_block(size_t size) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     void *block = size > SIZE_MAX / 2 ? MAP_FAILED : mmap(NULL, ALIGNMENT + size, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (block == MAP_FAILED) return NULL;
+    /* Huge pages make it quicker to load a model and to read its weights. Only a computed program fills its blocks. */
+    if (getenv("NPUCOMPAT_EMULATOR_PRECISION")) madvise(block, ALIGNMENT + size, MADV_HUGEPAGE);
     *(struct header *)block = (struct header){size, current_card()};
     return (char *)block + ALIGNMENT;
 }
