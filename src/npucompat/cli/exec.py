@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from npucompat.cli import options, setup
-from npucompat.cli.record import save_handed_over
 from npucompat.environment.python.requirements import read_requirements
 from npucompat.errors import InputError
 from npucompat.matrix.reader import read_optional_matrix
@@ -44,6 +43,9 @@ def run(args: argparse.Namespace) -> int:
         combination.say(phrase("caveat", "shapes-only").en)
     ran = pipeline.run_command(combination, args.program)
     for recording in ran.recordings:
+        # This module loads the catalogue and numpy, which would slow every other start.
+        from npucompat.cli.record import save_handed_over
+
         save_handed_over(recording)
     text = summary(ran, is_dry=combination.device is DeviceName.DRY)
     print(file=sys.stderr)
