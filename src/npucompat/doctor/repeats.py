@@ -13,7 +13,7 @@ _IN_A_NAME = re.compile(r"[A-Zt]\d+", re.ASCII)
 # A number is told from an equal one by so many characters before it.
 _BEFORE = 20
 # This bounds the memory that a log can take.
-MOST_REMEMBERED = 100_000
+MOST_REMEMBERED = 20_000
 
 
 class Block(NamedTuple):
