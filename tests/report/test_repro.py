@@ -73,7 +73,7 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder, monke
     [
         {"status": "error", "invalid": True, "detail": "RuntimeError: state INTERNAL ASSERT FAILED"},
         {"status": "error", "detail": "RuntimeError: Trying to create tensor with negative dimension -71637211902141"},
-        {"status": "fail", "check": "shape", "route": "aclop"},
+        {"status": "fail", "check": "shape"},
     ],
 )
 def test_a_fault_that_a_snippet_may_not_show_gets_none(fault):

@@ -213,18 +213,20 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
     )
 
 
-def _can_be_shown(result: CaseResult, device: DeviceName) -> bool:
+def _can_be_shown(case: Case, result: CaseResult, device: DeviceName) -> bool:
     # Where torch_npu checks too little, it reads what lies past a list's end. It may then raise, or crash.
     is_undefined = result.status in RAISES and (result.invalid or _ABSURD_SIZE.search(result.detail))
-    # The emulator stops at a legacy kernel whose output does not fit. Only the suite and `repro --run` go on.
-    is_stopped = device is DeviceName.DRY and result.check is Check.SHAPE and result.route is Route.ACLOP
-    return not (is_undefined or is_stopped)
+    # The emulator stops at such a kernel if its output does not fit. Only the suite and `repro --run` go on.
+    needs_its_shape = result.route is Route.ACLOP or case.operator.elementwise
+    return not (is_undefined or (device is DeviceName.DRY and result.check is Check.SHAPE and needs_its_shape))
 
 
 def snippet(result: CaseResult, device: DeviceName = DeviceName.NPU) -> str:
     """Returns the script that the page shows. It is empty if it would be long, or could not show the fault."""
-    case = declared_case(result) if _can_be_shown(result, device) else None
-    if not case or (result.check in READ_VALUES and not has_these_inputs(case, result)):
+    case = declared_case(result)
+    if not case or not _can_be_shown(case, result, device):
+        return ""
+    if result.check in READ_VALUES and not has_these_inputs(case, result):
         return ""
     if sum(math.prod(tensor.shape) for tensor in case.sample.tensors()) > _MOST_ELEMENTS_IN_A_SNIPPET:
         return ""
