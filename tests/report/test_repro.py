@@ -55,7 +55,7 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder, monke
     # One case is drawn for each way of calling.
     faults = list({(*one.cell[:2], one.status, one.check, one.traits.out): one for one in faults}.values())
     snippets = [TOOL["Trial"](one, source) for one in faults if (source := snippet(one, DeviceName.DRY))]
-    assert len(snippets) > 0.9 * len(faults) > 40 and {one.check for one in faults} >= CHECKS
+    assert len(snippets) > 0.8 * len(faults) > 40 and {one.check for one in faults} >= CHECKS
     # A script sets the run's switches, so it needs a process of its own.
     of_each_check = {one.check: one for one in faults}.values()
     whole = [TOOL["Trial"](one, script(case_named(one.id), one, run.loaded, DeviceName.DRY)) for one in of_each_check]
@@ -74,6 +74,7 @@ def test_each_kind_of_fault_is_shown_by_its_script_and_its_snippet(folder, monke
         {"status": "error", "invalid": True, "detail": "RuntimeError: state INTERNAL ASSERT FAILED"},
         {"status": "error", "detail": "RuntimeError: Trying to create tensor with negative dimension -71637211902141"},
         {"status": "fail", "check": "shape"},
+        {"status": "pass", "invalid": True, "route": "cpu-fallback"},
     ],
 )
 def test_a_fault_that_a_snippet_may_not_show_gets_none(fault):

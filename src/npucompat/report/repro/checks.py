@@ -6,15 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from npucompat.model.facts import (
-    BROKEN,
-    DIFFERENTIATING,
-    RAISES,
-    WORKS,
-    Check,
-    Route,
-    Status,
-)
+from npucompat.model.facts import BROKEN, DIFFERENTIATING, FATAL, RAISES, WORKS, Check, Route, Status
 from npucompat.model.records import INFINITE, CaseResult, Worst
 from npucompat.model.traits import Argument
 from npucompat.report.repro.calls import call_source
@@ -69,7 +61,8 @@ def check_for(case: Case, result: CaseResult) -> dict[str, Any]:
         return {"kind": "fallback", "may_raise": must_raise or result.status not in WORKS}
     is_refused = must_raise and not broken and result.check is not Check.NOW_ACCEPTED
     if result.check is Check.MISSING_ERROR or result.invalid or is_refused:
-        return {"kind": Check.MISSING_ERROR}
+        # Where the fault is a crash, either an error or a result shows that it is gone.
+        return {"kind": Check.MISSING_ERROR, "may_return": result.status in FATAL}
     if (about := result.expected) and about.dtype:
         dtype = re.sub(r"\W", "", about.dtype)
         return {"kind": "form", "index": about.number, "dtype": dtype, "shape": list(about.shape)}

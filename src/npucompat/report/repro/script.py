@@ -13,8 +13,10 @@ from msgspec.structs import replace
 
 from npucompat.model.chips import package_family
 from npucompat.model.facts import (
+    BROKEN,
     DIFFERENTIATING,
     RAISES,
+    WORKS,
     Check,
     DeviceName,
     Evidence,
@@ -213,12 +215,21 @@ def script(case: Case, result: CaseResult | None, loaded: Loaded | None, device:
     )
 
 
+def _may_stop_the_emulator(case: Case, result: CaseResult) -> bool:
+    """Tells whether a kernel may have got an output that does not fit. Only the suite and `repro --run` then go on."""
+    if result.check is Check.SHAPE:
+        return result.route is Route.ACLOP or case.operator.elementwise
+    return result.status in RAISES and bool(result.kernels) and case.mode in (Mode.EMPTY, Mode.RESHAPED, Mode.FLAT)
+
+
 def _can_be_shown(case: Case, result: CaseResult, device: DeviceName) -> bool:
     # Where torch_npu checks too little, it reads what lies past a list's end. It may then raise, or crash.
-    is_undefined = result.status in RAISES and (result.invalid or _ABSURD_SIZE.search(result.detail))
-    # The emulator stops at such a kernel if its output does not fit. Only the suite and `repro --run` go on.
-    needs_its_shape = result.route is Route.ACLOP or case.operator.elementwise
-    return not (is_undefined or (device is DeviceName.DRY and result.check is Check.SHAPE and needs_its_shape))
+    if result.status in RAISES and (result.invalid or _ABSURD_SIZE.search(result.detail)):
+        return False
+    # The handling of an error copies tensors to the host too, which looks like a fallback.
+    if result.status not in BROKEN and (result.invalid or result.status not in WORKS):
+        return False
+    return not (device is DeviceName.DRY and _may_stop_the_emulator(case, result))
 
 
 def snippet(result: CaseResult, device: DeviceName = DeviceName.NPU) -> str:
