@@ -99,15 +99,21 @@ def write_results(kernel: Kernel, launch: KernelLaunch, results: Sequence[Any]) 
     return resized
 
 
-def _run_within_memory(kernel: Kernel, launch: KernelLaunch, elements: int, read: _Reader) -> list[Tensor] | None:
-    if elements <= host_memory.SMALL:
+def _elements(tensors: list[Tensor]) -> int:
+    return sum([math.prod(tensor.shape) for tensor in tensors])
+
+
+def _run_within_memory(
+    kernel: Kernel, launch: KernelLaunch, tensors: list[Tensor], read: _Reader
+) -> list[Tensor] | None:
+    """`tensors` are those that take memory on the host."""
+    if _elements(tensors) <= host_memory.SMALL:
         return write_results(kernel, launch, results_of(kernel, launch, read))
     if host_memory.can_be_split(launch):
         host_memory.check_room(launch.out.size_in_bytes)
         for piece in host_memory.pieces_of(launch):
             write_results(kernel, piece, results_of(kernel, piece, read))
         return None
-    tensors = tensors_in((launch.inputs, launch.outputs))
     needed = sum(one.size_in_bytes if kernel.exact or "float" not in one.dtype else 8 * one.elements for one in tensors)
     # Few of the outputs of `nonzero` and its kin may be used.
     with host_memory.within_free_memory(0 if kernel.resizes else needed):
@@ -116,12 +122,14 @@ def _run_within_memory(kernel: Kernel, launch: KernelLaunch, elements: int, read
 
 def run_formula(kernel: Kernel, launch: KernelLaunch) -> list[Tensor] | None:
     tensors = tensors_in((*launch.inputs, *launch.outputs))
-    elements = sum([math.prod(tensor.shape) for tensor in tensors])
-    if elements <= direct.LARGE_ABOVE or not (dtype := direct.precision_for(launch, tensors)):
-        return _run_within_memory(kernel, launch, elements, Tensor.read)
+    if _elements(tensors) <= direct.LARGE_ABOVE:
+        return write_results(kernel, launch, results_of(kernel, launch))
+    if not (dtype := direct.precision_for(launch, tensors)):
+        return _run_within_memory(kernel, launch, tensors, Tensor.read)
+    tensors = direct.copied(launch, tensors, dtype)
     before = precision.set(dtype)
     try:
-        return _run_within_memory(kernel, launch, elements, functools.partial(direct.read, launch))
+        return _run_within_memory(kernel, launch, tensors, functools.partial(direct.read, launch))
     finally:
         precision.reset(before)
 

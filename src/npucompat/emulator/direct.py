@@ -11,6 +11,7 @@ import torch
 from npucompat import torch_internals
 from npucompat.emulator import PROGRAM_PRECISION
 from npucompat.emulator.declare import cast, widened
+from npucompat.emulator.formats import PLAIN
 from npucompat.emulator.host_memory import POINTWISE
 from npucompat.emulator.launches import KernelLaunch
 from npucompat.emulator.memory import Tensor
@@ -69,6 +70,18 @@ def precision_for(launch: KernelLaunch, tensors: Sequence[Tensor]) -> torch.dtyp
     needs_float64 = "float64" in dtypes or launch.name == "aclnnForeachNorm"
     is_enough = PROGRAM_PRECISION == "float32" and not needs_float64 and torch_internals.cpu_keeps_float32()
     return torch.float32 if is_enough else torch.float64
+
+
+def copied(launch: KernelLaunch, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """Returns the tensors that take memory on the host. A weight takes none if it is used where it lies."""
+    name = _plain_name(launch.name)
+    if name not in ("Embedding", "Addmm", "Matmul", "Mm") or launch.is_legacy:
+        return tensors
+    weight = launch.inputs[{"Embedding": 0, "Addmm": 2}.get(name, 1)]
+    is_plain_matrix = weight.format in PLAIN and len(weight.shape) == 2 and min(weight.steps) == 1
+    if is_plain_matrix and (name == "Embedding" or weight.torch_dtype is dtype):
+        return [one for one in tensors if one is not weight]
+    return tensors
 
 
 def read(launch: KernelLaunch, tensor: Tensor, widen: bool) -> torch.Tensor:
