@@ -29,7 +29,10 @@ def run(words, cwd, env=None, expect=0, **options):
 
 
 def npucompat(*arguments, cwd, env=None, expect=0, **options):
-    return run(command(*arguments), cwd, env, expect, **options)
+    """Each further worker imports torch again. So a run gets one, unless the test names a number or uses cards."""
+    is_chosen = any(str(word).startswith("--workers") or word == "npu" for word in arguments)
+    workers = ["--workers", "1"] if arguments[:1] in (("run",), ("matrix",)) and not is_chosen else []
+    return run(command(*arguments, *workers), cwd, env, expect, **options)
 
 
 def ops(*names):
