@@ -1,5 +1,6 @@
 """`npucompat disk`, on a cache and a uv cache of its own."""
 
+import subprocess
 import sys
 
 import pytest
@@ -40,8 +41,7 @@ def old(tmp_path, cache):
 
 @pytest.fixture
 def needed(tmp_path, old):
-    # No other test runs this release. A process of an environment with the same name would keep this one.
-    return environment(tmp_path, "2.7.1", "torch_needed")
+    return environment(tmp_path, "2.9.0", "torch_needed")
 
 
 def in_uvs_cache(folder):
@@ -72,6 +72,15 @@ def test_an_environment_in_use_stays(tmp_path, old, needed):
         assert f"{old.name} is in use" in npucompat("disk", "--free", "--all", cwd=tmp_path).stdout
     assert not needed.exists()
     run([old / "bin/python", "-c", "import torch_old"], tmp_path)
+
+
+def test_a_program_keeps_its_own_environment_and_not_that_of_another_cache(tmp_path, old, monkeypatch):
+    monkeypatch.setenv("NPUCOMPAT_CACHE", str(tmp_path / "other cache"))
+    namesake = environment(tmp_path, "2.8.0", "torch_old")
+    with subprocess.Popen([namesake / "bin/python", "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE):
+        for cache in ("other cache", "cache"):
+            npucompat("disk", "--free", "--all", cwd=tmp_path, env={"NPUCOMPAT_CACHE": str(tmp_path / cache)})
+    assert namesake.name == old.name and namesake.exists() and not old.exists()
 
 
 def test_folders_of_others_stay(tmp_path, cache):

@@ -91,9 +91,23 @@ def _has_process(environment: Path) -> bool:
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             program = (process / "cmdline").read_bytes().partition(b"\0")[0]
-            if mark in program or mark in (process / "maps").read_bytes():
+            if mark in program and not _is_of_another_cache(program, mark, environment):
+                return True
+            mapped = (
+                line.split(maxsplit=5)[-1] for line in (process / "maps").read_bytes().splitlines() if mark in line
+            )
+            if not all(_is_of_another_cache(file, mark, environment) for file in mapped):
                 return True
     return False
+
+
+def _is_of_another_cache(file: bytes, mark: bytes, environment: Path) -> bool:
+    """Each cache gives an environment the same name. A path that cannot be followed from here may be this one's."""
+    folder = Path(os.fsdecode(file.partition(mark)[0] + mark))
+    try:
+        return folder.is_absolute() and not folder.samefile(environment)
+    except OSError:
+        return False
 
 
 def _entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
