@@ -157,7 +157,7 @@ def test_check_has_one_entry_for_each_cause_with_the_worst_first():
     lines = as_text(compare(release("2.9.0"), release("2.10.0", *faults)), 100, 24).splitlines()
     titles = [line.rpartition(" (")[0].strip() for line in lines if line.startswith("  ") and line[2] != " "]
     assert len(lines) < 24 and titles == [
-        "channels_last is refused",
+        "It refuses memory_format=torch.channels_last",
         "out= gets the wrong shape, with no error",
         "CANN refuses the call, by its source (documented, not measured)",
     ]
@@ -207,6 +207,7 @@ def test_show_answers_in_words(stored):
     text = npucompat("show", "F.gelu", "--dtype", "bf16", cwd=stored).stdout
     assert "out=: ✗ Does not work." in text and "2.9.0 → 2.10.0. Regressions. With out=: an error is raised." in text
     assert "error" not in npucompat("show", "gelu", "--dtype", "float16", "--combination", "2.10.0", cwd=stored).stdout
+    assert npucompat("show", "F.gelu in bf16", cwd=stored).stdout == text
     told = npucompat("show", "torch.gelo", cwd=stored, expect=2).stderr
     assert "not tested" in told and "Did you mean 'gelu'" in told
 

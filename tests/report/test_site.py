@@ -153,6 +153,30 @@ def test_a_pasted_list_gets_an_answer_for_each_name(visit):
     )
 
 
+def test_a_dtype_in_the_search_is_the_dtype_of_the_answer(visit):
+    expect(visit("q=sin float64").locator("#answer")).to_contain_text("in float64")
+    expect(visit("q=sin 双精度").locator("#answers")).to_contain_text("sin: ✗ Does not work")
+
+
+def test_an_error_message_leads_to_its_cause(visit):
+    message = "RuntimeError: Only contiguous_format or preserve_format is supported."
+    html = site.render(
+        Grid([release("2.9.0", {}, more=[case("half/functional/float32/4", "unsupported", detail=message)])])
+    )
+    for query in (f"Traceback: {message} ERR01007", "channels_last"):
+        page = visit(f"q={query}", html)
+        expect(page.locator("#causes")).to_contain_text("channels_last")
+        shows(page, "half")
+
+
+def test_a_figure_of_the_first_table_opens_its_own_kind_of_change(visit):
+    page = visit()
+    page.locator("#releases .fix button").first.click()
+    expect(page.locator("#ordinary [data-kind]").first).to_contain_text(
+        "no longer runs on the CPU", use_inner_text=True
+    )
+
+
 @pytest.mark.parametrize("link", ["b=2.8.0", "a=2.8.0&b=2.9.0", "cell=2.8.0/gelu"])
 def test_a_link_to_a_release_that_the_page_lacks_says_so(visit, link):
     expect(visit(link).locator("#missing")).to_contain_text("“2.8.0”, which this page does not have")

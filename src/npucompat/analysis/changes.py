@@ -175,11 +175,9 @@ def _now_broken(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     if old.status is Status.ABSENT:
         if old.check is not Check.RIGHTLY_REFUSED:
             yield Change(Kind.NEW_AND_BROKEN, Cause.BROKE, failure)
-    elif (new.documented or new.narrowed) and old.unconstrained:
-        if old.status not in RAISES:
-            yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, failure, old.status)
     elif old.status not in BROKEN:
-        yield Change(Kind.UNJUDGED, Cause.FIRST_VERDICT, failure, old.status)
+        cause = Cause.NO_VERDICT if (new.documented or new.narrowed) and old.unconstrained else Cause.FIRST_VERDICT
+        yield Change(Kind.UNJUDGED, cause, failure, old.status)
     elif not _fail_alike(old, new):
         kind = Kind.MILDER_FAILURE if old.status in FATAL and new.status in RAISES else Kind.OTHER_FAILURE
         yield Change(kind, Cause.BROKE_OTHERWISE, failure, failure_of(old))
@@ -212,7 +210,7 @@ def _still_works(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     if old.autocast_dtype and new.autocast_dtype and old.autocast_dtype != new.autocast_dtype:
         yield Change(Kind.BEHAVIOUR, Cause.OTHER_DTYPE)
     # A call that needs a device was not seen to return.
-    if old.strides != new.strides and old.status in WORKS:
+    if old.strides != new.strides and {old.status, new.status} <= WORKS:
         yield Change(Kind.STRIDES, Cause.OTHER_STRIDES)
     if old.status is new.status and new.worst:
         ulps, share = (old.worst.ulps, old.worst.share_of_bound) if old.worst else (0, 0)
@@ -261,7 +259,7 @@ def _of_valid_call(old: CaseResult, new: CaseResult) -> Iterator[Change]:
         yield from _now_absent(old, new)
     if _lost_verdict(old, new):
         yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.status, old.status)
-    elif old.status in _UNBROKEN and new.status in _UNBROKEN:
+    if old.status in _UNBROKEN and new.status in _UNBROKEN:
         yield from _still_works(old, new)
 
 

@@ -15,7 +15,7 @@ from npucompat.analysis.explain.faults import ColumnWide
 from npucompat.analysis.support.answers import Mark
 from npucompat.analysis.support.outcomes import OperatorResults
 from npucompat.analysis.support.rows import Row
-from npucompat.analysis.use import use_of
+from npucompat.analysis.use import unconstrained_in_ordinary_use, use_of
 from npucompat.matrix.model import Expansion, Remark
 from npucompat.model.facts import Evidence, Route, Text, Variant
 from npucompat.model.names import DTYPES
@@ -150,12 +150,11 @@ class Grid:
 
     def _unconstrained_operators(self) -> list[str]:
         """Returns first those that have the most such cases."""
+        known = [column for column in self.columns if column.loaded and column.loaded.cann_constraints]
         counts: Counter[str] = Counter()
-        for column in self.columns:
-            if column.loaded and column.loaded.cann_constraints:
-                for key, cell in column.cells.items():
-                    counts[key.op] += cell.unconstrained
-        return [op for op, count in counts.most_common() if count]
+        for key, cell in {item for column in known for item in column.cells.items() if item[1].unconstrained}:
+            counts[key.op] += len(unconstrained_in_ordinary_use(key, cell.results))
+        return sorted(+counts, key=lambda op: (-counts[op], op))
 
     def caveats(self) -> Iterator[tuple[Caveat | ColumnWide, tuple[object, ...]]]:
         measured = {column: column.loaded for column in self.columns if column.loaded}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from npucompat.analysis.explain.parameters import parameters_of
-from npucompat.model.facts import Text, Variant
+from npucompat.model.facts import WORKS, Text, Variant
 from npucompat.model.formats import is_private
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult, CellKey
@@ -72,6 +72,9 @@ def _is_usual(op: str, traits: Traits) -> bool:
         return False
     if traits.alteration in _RARE_ALTERATIONS:
         return False
+    if traits.alteration is Alteration.ON_THE_CPU and any(one.host and one.dtype for one in traits.tensors):
+        # It departs from the usual call in two ways at once.
+        return False
     is_altered = traits.alteration is Alteration.MIXED_DTYPES
     return not (any(_is_rare_operand(tensor, is_altered) for tensor in traits.tensors) or _has_rare_number(op, traits))
 
@@ -80,6 +83,12 @@ def usual_calls(key: CellKey, cases: Iterable[CaseResult]) -> list[CaseResult]:
     """Returns those of a cell's cases that a model could make, whatever their dtype. A recorded call has been made."""
     op, is_usual = key.op, key.variant != Variant.JVP
     return [case for case in cases if not case.invalid and (case.calls or (is_usual and _is_usual(op, case.traits)))]
+
+
+def unconstrained_in_ordinary_use(key: CellKey, cases: Iterable[CaseResult]) -> list[CaseResult]:
+    """Nearly every operator reaches a kernel with no known constraints in some rare case, as in a private format."""
+    own = [case for case in cases if case.unconstrained and case.status in WORKS]
+    return [case for case in usual_calls(key, own) if case.calls or key.dtype in USUAL_DTYPES]
 
 
 class Usage:

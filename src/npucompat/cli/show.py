@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from npucompat.analysis.grid import Grid
+from npucompat.analysis.search.dtypes import without_dtype
 from npucompat.analysis.search.index import Index
 from npucompat.analysis.search.lookup import Named, look_up
 from npucompat.analysis.search.patterns import LIMITS
@@ -47,13 +48,15 @@ def run(args: argparse.Namespace) -> int:
     if len(args.operator) > (most := LIMITS["characters"]):
         raise InputError(f"show takes at most {most:,} characters. Pass only the names, or the line with the error.")
     files = stored.chosen(open_results([args.results], CasePool()), "", args.combination)
-    names = look_up(args.operator, Index(kernels_by_operator(files)))
+    query, typed_dtype = without_dtype(args.operator)
+    dtypes = list(dict.fromkeys(filter(None, [*args.dtype, typed_dtype])))
+    names = look_up(query, Index(kernels_by_operator(files)))
     if ops := list(dict.fromkeys(op for named in names for op in named.ops[:_MOST_SHOWN])):
         grid = Grid(stored.columns_with(files, ops), read_optional_matrix(args.matrix).notes)
         # The columns may lack an operator that only a file which they replace has.
         names = [named._replace(ops=[]) if grid.outcomes.keys().isdisjoint(named.ops) else named for named in names]
         ops = [op for op in ops if op in grid.outcomes]
-        text = show.as_text(grid, ops, args.dtype, shutil.get_terminal_size(SIZE_IN_A_LOG).columns, args.all)
+        text = show.as_text(grid, ops, dtypes, shutil.get_terminal_size(SIZE_IN_A_LOG).columns, args.all)
         options.emit(text + "".join(map(_not_shown, names)), None)
     if not names or not all(named.ops for named in names):
         raise InputError("\n".join(_not_tested(named) for named in names if not named.ops) or "name an operator.")

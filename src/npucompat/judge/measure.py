@@ -28,7 +28,7 @@ from npucompat.judge.refusals import (
 )
 from npucompat.judge.tensors import dtype_name
 from npucompat.judge.without_values import judge_without_values
-from npucompat.model.chips import package_family
+from npucompat.model.chips import FOR_OTHER_CHIPS, package_family
 from npucompat.model.facts import BROKEN, DIFFERENTIATING, RAISES, RIGHT, Check, Evidence, Route, Status, Variant
 from npucompat.model.job import Tolerance
 from npucompat.model.records import CaseResult, Excused
@@ -86,7 +86,7 @@ class Measurer:
         if case.operator.reference and self.device.evidence is Evidence.CPU:
             raise absent("the CPU has no such operator", Check.NONE)
         if case.sample.chips and case.sample.chips != package_family(self.device.chip):
-            raise absent(f"the vendor documents this call only for {case.sample.chips} chips", Check.NONE)
+            raise absent(f"{FOR_OTHER_CHIPS} {case.sample.chips} chips", Check.NONE)
         if not self.device.has_formats and case.has_private_format:
             raise absent("NPU formats exist only on an NPU", Check.NONE)
         return function

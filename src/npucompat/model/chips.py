@@ -15,6 +15,8 @@ CHIPS = (
     *(f"Ascend910_{model}" for model in (9362, 9372, 9381, 9382, 9391, 9392)),
     "Ascend950",
 )
+# The detail of a case begins so if it is `absent` because of the chip.
+FOR_OTHER_CHIPS = "the vendor documents this call only for"
 
 
 class Capacity(NamedTuple):

@@ -69,5 +69,5 @@ def condition(told: Condition) -> Phrase:
 
 def sentence(told: Condition, what: Phrase) -> Phrase:
     """Tells what happens under a condition. `what` is a title, which begins with a capital."""
-    when = condition(told)
-    return Phrase(f"{when.en[0].upper()}{when.en[1:]}: {in_a_sentence(what).en}.", f"{when.zh}，{what.zh}。")
+    english, chinese = _word("sentence-of-share" if told.share else "sentence").of(condition(told), in_a_sentence(what))
+    return Phrase(english[0].upper() + english[1:], chinese)

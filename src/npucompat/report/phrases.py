@@ -81,9 +81,8 @@ def topic(told: Topic) -> Phrase:
     if told.fault and change.cause is Cause.NO_VERDICT:
         return phrase("change", "perhaps-refused-before").of(fault(told.fault))
     if change.cause is Cause.BROKE_OTHERWISE and told.fault and isinstance(change.was, (Check, Status)):
-        return phrase("change", change.cause).of(fault(told.fault), in_a_sentence(fault(Fault(change.was))))
-    what = told.fault and fault(told.fault)
-    return phrase("change", change.cause).of(what, what and in_a_sentence(what))
+        return phrase("change", change.cause).of(fault(told.fault), fault(Fault(change.was)))
+    return phrase("change", change.cause).of(told.fault and fault(told.fault))
 
 
 def in_a_sentence(title: Phrase) -> Phrase:

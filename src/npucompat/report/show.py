@@ -40,7 +40,7 @@ class _Telling:
         if (message := statements.message(problem)) and not (is_brief and problem.fault.known):
             yield from self._once(f"      {message}")
         if way := problem.workaround(self._column.loaded):
-            told = statements.of_workaround(way, self._column.loaded)
+            told = statements.of_workaround(way, problem.example, self._column.loaded)
             code = told.code if isinstance(way, KnownWorkaround) else ""
             yield from self._once(f"      {phrase('operator', 'workaround').en}{told.text.en} {code}".rstrip())
 

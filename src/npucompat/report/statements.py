@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from npucompat.analysis.explain.faults import Fault
 from npucompat.analysis.explain.problems import Problem
 from npucompat.analysis.explain.workarounds import Workaround
 from npucompat.known import KnownWorkaround
 from npucompat.model.facts import Evidence
 from npucompat.model.privacy import for_publishing
-from npucompat.model.records import Loaded
+from npucompat.model.records import CaseResult, Loaded
 from npucompat.report import conditions, phrases
 from npucompat.report.phrases import Phrase, phrase
 from npucompat.report.repro.calls import call_text
@@ -36,9 +38,13 @@ def cause(fault: Fault) -> Phrase | None:
     return Phrase(*fault.known.cause) if fault.known else None
 
 
-def of_workaround(way: KnownWorkaround | Workaround, loaded: Loaded | None) -> WayAround:
+def of_workaround(way: KnownWorkaround | Workaround, broken: CaseResult, loaded: Loaded | None) -> WayAround:
     if isinstance(way, KnownWorkaround):
         text, is_dry = Phrase(*way.text), loaded and loaded.evidence is Evidence.DRY
         return WayAround(text if is_dry else phrase("operator", "run-on-emulator").of(text), way.code)
+    # A result that works does not name its function.
+    function = broken.function if broken.cell.variant == way.case.cell.variant else ""
     english, chinese = phrase("remedy", way.remedy).of(way.subject)
-    return WayAround(Phrase(f"{english[0].upper()}{english[1:]}.", f"{chinese}。"), call_text(way.case))
+    return WayAround(
+        Phrase(f"{english[0].upper()}{english[1:]}.", f"{chinese}。"), call_text(replace(way.case, function=function))
+    )

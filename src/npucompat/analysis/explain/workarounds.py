@@ -22,6 +22,10 @@ _CASTS = {
     "int32": ("int64",),
     "int64": ("int32",),
 }
+# To cast first is no way around a cast.
+_OF_CASTING = frozenset(
+    {"to", "type_as", "half", "bfloat16", "float", "double", "long", "int", "short", "char", "byte"}
+)
 _WIDEST = frozenset({"float64", "int64"})
 _LAZY_VIEWS = ("negative", "conjugate")
 
@@ -84,6 +88,8 @@ def _twins(case: CaseResult) -> dict[tuple[Remedy, str], _Call]:
         # With `out=`, the layout is that of the output.
         functional = replace(traits, layout="", out="") if traits.out else traits
         twins[Remedy.FUNCTIONAL, ""] = Variant.FUNCTIONAL.value, dtype, functional
+    if case.op in _OF_CASTING:
+        return twins
     return twins | {(Remedy.CAST, other): (variant, other, traits) for other in _CASTS.get(dtype, ())}
 
 

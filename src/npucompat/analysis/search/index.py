@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from npucompat.analysis.grid import Grid
-from npucompat.analysis.search import patterns
+from npucompat.analysis.search import dtypes, patterns
 from npucompat.analysis.support.outcomes import Outcome
 
 FLAGS = re.ASCII | re.IGNORECASE
@@ -93,5 +93,6 @@ def for_the_page(grid: Grid, family_names: Mapping[str, str]) -> dict[str, Any]:
         "patterns": {name: text for name, text in vars(patterns).items() if name[0] != "_" and isinstance(text, str)},
         "cleaning": for_javascript(patterns.CLEANING),
         "simplifying": for_javascript(patterns.SIMPLIFYING),
+        "dtypes": {"words": dtypes.WORDS, "pattern": dtypes.PATTERN},
         "limits": patterns.LIMITS,
     }

@@ -9,6 +9,7 @@ from npucompat.analysis.cells import Cell
 from npucompat.analysis.explain.faults import SLOW_ROUTES, Fault, fault_of
 from npucompat.analysis.explain.problems import Explainer, Problem
 from npucompat.analysis.use import Usage, Use, use_of
+from npucompat.model.chips import FOR_OTHER_CHIPS
 from npucompat.model.facts import BROKEN, RIGHT, Check, Route, Status, Text
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.records import CaseResult, CellKey, Loaded
@@ -28,6 +29,7 @@ class Gap(Text):
     NOT_MEASURED = "not-measured"
     # This version has no such function.
     ABSENT = "absent"
+    OTHER_CHIP = "other-chip"
     NO_REFERENCE = "no-reference"
 
 
@@ -56,7 +58,7 @@ class Answer(NamedTuple):
     @property
     def is_measured(self) -> bool:
         not_run = sum(len(one.cases) for one in self.problems if one.example.status is Status.NOT_RUN)
-        return self.cases > not_run or self.gap in (Gap.ABSENT, Gap.NO_REFERENCE)
+        return self.cases > not_run or self.gap not in (Gap.NONE, Gap.NOT_MEASURED)
 
     @property
     def look(self) -> object:
@@ -67,12 +69,18 @@ class Answer(NamedTuple):
 NOT_MEASURED = Answer(Mark.UNKNOWN, gap=Gap.NOT_MEASURED)
 
 
+def _why_absent(cases: Sequence[CaseResult]) -> Gap:
+    if all(case.detail.startswith(FOR_OTHER_CHIPS) for case in cases):
+        return Gap.OTHER_CHIP
+    return Gap.ABSENT if any(case.check is Check.NONE for case in cases) else Gap.NO_REFERENCE
+
+
 def _mark(working: int, broken: int, unknown: int, gap: Gap) -> Mark:
     if broken:
         return Mark.EXCEPTIONS if working else Mark.FAILS
     if working and not (unknown or gap):
         return Mark.WORKS
-    return Mark.FAILS if gap is Gap.ABSENT else Mark.UNKNOWN
+    return Mark.FAILS if gap in (Gap.ABSENT, Gap.OTHER_CHIP) else Mark.UNKNOWN
 
 
 class Support:
@@ -111,7 +119,7 @@ class Support:
         is_lacking = any(not self.cells[key].cases and key.dtype != NO_DTYPE for key in keys)
         gap = Gap.NOT_MEASURED if is_lacking or not ordinary else Gap.NONE
         if ordinary and not calls:
-            gap = Gap.ABSENT if any(case.check is Check.NONE for case in ordinary) else Gap.NO_REFERENCE
+            gap = _why_absent(ordinary)
         statuses, routes = Counter([case.status for case in calls]), Counter([case.route for case in calls])
         working, broken = (sum([statuses[one] for one in own]) for own in (RIGHT, BROKEN))
         mark = _mark(working, broken, len(calls) - working - broken, gap)

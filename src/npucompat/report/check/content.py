@@ -12,6 +12,7 @@ from npucompat.analysis.explain.entries import BothSides, Entry, Share
 from npucompat.analysis.explain.faults import ColumnWide, column_wide
 from npucompat.analysis.findings import Finding
 from npucompat.analysis.grid import Grid
+from npucompat.analysis.use import unconstrained_in_ordinary_use
 from npucompat.errors import suggestion
 from npucompat.known import KnownWorkaround
 from npucompat.model.facts import WORKS, Evidence, Failure
@@ -116,7 +117,7 @@ def workaround(entry: Entry, both: BothSides) -> str:
     """A workaround is known to suit one operator's cases, so it names that operator if there are others."""
     if not (way := both.workaround(entry.findings[0])):
         return ""
-    told = statements.of_workaround(way, both.loaded)
+    told = statements.of_workaround(way, entry.cases[0], both.loaded)
     subject = f" for {entry.findings[0].op}" if entry.findings[1:] else ""
     return f"Workaround{subject}: {told.text.en} {told.code if isinstance(way, KnownWorkaround) else ''}".rstrip()
 
@@ -142,7 +143,9 @@ def lists(found: Comparison) -> dict[str, list[str]]:
     return {
         "Operators with calls that have no verdict": names_of(case for case in unjudged if not case.invalid),
         "Operators that leave it to CANN to refuse an invalid call": names_of(one for one in unjudged if one.invalid),
-        "Operators on a kernel with no known constraints": names_of(unconstrained(found)),
+        "Operators on a kernel with no known constraints": names_of(
+            case for case in unconstrained(found) if unconstrained_in_ordinary_use(case.cell, [case])
+        ),
         "Kernels newly needed from CANN": found.new_kernels,
         "torch_npu API": list(map(_api_change, found.api_changes)),
         "[[accept]] entries that match nothing": [

@@ -1,6 +1,6 @@
 // Tells what changed: in one operator along the columns, and in all shown operators between two columns.
 
-// This many causes of regressions are open at first.
+// This many causes are open at first.
 const OPEN_CAUSES = 8;
 const byRank = (one, other) => one.rank - other.rank;
 const tally = (own) => el("small", {}, ` ${counted("cases", total(own, (change) => change.cases))} · ${counted("operators", distinct(own.map((change) => change.scope)).length)}`);
@@ -19,21 +19,22 @@ function historyView(scope, columns) {
 function topicView(own, column, isOpen) {
   const lines = [...Map.groupBy(own, (change) => `${change.condition} ${change.example}`).values()].map((alike) => el("p", { class: "operators" },
     alike.map(({ scope }) => [detailsLink(scope, column, el("span", { class: "name" }, scope.op.name)), " "]),
-    alike[0].condition && label("happens", said(alike[0].condition)), alike[0].example && exampleView(alike[0].example)));
+    alike[0].condition && label(alike[0].example ? "happensIn" : "happens", said(alike[0].condition)), alike[0].example && exampleView(alike[0].example)));
   return foldedView(isOpen, [said(own[0].title), tally(own)], [own[0].cause && el("p", { class: "operators known" }, said(own[0].cause)), lines]);
 }
 
-function kindsView(all, older, newer, isOpen) {
-  return [...Map.groupBy(all, (change) => change.kind)].map(([kind, own]) => {
+// The kind that was asked for comes first, and is open.
+function kindsView(all, older, newer, asked) {
+  return [...Map.groupBy(all, (change) => change.kind)].sort(([one], [other]) => (other === asked) - (one === asked)).map(([kind, own]) => {
     const topics = [...Map.groupBy(own, (change) => change.topic).values()]
       .sort((one, other) => byRank(one[0], other[0]) || total(other, (change) => change.cases) - total(one, (change) => change.cases));
-    const opens = isOpen && kind === "regression";
+    const opens = kind === asked;
     return el("div", { "data-kind": kind }, foldedView(opens, [el("strong", {}, label(`kind:${kind}`)), tally(own)],
       topics.map((alike, at) => topicView(alike, kind === "fix" ? older : newer, opens && at < OPEN_CAUSES))));
   });
 }
 
-function comparisonView(rows, older, newer) {
+function comparisonView(rows, older, newer, asked) {
   const card = (...content) => el("div", { class: "card", id: "comparison" }, el("h2", {}, `${nameOf(older)} → ${nameOf(newer)} `, evidenceTag(newer)), content);
   const obstacle = data.obstacles[older.index][newer.index];
   if (obstacle) return card(el("p", {}, label("cannotTell", label(`why:${obstacle}`))));
@@ -44,7 +45,7 @@ function comparisonView(rows, older, newer) {
   return card(
     unfinished.map((column) => el("p", { class: "cause" }, `${nameOf(column)}: ${column.notRun}`)),
     !ordinary.some((change) => change.kind === "regression") && el("p", {}, label(all.length || unfinished.length ? "noRegression" : "noChange")),
-    el("div", { id: "ordinary" }, kindsView(ordinary, older, newer, true)),
-    rare.length && el("div", { id: "rare" }, foldedView(false, [label("inRareCases"), tally(rare)], kindsView(rare, older, newer, false))),
+    el("div", { id: "ordinary" }, kindsView(ordinary, older, newer, asked)),
+    rare.length && el("div", { id: "rare" }, foldedView(false, [label("inRareCases"), tally(rare)], kindsView(rare, older, newer, ""))),
     el("p", {}, el("small", {}, label("checkTells"))));
 }

@@ -75,6 +75,7 @@ function operatorAnswer(scope, column, columns) {
   const name = el("span", { class: "name" }, scope.op.name);
   if (!isTested(scope)) return el("div", {}, name, label(":"), label("notTestedSo"));
   const [answer, sides, untried] = [answerOf(scope, column), sideAnswersOf(scope, column), supportOf(scope, column).untried.filter(inUse(scope))];
+  const { unconstrained } = supportOf(scope, column);
   const isSame = columns.every((other) => !answerOf(scope, other).look || answerOf(scope, other).look === answer.look);
   return el("div", {},
     el("p", { class: "verdict" }, detailsLink(scope, column, name), label(":"), markTag(answer.mark, column), label("."),
@@ -83,7 +84,8 @@ function operatorAnswer(scope, column, columns) {
     notesOf(scope, column).map(noteView), answer.problems.map((problem) => problemView(problem, true)),
     sides.filter((side) => side.mark !== "works").map((side) => el("p", { class: "aside" },
       label(`use:${side.use}`), label(":"), markTag(side.mark, column), label("."), side.reasons.length ? said(side.reasons[0].sentence) : label(`gap:${side.gap}`))),
-    untried.length && el("p", { class: "aside" }, label("operator:untried"), label(":"), untried.map((problem) => `${said(problem.sentence)} `)));
+    untried.length && [el("p", { class: "aside untried" }, label("operator:untried"), label(":")), untried.map((problem) => problemView(problem, true))],
+    unconstrained && el("p", { class: "aside" }, label("operator:unconstrained", unconstrained)));
 }
 
 function nameAnswer({ typed, ops, near }, view) {

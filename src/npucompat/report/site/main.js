@@ -2,7 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 const [form, grid, dialog] = ["filters", "grid", "details"].map(byId);
-const FIELDS = ["q", "dtype", "variant", "status", "route", "a", "b", "differ", "older", "releases", "panel", "open", "cell", "lang"];
+const FIELDS = ["q", "dtype", "variant", "status", "route", "a", "b", "kind", "differ", "older", "releases", "panel", "open", "cell", "lang"];
 // Up to this many columns are never folded into ranges.
 const FEW_COLUMNS = 6;
 // A column needs this many pixels for words, for badges, and for a symbol alone.
@@ -104,21 +104,23 @@ function countStatuses(candidates, column) {
   }
 }
 
-function drawAnswer() {
-  const [{ names }, older] = [lookUp(view.q), columnNamed(view.a)];
+function drawAnswer({ names, causes }, asked) {
+  const older = columnNamed(view.a);
   fill(byId("answer"),
-    older && comparisonView(rows, older, leadingColumn(view)),
-    names.length && answersView(names, view),
+    older && comparisonView(rows, older, leadingColumn(view), view.kind || "regression"),
+    names.length && answersView(names, asked), causes.length && causesView(causes),
     !rows.length && !names.length && el("div", { class: "card" }, el("p", {}, label("noRow"))));
 }
 
 function drawGrid() {
-  const [columns, candidates, leading] = [shownColumns(view), candidateRows(view), leadingColumn(view)];
+  const asked = withTypedDtype(view);
+  const found = searched(asked);
+  const [columns, candidates, leading] = [shownColumns(view), candidateRows(asked, found.listed), leadingColumn(view)];
   rows = candidates.filter((row) => hasStatus(row, leading, view.status));
   countStatuses(candidates, leading);
   byId("count").textContent = label("count", rows.length, operators.size);
   fill(byId("releases"), releasesView(view, rows));
-  drawAnswer();
+  drawAnswer(found, asked);
   drawPanel();
   chooseRanges(columns);
   unbuilt = gridParts(rows, ranges, view, opened());
@@ -197,11 +199,11 @@ const ACTIONS = {
   },
   status({ dataset }) {
     const [b, status] = JSON.parse(dataset.status);
-    choose({ a: "", b, status });
+    choose({ a: "", kind: "", b, status });
   },
   compare({ dataset }) {
-    const [a, b] = JSON.parse(dataset.compare);
-    choose({ a, b });
+    const [a, b, kind] = JSON.parse(dataset.compare);
+    choose({ a, b, kind });
   },
   releases: () => choose({ releases: "1" }),
   // navigator.clipboard is missing on pages that are served without TLS.

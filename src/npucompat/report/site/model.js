@@ -4,8 +4,8 @@ const packed = Uint8Array.from(atob(document.getElementById("data").textContent)
 const data = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 const textOf = (number) => data.texts[number];
 const problems = data.problems.map(([harm, uses, id, needsExample, flaky, ...texts]) => {
-  const [sentence, cause, call, message, error, workaround, snippet] = texts.map(textOf);
-  return { harm, uses, id, needsExample, flaky, sentence, cause, call, message, error, workaround, snippet };
+  const [sentence, title, cause, call, message, error, workaround, snippet] = texts.map(textOf);
+  return { harm, uses, id, needsExample, flaky, sentence, title, cause, call, message, error, workaround, snippet };
 });
 const problemsAt = (numbers) => numbers.map((number) => problems[number]);
 const answers = data.answers.map(([use, mark, gap, working, cases, look, own, reasons, slowRoutes, routes]) => (
@@ -66,12 +66,26 @@ function hasStatus(scope, column, status) {
   return !status || answer.mark === status || answer.problems.some((problem) => problem.harm === status);
 }
 
-// Returns the rows that pass every filter but Status, whose choices are counted from these.
-function candidateRows(view) {
-  const columns = shownColumns(view);
+// A dtype that is typed beside the names takes the place of the dtype filter. analysis/search/dtypes.py does the same.
+function withTypedDtype(view) {
+  const pattern = new RegExp(data.search.dtypes.pattern, "gi");
+  const [[found], q] = [view.q.matchAll(pattern), view.q.replace(pattern, " ")];
+  return found && /[\p{L}\d]/u.test(q) ? { ...view, q, dtype: data.search.dtypes.words[found[1].toLowerCase()] } : view;
+}
+
+// Returns what a query finds: an entry for each name, further operators to list, and the causes that it is about.
+function searched(view) {
   const { names, related } = lookUp(view.q);
+  const causes = names.some((entry) => !entry.ops.length) ? causesAbout(view) : [];
+  if (causes.length) return { names: [], listed: causes.map(({ scope }) => scope.op.name), causes };
   // In a list, "matmul" is that operator, and not its whole family.
-  const found = view.q.trim() ? distinct([...names.flatMap((entry) => entry.ops), ...(names.length > 1 ? [] : related)]).map((name) => operators.get(name)) : data.operators;
+  return { names, listed: [...names.flatMap((entry) => entry.ops), ...(names.length > 1 ? [] : related)], causes };
+}
+
+// Returns the rows that pass every filter but Status, whose choices are counted from these.
+function candidateRows(view, listed) {
+  const columns = shownColumns(view);
+  const found = view.q.trim() ? distinct(listed).map((name) => operators.get(name)) : data.operators;
   const takesRoute = (scope, column) => allAnswersOf(scope, column).some(({ routes }) => routes.some(([route]) => route === view.route));
   const rows = found.filter(Boolean)
     .map((op) => ({ op, use: view.variant, dtype: view.dtype, isFound: found !== data.operators }))

@@ -19,7 +19,17 @@ from npucompat.report.plain import printable
 from npucompat.report.site.payload import payload
 
 _SITE = Path(__file__).parent
-_SCRIPTS = ("model.js", "search.js", "elements.js", "releases.js", "table.js", "details.js", "comparison.js", "main.js")
+_SCRIPTS = (
+    "model.js",
+    "search.js",
+    "elements.js",
+    "releases.js",
+    "table.js",
+    "details.js",
+    "causes.js",
+    "comparison.js",
+    "main.js",
+)
 
 
 def _plain_cell(answer: Answer, evidence: str) -> tuple[Mark, str, str]:

@@ -108,11 +108,16 @@ class _Payload:
         if (key := (problem.fault, use_of(case.cell.variant))) not in scripts:
             scripts[key] = self._snippet(problem, column)
         harm = problem.route or _HARMS.get(case.status, case.status)
-        told = statements.of_problem(problem), statements.cause(problem.fault), call_text(case)
+        told = (
+            statements.of_problem(problem),
+            phrases.fault(problem.fault),
+            statements.cause(problem.fault),
+            call_text(case),
+        )
         more = (
             statements.message(problem),
             _error_size(case),
-            way and statements.of_workaround(way, column.loaded),
+            way and statements.of_workaround(way, case, column.loaded),
             scripts[key],
         )
         flags = bool(problem.condition.share), case.flaky

@@ -10,7 +10,7 @@ function changedView(kind, rows, older, newer) {
   const names = found.sort((one, other) => one[1].rank - other[1].rank || other[1].cases - one[1].cases).map(([name]) => name);
   const title = `${nameOf(newer)} ${label("against", nameOf(older))}`;
   return el("td", { "data-kind": names.length ? kind : "", class: kind },
-    el("button", { type: "button", title, "data-compare": JSON.stringify([older.name, newer.name]) },
+    el("button", { type: "button", title, "data-compare": JSON.stringify([older.name, newer.name, kind]) },
       el("strong", {}, String(names.length)), " ",
       el("span", { class: "names name" }, names.slice(0, FEW_NAMES).join(", "), names.length > FEW_NAMES && ", …")));
 }

@@ -1,11 +1,12 @@
 // Builds the table, with a row for each operator, and a column for each range of combinations.
 
 // A cell tells of the problem that a filter asks for, or else of the worst one that its mark is due to.
-function cellWords(answer, view) {
+function cellWords(answer, untried, view) {
   const told = answer.problems.find(({ harm }) => [view.status, view.route].includes(harm)) ?? answer.reasons[0];
+  if (!told && untried.length) return el("span", { class: "why untried" }, counted("untried", untried.length));
   if (!told) return answer.gap && el("span", { class: "why" }, label(`gap:${answer.gap}`));
   const others = answer.reasons.filter((problem) => problem !== told).length;
-  return [el("span", { class: "why" }, said(told.sentence), others && ` ${label("more", others)}`), told.needsExample && exampleView(told.call)];
+  return [el("span", { class: "why" }, said(told.sentence), others && ` ${counted("moreCauses", others)}`), told.needsExample && exampleView(told.call)];
 }
 
 function cellView(scope, column, view) {
@@ -22,7 +23,7 @@ function cellView(scope, column, view) {
       el("span", { class: "marks" },
         el("strong", {}, el("span", { class: "symbol" }, column.symbols[answer.mark]), el("span", { class: "word" }, ` ${markWords(answer.mark, column)}`)),
         answer.slowRoutes.map(routeTag), notesOf(scope, column).length && el("small", { class: "badge" }, label("note"))),
-      cellWords(answer, view),
+      cellWords(answer, supportOf(scope, column).untried.filter(inUse(scope)), view),
       slowSides.map((side) => el("span", { class: "why" }, label(`use:${side.use}`), label(":"), label(`badge:${view.route}`))),
       sides.length && el("span", { class: "marks sides" }, sides.map((side) => sideTag(side, column)))));
 }
