@@ -266,6 +266,8 @@ def _of_valid_call(old: CaseResult, new: CaseResult) -> Iterator[Change]:
 def changes(old: CaseResult, new: CaseResult) -> Iterator[Change]:
     if new.check is Check.ONE_CARD and old.status in WORKS:
         yield Change(Kind.UNJUDGED, Cause.NO_VERDICT, new.status, old.status)
+    if Check.ONE_CARD in (old.check, new.check):
+        return
     if Status.NOT_RUN in (old.status, new.status) or old.status is new.status is Status.ABSENT:
         return
     if old.invalid and new.invalid:

@@ -33,6 +33,8 @@ class Observation(NamedTuple):
 class Device:
     evidence: Evidence
     torch_device: torch.device
+    # A case may put its tensors on this card, which is not the current one.
+    second_card: torch.device | None = None
     chip = ""
     # The CANN release whose published source the emulator follows.
     cann_constraints = ""

@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
+
 from npucompat.devices.base import Observation
 from npucompat.devices.npu import Npu, on_emulator
 from npucompat.emulator import planning, stream
@@ -66,6 +68,9 @@ class Dry(Npu):
         self.cann_constraints = self.constraints.source if self.constraints else ""
         super().__init__(card, wanted)
         self.evidence = Evidence.DRY
+        # Only an emulated card is sure to be free. A real one may be in use by others.
+        if card + 1 < self.card_count():
+            self.second_card = torch.device("npu", card + 1)
 
     def _watch(self, event: Launch | Incident) -> None:
         seen = self._seen

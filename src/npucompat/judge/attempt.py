@@ -62,6 +62,7 @@ class Attempt:
 
     def __init__(self, case: Case, expectation: Expectation, device: Device) -> None:
         self.case, self.expectation, self.device = case, expectation, device
+        self.card = device.second_card if case.alteration is Alteration.SECOND_CARD else device.torch_device
         self.formats: list[int] = []
         # Cases that differ only in their formats may share one reference.
         specs = case.sample.tensors()
@@ -74,7 +75,7 @@ class Attempt:
             else:
                 self.inputs.append(self.inputs[spec.alias_of].part(spec.shape))
         tensors = [sent.tensor for sent in self.inputs]
-        self.args, self.kwargs = arguments(as_called(case), tensors, case.dtype, device.torch_device)
+        self.args, self.kwargs = arguments(as_called(case), tensors, case.dtype, self.card)
         self.updated = [sent for sent, spec in zip(self.inputs, specs, strict=True) if spec.updated]
         # The tensors that the call must write its results to.
         self.targets: list[SentTensor] = []
@@ -107,7 +108,7 @@ class Attempt:
         host: bool = False,
         view: str = "",
     ) -> SentTensor:
-        sent = SentTensor(stored, dtype, layout, None if host else self.device.torch_device, view)
+        sent = SentTensor(stored, dtype, layout, None if host else self.card, view)
         if dtype_name(sent.tensor.dtype) != dtype:
             raise Verdict(Status.UNSUPPORTED, f"the device stores {dtype} as {dtype_name(sent.tensor.dtype)}")
         if npu_format is not None and self.device.has_formats:

@@ -45,6 +45,11 @@ def _a_view_shares_memory(attempt: Attempt) -> None:
             raise failure(Check.VIEW, "the result does not share memory with its input")
 
 
+def _asks_for_the_host(attempt: Attempt) -> bool:
+    """Such a call must copy on any other device than the CPU."""
+    return attempt.case.sample.kwargs.get("device") == "cpu" and attempt.device.torch_device.type != "cpu"
+
+
 def _memory_is_shared_as_on_the_cpu(attempt: Attempt) -> None:
     """Whether `reshape` or `contiguous` copies depends on the layout, and the reference has only the plain one."""
     case, tensors = attempt.case, attempt.case.sample.tensors()
@@ -56,7 +61,7 @@ def _memory_is_shared_as_on_the_cpu(attempt: Attempt) -> None:
         if own is not None and on_cpu is None and not tensors[own].updated:
             raise failure(Check.ALIAS, f"output {index} shares the memory of input {own}", Expected(index))
         # A reference in plain torch may return an input where the operator has an output of its own.
-        if own is None and on_cpu is not None and not case.operator.reference:
+        if own is None and on_cpu is not None and not (case.operator.reference or _asks_for_the_host(attempt)):
             raise failure(Check.VIEW, f"output {index} is a copy of input {on_cpu}, not a view", Expected(index))
 
 
@@ -65,6 +70,14 @@ def _outputs_stay_on_the_device(attempt: Attempt) -> None:
         for index, output in enumerate(attempt.outputs):
             if output.device.type != attempt.device.torch_device.type:
                 raise failure(Check.DEVICE, f"output {index} is on the {output.device.type}", Expected(index))
+
+
+def _outputs_stay_on_their_card(attempt: Attempt) -> None:
+    if attempt.case.alteration is Alteration.SECOND_CARD:
+        for index, output in enumerate(attempt.outputs):
+            if not output.is_cpu and output.device != attempt.card:
+                detail = f"output {index} is on {output.device}, not on {attempt.card}"
+                raise failure(Check.DEVICE, detail, Expected(index))
 
 
 def _formats_stay(attempt: Attempt) -> None:
@@ -83,6 +96,12 @@ def _nothing_else_is_written(attempt: Attempt) -> None:
 
 
 # Those of metadata come first. The others count only if the values are right, and only the last read device memory.
-OF_METADATA = (_outputs_have_their_shapes_and_dtypes, _the_target_is_returned, _layouts_stay, _a_view_shares_memory)
+OF_METADATA = (
+    _outputs_have_their_shapes_and_dtypes,
+    _outputs_stay_on_their_card,
+    _the_target_is_returned,
+    _layouts_stay,
+    _a_view_shares_memory,
+)
 OF_SIDE_EFFECTS = (_memory_is_shared_as_on_the_cpu, _outputs_stay_on_the_device, _formats_stay)
 OF_MEMORY = (_nothing_else_is_written,)

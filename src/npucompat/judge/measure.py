@@ -89,6 +89,8 @@ class Measurer:
             raise absent(f"{FOR_OTHER_CHIPS} {case.sample.chips} chips", Check.NONE)
         if not self.device.has_formats and case.has_private_format:
             raise absent("NPU formats exist only on an NPU", Check.NONE)
+        if case.alteration is Alteration.SECOND_CARD and not self.device.second_card:
+            raise absent("only a dry run with two visible cards tries a second card", Check.ONE_CARD)
         return function
 
     def _verdict_on(self, error: BaseException, context: str = "") -> Verdict:
@@ -320,6 +322,9 @@ class Measurer:
     def measure(self, case: Case) -> Measurement:
         result = new_result(case)
         verdict = observed = self._verdict(case, result)
+        if case.alteration is Alteration.SECOND_CARD:
+            # The call may have left that card as the current one.
+            self.device.use_in_this_thread()
         if case.alteration and not result.invalid:
             strict = copy.copy(result)
             self._record(case, observed, strict)

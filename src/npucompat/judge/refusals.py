@@ -46,7 +46,7 @@ def is_bound_by_reference(case: Case, failed: Check) -> bool:
     if is_users and alteration is not Alteration.OPTION and failed not in _OF_FORM:
         # The user's reference is the only description of the operator, but its shapes and dtypes may be torch's chance.
         return True
-    if alteration is Alteration.SIZE_ONE or (
+    if alteration in (Alteration.SIZE_ONE, Alteration.UNALIGNED) or (
         alteration is Alteration.EMPTY and is_users and not case.operator.needs_elements
     ):
         return case.origin is None or _has_free_sizes(case.sample, case.origin.sample)

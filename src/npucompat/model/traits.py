@@ -24,9 +24,11 @@ class Alteration(Text):
     SECOND_DERIVATIVE = "second-derivative"
     THROUGH_IN_PLACE = "through-in-place"
     FIRST_OUTPUT = "first-output"
+    SECOND_CARD = "second-card"
     # For the rest, only the CPU can say whether the call is valid, and what it gives.
     EMPTY = "empty"
     SIZE_ONE = "size-one"
+    UNALIGNED = "unaligned"
     FEWER_DIMS = "fewer-dims"
     MORE_DIMS = "more-dims"
     OTHER_SIZE = "other-size"
@@ -53,6 +55,7 @@ class Alteration(Text):
 _SAME_CALL = frozenset({
     Alteration.NONE, Alteration.LAYOUT, Alteration.FORMAT, Alteration.ONE_GRADIENT, Alteration.NEW_GRADIENT,
     Alteration.GRAD_OUTPUT, Alteration.SECOND_DERIVATIVE, Alteration.THROUGH_IN_PLACE, Alteration.FIRST_OUTPUT,
+    Alteration.SECOND_CARD,
 })  # fmt: skip
 
 

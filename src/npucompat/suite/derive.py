@@ -33,6 +33,9 @@ _GRADIENT_EDGES = ("boundaries", "wide", "large-mean")
 # CANN's kernels end at rank 8. A permuted tensor cannot be taken for one of a lower rank.
 _HIGH_RANKS = {6: Layout.PERMUTED, 8: Layout.PERMUTED, 9: Layout.CONTIGUOUS, 10: Layout.PERMUTED}
 
+_WITH_DECLARED_REFERENCE = frozenset({
+    Alteration.LAYOUT, Alteration.FORMAT, Alteration.GRAD_OUTPUT, Alteration.THROUGH_IN_PLACE, Alteration.SECOND_CARD,
+})  # fmt: skip
 _FLAGS = {Variant.OUT: Variants.OUT, Variant.INPLACE: Variants.INPLACE, Variant.BACKWARD: Variants.BACKWARD}
 
 
@@ -258,7 +261,7 @@ def _altered_cases(operator: Operator, dtype: str, namesakes: dict[str, list[str
         else:
             text = _distinct_label(sample, namesakes)
         # Cases with one seed share a reference, and only these have the reference of the declared call.
-        if alteration in (Alteration.LAYOUT, Alteration.FORMAT, Alteration.GRAD_OUTPUT, Alteration.THROUGH_IN_PLACE):
+        if alteration in _WITH_DECLARED_REFERENCE:
             seed = origin.seed
         else:
             seed = f"{operator.name}/{dtype}/{text}/{altered.tag or alteration}"

@@ -20,7 +20,7 @@ _OF_FIRST_TENSOR = ("strided", "offset", "transposed", "channels_last", "overlap
 # The other alterations show in the arguments themselves.
 NAMED_ALTERATIONS = frozenset({
     Alteration.GRAD_OUTPUT, Alteration.ONE_GRADIENT, Alteration.SECOND_DERIVATIVE, Alteration.THROUGH_IN_PLACE,
-    Alteration.FIRST_OUTPUT, Alteration.MIXED_DTYPES, Alteration.INDICES,
+    Alteration.FIRST_OUTPUT, Alteration.MIXED_DTYPES, Alteration.INDICES, Alteration.SECOND_CARD, Alteration.UNALIGNED,
 })  # fmt: skip
 _NUMBER = re.compile(r"-?(\d[\d.e+-]*j?|inf|nan)")
 

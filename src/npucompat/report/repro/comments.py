@@ -62,6 +62,7 @@ _WAYS: dict[str, str] = {
     Alteration.GRAD_OUTPUT: "grad transposed",
     Alteration.FIRST_OUTPUT: "only the first output is differentiated",
     Alteration.SECOND_DERIVATIVE: "differentiated twice",
+    Alteration.SECOND_CARD: "on npu:1, while npu:0 is the current card",
 }
 
 

@@ -10,7 +10,8 @@ from npucompat.model.names import USER_OPERATORS
 from npucompat.model.traits import Alteration
 from npucompat.suite import samples
 from npucompat.suite.alterations.calls import FORWARD, FUNCTIONAL, Altered, Call, arguments
-from npucompat.suite.cases import Accuracy, Dtype, Layout, Mode, Tensor
+from npucompat.suite.arguments.signatures import function_of
+from npucompat.suite.cases import Accuracy, Dtype, Layout, Mode, Placeholder, Tensor
 from npucompat.suite.dtypes import FORMATS, SIGNED
 from npucompat.suite.layouts import PRIVATE_FORMATS, geometry
 
@@ -130,6 +131,15 @@ def _on_the_cpu(call: Call) -> Iterator[Altered]:
                 yield Altered(Alteration.ON_THE_CPU, sample, variants, tag, optional=not is_promised)
 
 
+def _on_a_second_card(call: Call) -> Iterator[Altered]:
+    """A wrapper must switch to its tensors' card, and a factory or a copy to the card that it is given."""
+    given = arguments(call.sample)
+    names_a_device = any(given[key] is Placeholder.DEVICE for key in call.new_arguments)
+    has_tensors = any(not tensor.host for tensor in call.sample.tensors())
+    if call.leads and (names_a_device or (call.is_first and has_tensors)):
+        yield Altered(Alteration.SECOND_CARD, call.sample, tag="second-card")
+
+
 def _takes_any_layout(call: Call) -> bool:
     tensors = call.sample.tensors()
     is_laid_out = bool(tensors and tensors[0].strides) or any(tensor.npu_format is not None for tensor in tensors)
@@ -217,6 +227,23 @@ def _left_out(call: Call) -> Iterator[Altered]:
                 )
 
 
+def _each_option_left_out(call: Call) -> Iterator[Altered]:
+    """A fused operator's wrapper may count on an optional argument that its other arguments make necessary."""
+    if not (call.leads and call.operator.reference):
+        return
+    sample, (_, signatures) = call.sample, function_of(call.operator, Variant.FUNCTIONAL)
+    shorter = [replace(sample, args=sample.args[:-1])]
+    shorter += [
+        replace(sample, kwargs={name: value for name, value in sample.kwargs.items() if name != dropped})
+        for dropped in sample.kwargs
+    ]
+    # Only the last positional argument can be dropped. An earlier one may take None.
+    shorter += [call.with_argument(key, None) for key, value in enumerate(sample.args[:-1]) if value is not None]
+    for one in shorter:
+        if any(signature.takes(one) for signature in signatures):
+            yield Altered(Alteration.LEFT_OUT, one)
+
+
 def _indices_out_of_range(call: Call) -> Iterator[Altered]:
     """Some operators count negative indices from the end, and some wrappers check the range on the host."""
     if not (call.is_new_overload and call.leads and call.is_checked) or call.operator.reference:
@@ -248,10 +275,12 @@ RULES = (
     _mixed_dtypes_with_options,
     _undeclared_dtypes,
     _on_the_cpu,
+    _on_a_second_card,
     _other_layouts,
     _views,
     _aliases,
     _left_out,
+    _each_option_left_out,
     _indices_out_of_range,
     _other_outs,
 )

@@ -17,6 +17,8 @@ _BOTH_WAYS = (Variant.FUNCTIONAL, Variant.BACKWARD)
 # For an empty batch, the CPU returns memory that it has not written.
 _UNDEFINED_IF_EMPTY = ("multi_margin_loss",)
 _WITH_SEQUENCES = ("losses", "attention", USER_OPERATORS)
+# The second size is no multiple of 16, and can still be cut into halves and quarters.
+_BLOCK, _UNALIGNED = 32, 24
 _INDICES = ("whole", "permutation")
 
 
@@ -69,6 +71,16 @@ def _each_size_0_and_1(call: Call) -> Iterator[Altered]:
         for kept in dict.fromkeys((sizes[0], None)):
             if single := _resized(call, {size: 1 for size in sizes if size != kept}):
                 yield Altered(Alteration.SIZE_ONE, single)
+
+
+def _unaligned(call: Call) -> Iterator[Altered]:
+    """A fused operator's wrapper may take another path for a size that fills no whole block of its kernel."""
+    if not (call.operator.reference and call.is_new_overload and call.leads) or call.trusts_indices:
+        return
+    aligned = (size for _, tensor in call.operands() for size in tensor.shape[-1:] if size and not size % _BLOCK)
+    for size in list(dict.fromkeys(aligned))[:2]:
+        if sample := _resized(call, {size: _UNALIGNED}):
+            yield Altered(Alteration.UNALIGNED, sample, _BOTH_WAYS)
 
 
 def _reshaped(call: Call, change: Callable[[Shape], Shape], chosen: Callable[[int, Tensor], bool]) -> Sample:
@@ -138,4 +150,4 @@ def _one_operand_apart(call: Call) -> Iterator[Altered]:
                 yield Altered(alteration, sample, variants if own == (2, *shape) or 1 in own else FUNCTIONAL)
 
 
-RULES = (_each_size_0_and_1, _other_ranks, _without_second_dim, _one_operand_apart)
+RULES = (_each_size_0_and_1, _unaligned, _other_ranks, _without_second_dim, _one_operand_apart)

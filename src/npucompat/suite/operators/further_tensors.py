@@ -36,6 +36,12 @@ CALLS: dict[str, list[Sample]] = {
         call(_X, device=DEVICE),
         call(_X, Dtype("float64")),
         only(call(_X, "cpu", Dtype("float16"), copy=True), variants=NONE),
+        # A copy to the host has code of its own, so its options are varied too.
+        only(call(_IMAGES, device="cpu"), variants=NONE),
+        *(
+            only(call(_IMAGES, device="cpu", memory_format=Constant(name)), variants=NONE)
+            for name in ("contiguous_format", "channels_last")
+        ),
     ],
     # A copy to or from the host has code of its own, which must broadcast too.
     "copy": [

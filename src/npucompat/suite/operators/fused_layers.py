@@ -153,6 +153,15 @@ def _top_k_top_p(logits: Any, p: Any = None, k: Any = None) -> Any:
     return ranked.gather(1, indices.argsort(-1)).type_as(logits)
 
 
+def _layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    sizes = {tuple(normalized_shape), *(tuple(one.shape) for one in (weight, bias) if one is not None)}
+    unused(sizes_that_differ=not normalized_shape or sizes != {tuple(input.shape[-len(normalized_shape) :])})
+    dims = list(range(-len(normalized_shape), 0))
+    centred = input - input.mean(dims, keepdim=True)
+    standard = centred * (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
+    return standard * (1 if weight is None else weight) + (0 if bias is None else bias)
+
+
 def _trained(name: str, samples: list[Sample], reference: Any, **options: Any) -> Operator:
     usual: dict[str, Any] = {"dtypes": DTYPES, "variants": BACKWARD}
     return fused(name, samples, reference, **(usual | options))
@@ -241,6 +250,18 @@ OPERATORS = [
         ],
         _mrope,
         any_layout=False,
+    ),
+    fused(
+        "npu_layer_norm_eval",
+        [call(t("N", 64), [64], t(64), t(64)), call(t(2, 4, 16), [4, 16], eps=0.25)],
+        _layer_norm,
+        dtypes=("float32", "float16"),
+    ),
+    _trained(
+        "npu_gather_sparse_index",
+        [call(t(7, 32), index(5, below=7)), only(call(t(7, 32), index(2, 3, below=7, dtype="int32")), variants=NONE)],
+        lambda input, index: input[index.long()],
+        edges=(),
     ),
     _trained("npu_swiglu", [call(t("N", 64)), call(t(4, 6, 32), dim=1)], _swiglu),
     fused(
