@@ -43,7 +43,7 @@ def test_inputs_are_the_same_bytes_on_every_machine():
     digest = hashlib.sha256(
         b"".join(array.tobytes() for case in chosen if case.variant == "functional" for array in values.inputs(case))
     )
-    assert digest.hexdigest()[:16] == "7efa6f29520f94cb"
+    assert digest.hexdigest()[:16] == "8eab892c7cafed1e"
 
 
 @pytest.fixture(scope="module")

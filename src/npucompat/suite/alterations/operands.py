@@ -9,9 +9,9 @@ from npucompat.model.facts import Variant
 from npucompat.model.names import USER_OPERATORS
 from npucompat.model.traits import Alteration
 from npucompat.suite import samples
-from npucompat.suite.alterations.calls import FORWARD, FUNCTIONAL, Altered, Call, arguments
+from npucompat.suite.alterations.calls import FORWARD, FUNCTIONAL, Altered, Call, Key, arguments
 from npucompat.suite.arguments.signatures import function_of
-from npucompat.suite.cases import Accuracy, Dtype, Layout, Mode, Placeholder, Tensor
+from npucompat.suite.cases import Accuracy, Dtype, Layout, Mode, Placeholder, Sample, Tensor
 from npucompat.suite.dtypes import FORMATS, SIGNED
 from npucompat.suite.layouts import PRIVATE_FORMATS, geometry
 
@@ -43,6 +43,8 @@ _INDEXING = ("index", "index_put", "setitem")
 _SEE_VIEWS = ("matmul", "linalg", "shapes", "casts", USER_OPERATORS)
 # A model in channels_last has its weights and its indices in that layout too.
 _WITH_IMAGES = ("convolution", "pooling", USER_OPERATORS)
+# A call with more elements, such as one with a full mask, loses only the arguments that no earlier call has.
+_MOST_ELEMENTS = 2**20
 
 
 def _has_several(call: Call) -> bool:
@@ -227,21 +229,28 @@ def _left_out(call: Call) -> Iterator[Altered]:
                 )
 
 
+def _without(call: Call, key: Key) -> Sample:
+    """Only the last positional argument can be dropped. An earlier one may take None."""
+    sample = call.sample
+    if isinstance(key, str):
+        return replace(sample, kwargs={name: value for name, value in sample.kwargs.items() if name != key})
+    return replace(sample, args=sample.args[:-1]) if key == len(sample.args) - 1 else call.with_argument(key, None)
+
+
 def _each_option_left_out(call: Call) -> Iterator[Altered]:
     """A fused operator's wrapper may count on an optional argument that its other arguments make necessary."""
     if not (call.leads and call.operator.reference):
         return
-    sample, (_, signatures) = call.sample, function_of(call.operator, Variant.FUNCTIONAL)
-    shorter = [replace(sample, args=sample.args[:-1])]
-    shorter += [
-        replace(sample, kwargs={name: value for name, value in sample.kwargs.items() if name != dropped})
-        for dropped in sample.kwargs
-    ]
-    # Only the last positional argument can be dropped. An earlier one may take None.
-    shorter += [call.with_argument(key, None) for key, value in enumerate(sample.args[:-1]) if value is not None]
-    for one in shorter:
-        if any(signature.takes(one) for signature in signatures):
-            yield Altered(Alteration.LEFT_OUT, one)
+    _, signatures = function_of(call.operator, Variant.FUNCTIONAL)
+    is_small = sum(math.prod(tensor.shape) for tensor in call.sample.tensors()) <= _MOST_ELEMENTS
+    keys = arguments(call.sample) if call.is_new_path and is_small else call.new_arguments
+    for key, value in arguments(call.sample).items():
+        # Other rules vary switches and strings.
+        if value is None or type(value) in (bool, str) or key not in keys:
+            continue
+        shorter = _without(call, key)
+        if any(signature.takes(shorter) for signature in signatures):
+            yield Altered(Alteration.LEFT_OUT, shorter)
 
 
 def _indices_out_of_range(call: Call) -> Iterator[Altered]:

@@ -153,13 +153,11 @@ def _top_k_top_p(logits: Any, p: Any = None, k: Any = None) -> Any:
     return ranked.gather(1, indices.argsort(-1)).type_as(logits)
 
 
-def _layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+def _layer_norm_eval(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     sizes = {tuple(normalized_shape), *(tuple(one.shape) for one in (weight, bias) if one is not None)}
     unused(sizes_that_differ=not normalized_shape or sizes != {tuple(input.shape[-len(normalized_shape) :])})
-    dims = list(range(-len(normalized_shape), 0))
-    centred = input - input.mean(dims, keepdim=True)
-    standard = centred * (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
-    return standard * (1 if weight is None else weight) + (0 if bias is None else bias)
+    weight = input.new_ones(normalized_shape) if weight is None else weight
+    return _layer_norm(input, weight, 0 if bias is None else bias, eps)
 
 
 def _trained(name: str, samples: list[Sample], reference: Any, **options: Any) -> Operator:
@@ -254,7 +252,7 @@ OPERATORS = [
     fused(
         "npu_layer_norm_eval",
         [call(t("N", 64), [64], t(64), t(64)), call(t(2, 4, 16), [4, 16], eps=0.25)],
-        _layer_norm,
+        _layer_norm_eval,
         dtypes=("float32", "float16"),
     ),
     _trained(
