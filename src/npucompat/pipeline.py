@@ -22,7 +22,7 @@ from npucompat.environment.python import installer
 from npucompat.environment.python.recipe import recipe_for
 from npucompat.environment.python.venv import Environment
 from npucompat.errors import InputError, SetupError
-from npucompat.hashing import digest_of
+from npucompat.hashing import digest_of, own_source_digest
 from npucompat.matrix.model import Combination, Matrix
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import Job, Measured, Plan, ProgramRun
@@ -229,6 +229,8 @@ class Pipeline:
 
     def _job_for_missing(self, combination: Combination, stack: Stack, reuse: Reuse) -> Job:
         folder = self.store_of(combination).work / digest_of((reuse.wanted.reuse_key, self.plan.suite, reuse.missing))
+        # The folder of the cases is only read from now on, and must not look unused.
+        storage.memo_folder(own_source_digest())
         memos = storage.memo_folder(memos_digest(stack, reuse.wanted))
         job = replace(self._job(combination, stack), memos=str(memos), memos_since=self._memos_since)
         return replace(job, folder=str(folder), only=reuse.missing, user_batches=self.plan.user_batches)
