@@ -79,7 +79,7 @@ _ORDINARY: dict[str, Callable[[Random, Shape, Domain], Array]] = {
     "literal": lambda random, shape, domain: np.resize(np.array(domain.items), shape),
     "permutation": _permutation,
     # The mask of causal attention: true above the diagonal.
-    "future": lambda random, shape, domain: np.broadcast_to(~np.tri(*shape[-2:], dtype=bool), shape),
+    "future": lambda random, shape, domain: np.broadcast_to(~np.tri(*shape[-2:], dtype=np.bool_), shape),
     "distinct": _distinct,
     "dominant": _dominant,
     "positive-definite": _positive_definite,
