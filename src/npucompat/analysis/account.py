@@ -29,11 +29,13 @@ def has_verdict(case: CaseResult) -> bool:
 
 def _has_nothing_to_capture(pair: Pair) -> bool:
     """The ordinary cases tell why, or the device has no graphs."""
-    return pair[1].cell.variant == Variant.GRAPH and Status.ABSENT in (pair[0].status, pair[1].status)
+    return Status.ABSENT in (pair[0].status, pair[1].status) and pair[1].cell.variant == Variant.GRAPH
 
 
 def lacks_verdict(pair: Pair) -> bool:
     """Tells whether a case of the catalogue is open. That a version does not have a call is a verdict on it."""
+    if pair[0].status in RIGHT and pair[1].status in RIGHT:
+        return False
     if pair[0].status is pair[1].status is Status.ABSENT or _has_nothing_to_capture(pair):
         return False
     return not all(has_verdict(case) or (case.status is Status.ABSENT and not case.check) for case in pair)

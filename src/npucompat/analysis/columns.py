@@ -4,6 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from npucompat.analysis.cells import NOT_MEASURED, Cell, cell_of
 from npucompat.analysis.explain.faults import ColumnWide
 from npucompat.model.facts import DeviceName
@@ -12,10 +14,10 @@ from npucompat.model.records import CaseResult, CellKey, Run
 
 
 class Column:
-    """Holds one merged run and its cells."""
+    """Holds one merged run, whose cases are in its cells. A list of them for each column would take much memory."""
 
     def __init__(self, run: Run, cells: dict[CellKey, Cell]) -> None:
-        self.run, self.cells = run, cells
+        self.run, self.cells = replace(run, cases=[]), cells
         self.asked, self.loaded, self.suite, self.selection = run.asked, run.loaded, run.suite, run.selection
         self.name, self.judging_version = run.asked.id, run.judging_version
         self.date = run.date[:10]

@@ -131,10 +131,10 @@ class Grid:
 
     def _unlike_cases(self) -> int:
         """Counts the cases that have other inputs in some columns."""
-        suites = {(column.suite, column.selection): column.run for column in self.columns if column.cells}
+        suites = {(column.suite, column.selection): column for column in self.columns if column.cells}
         digests: dict[str, set[str]] = defaultdict(set)
         if len(suites) > 1:
-            for case in itertools.chain.from_iterable(run.cases for run in suites.values()):
+            for case in itertools.chain.from_iterable(column.cases() for column in suites.values()):
                 if case.digest:
                     digests[case.id].add(case.digest)
         return sum(len(found) > 1 for found in digests.values())

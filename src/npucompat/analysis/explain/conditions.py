@@ -1,6 +1,7 @@
 """Finds a short condition that some of an operator's cases meet and no other does. Where there is none, it counts."""
 
 import functools
+import heapq
 import itertools
 import operator
 from collections import defaultdict
@@ -13,7 +14,7 @@ from npucompat.model.names import DTYPES, NO_DTYPE
 from npucompat.model.records import CaseResult, CellKey, Variation
 from npucompat.model.traits import Traits
 
-_MOST_TERMS, _MOST_CLAUSES, _MOST_VALUES = 3, 3, 4
+_MOST_TERMS, _MOST_CLAUSES, _MOST_VALUES, _MOST_PARTS = 3, 3, 4, 6
 # A term costs about 10. A dearer condition is hard to read, and is likely to fit its cases by chance.
 _TERM, _MOST_COST = 10, 45
 # A case can have many features of these aspects, so each is a term of its own.
@@ -184,13 +185,22 @@ class CaseSets:
                     best, least = (tuple(sorted(clause, key=lambda term: term.aspect)), meeting), cost
         return best
 
+    def _promising_parts(self, chosen: int, others: int) -> list[int]:
+        """Returns the chosen cases that have a feature, for the features that many of them and few others have."""
+        scores: dict[int, float] = {}
+        for _, _, having, anywhere in self._groups:
+            for own in having.values() if anywhere & chosen else ():
+                if (part := own & chosen) not in (0, chosen):
+                    score = part.bit_count() ** 2 / (part | own & others).bit_count()
+                    scores[part] = max(score, scores.get(part, 0))
+        return heapq.nlargest(_MOST_PARTS, scores, key=scores.__getitem__)
+
     def _clauses(self, chosen: int, others: int, most: int) -> list[Clause] | None:
         """Tries one clause. If that is long or there is none, it sets aside the part that is easiest to describe."""
         whole = self._clause(chosen, others)
         if most == 1 or (whole and _cost(whole[0]) <= 2 * _TERM + 4):
             return whole and [whole[0]]
-        parts = dict.fromkeys(own & chosen for _, _, having, _ in self._groups for own in having.values())
-        found = [one for part in parts if part not in (0, chosen) and (one := self._clause(part, others))]
+        found = [one for part in self._promising_parts(chosen, others) if (one := self._clause(part, others))]
         options = [[whole[0]]] if whole else []
         if found:
             first, meeting = max(found, key=lambda one: (one[1] & chosen).bit_count() / _cost(one[0]))

@@ -12,7 +12,7 @@ from npucompat.analysis.use import Usage, Use, use_of
 from npucompat.model.chips import FOR_OTHER_CHIPS
 from npucompat.model.facts import BROKEN, RIGHT, Check, Route, Status, Text
 from npucompat.model.names import NO_DTYPE
-from npucompat.model.records import CaseResult, CellKey, Loaded
+from npucompat.model.records import CaseResult, CellKey
 
 
 class Mark(Text):
@@ -87,9 +87,13 @@ class Support:
     """Holds what one operator does in a column, in some of its cells."""
 
     def __init__(
-        self, cells: Mapping[CellKey, Cell], explainer: Explainer, loaded: Loaded | None, asked_dtypes: Sequence[str]
+        self,
+        cells: Mapping[CellKey, Cell],
+        explainer: Explainer,
+        faults: Mapping[str, Fault],
+        asked_dtypes: Sequence[str],
     ) -> None:
-        self.cells, self._explainer, self._loaded = cells, explainer, loaded
+        self.cells, self._explainer, self._faults = cells, explainer, faults
         self._usage = Usage([(key, cell.results) for key, cell in cells.items()], asked_dtypes)
         # These are the dtypes that count as ordinary.
         self.dtypes = self._usage.dtypes
@@ -109,7 +113,7 @@ class Support:
         return [failures.get(case.id, case) for case in made if case.status not in BROKEN or case.id in failures]
 
     def _troubles(self, cases: Sequence[CaseResult]) -> list[tuple[Fault, CaseResult]]:
-        faults = [(fault_of(case, self._loaded), case) for case in cases if case.status not in RIGHT]
+        faults = [(self._faults.get(case.id) or fault_of(case), case) for case in cases if case.status not in RIGHT]
         return faults + [(Fault(case.route), case) for case in cases if case.route in SLOW_ROUTES]
 
     def _answer(self, keys: list[CellKey]) -> Answer:
@@ -167,5 +171,5 @@ class Support:
     def invalid_problems(self) -> list[Problem]:
         unrefused = [case for cell in self.cells.values() for case in cell.unrefused]
         invalid = [case for cell in self.cells.values() for case in cell.results if case.invalid] if unrefused else []
-        troubles = [(fault_of(case, self._loaded), case) for case in unrefused]
+        troubles = [(self._faults[case.id], case) for case in unrefused]
         return self._explainer.counted(troubles, len(invalid))

@@ -9,7 +9,7 @@ from npucompat.analysis.cells import Cell
 from npucompat.analysis.changes import Change, Kind, Pair
 from npucompat.analysis.explain.entries import Among, Entry, among_of, entries_of
 from npucompat.analysis.findings import Hosts, Sides, changes_between, findings_of, hosts_of, paired
-from npucompat.analysis.support.outcomes import OperatorResults, known_causes
+from npucompat.analysis.support.outcomes import OperatorResults
 from npucompat.analysis.use import Usage
 from npucompat.model.records import CaseResult
 
@@ -53,8 +53,8 @@ class History:
         if len(set(cells)) == 1:
             return [0] * len(columns)
         forms = [
-            (own, known_causes(own, one.loaded), one.loaded and (one.loaded.evidence, one.loaded.processor))
-            for own, one in zip(cells, columns, strict=True)
+            (own, self._operator.known_causes(index, dtypes), one.loaded and (one.evidence, one.loaded.processor))
+            for index, (own, one) in enumerate(zip(cells, columns, strict=True))
         ]
         return [forms.index(form) for form in forms]
 

@@ -6,19 +6,12 @@ from collections.abc import Sequence
 from npucompat.analysis.cells import Cell, Summary, summed
 from npucompat.analysis.columns import Column
 from npucompat.analysis.explain.conditions import CaseSets
+from npucompat.analysis.explain.faults import Fault, fault_of
 from npucompat.analysis.explain.problems import Explainer, Problem
 from npucompat.analysis.explain.workarounds import Workarounds
 from npucompat.analysis.support.answers import Support
-from npucompat.known import known_fault_of
 from npucompat.model.facts import Variant
-from npucompat.model.records import CellKey, Loaded
-
-
-def known_causes(cells: Sequence[Cell], loaded: Loaded | None) -> tuple[str, ...]:
-    """A known fault is named only in some releases, so columns with the same cases may still read otherwise."""
-    failures = (case for cell in cells for case in (*cell.failures, *cell.unrefused))
-    found = [known_fault_of(case, loaded) for case in failures] if loaded else []
-    return tuple([fault.id if fault else "" for fault in found])
+from npucompat.model.records import CellKey
 
 
 class Outcome:
@@ -54,21 +47,34 @@ class OperatorResults:
         return CaseSets(self.op, ((key, cell.results) for key, cell in cells))
 
     @functools.cached_property
-    def _causes(self) -> list[tuple[str, ...]]:
-        columns = zip(self.outcomes, self.columns, strict=True)
-        return [known_causes(list(outcome.cells.values()), column.loaded) for outcome, column in columns]
+    def _faults(self) -> list[dict[CellKey, dict[str, Fault]]]:
+        """Returns the fault of each failure, by its column, cell and id."""
+        return [
+            {
+                key: {case.id: fault_of(case, column.loaded) for case in (*cell.failures, *cell.unrefused)}
+                for key, cell in outcome.cells.items()
+                if cell.failures or cell.unrefused
+            }
+            for outcome, column in zip(self.outcomes, self.columns, strict=True)
+        ]
 
-    def has_known_faults(self, index: int) -> bool:
-        return any(self._causes[index])
+    def _faults_in(self, index: int, dtypes: tuple[str, ...]) -> dict[str, Fault]:
+        chosen = (own for key, own in self._faults[index].items() if not dtypes or key.dtype in dtypes)
+        return {case_id: fault for own in chosen for case_id, fault in own.items()}
+
+    def known_causes(self, index: int, dtypes: tuple[str, ...] = ()) -> tuple[tuple[str, str], ...]:
+        """A known fault is named only in some releases, so columns with the same cases may still read otherwise."""
+        return tuple([(case_id, one.known.id) for case_id, one in self._faults_in(index, dtypes).items() if one.known])
 
     def support(self, index: int, dtypes: tuple[str, ...] = ()) -> Support:
         """Answers for the column of this index. With `dtypes`, only those count, even if they are rare."""
-        outcome = self.outcomes[index]
-        key = outcome, self._causes[index], dtypes
-        if key not in self._supports:
-            cells = {key: cell for key, cell in outcome.cells.items() if not dtypes or key.dtype in dtypes}
-            self._supports[key] = Support(cells, outcome.explainer, self.columns[index].loaded, dtypes)
-        return self._supports[key]
+        if (index, dtypes) not in self._supports:
+            outcome = self.outcomes[index]
+            if (form := (outcome, self.known_causes(index, dtypes), dtypes)) not in self._supports:
+                cells = {key: cell for key, cell in outcome.cells.items() if not dtypes or key.dtype in dtypes}
+                self._supports[form] = Support(cells, outcome.explainer, self._faults_in(index, dtypes), dtypes)
+            self._supports[index, dtypes] = self._supports[form]
+        return self._supports[index, dtypes]
 
     def untried(self, index: int, dtypes: tuple[str, ...]) -> list[Problem]:
         """Returns the faults of the plain use in other dtypes, where none of their calls was made in these."""

@@ -148,7 +148,7 @@ class _Payload:
         found: dict[str, list[int]] = {name: [] for name in scopes}
         made: dict[object, list[int]] = {}
         for index, column in enumerate(self.grid.columns):
-            key = operator.support(index), column.device, operator.has_known_faults(index) and column.short_name
+            key = operator.support(index), column.device, bool(operator.known_causes(index)) and column.short_name
             if key not in made:
                 scripts: _Scripts = {}
                 made[key] = [self._support(operator, index, own, scripts) for own in scopes.values()]
