@@ -15,7 +15,7 @@ from npucompat.model.traits import NO_TRAITS, Traits
 
 FORMAT = 3
 # Raise the first when any case may be judged otherwise than before, and the second when only a dry run's may.
-JUDGING_VERSION, EMULATOR_VERSION = 4, 4
+JUDGING_VERSION, EMULATOR_VERSION = 5, 5
 # JSON has no infinity, so this stands for an infinite error.
 INFINITE = 1e300
 # This joins the CPU capabilities, or the suites, of a column whose parts differ in them.
