@@ -20,7 +20,7 @@ _RARE_LAYOUTS = frozenset({"overlap", "negative", "conjugate"})
 _RARE_OUT = frozenset({"reshaped", "flat", "wider", "refused", "other-dtype", "private-format"})
 _RARE_ALTERATIONS = frozenset({
     Alteration.EMPTY, Alteration.FORMAT, Alteration.NUMBER, Alteration.LENGTH, Alteration.OPTION,
-    Alteration.SCALAR_TYPE, Alteration.OTHER_DTYPE, Alteration.SECOND_DERIVATIVE,
+    Alteration.SCALAR_TYPE, Alteration.OTHER_DTYPE, Alteration.SECOND_DERIVATIVE, Alteration.SECOND_CARD,
 })  # fmt: skip
 # This finds NaN, +inf, complex numbers, numbers that are very large or very small, and rare dtypes.
 _RARE_SOURCE = re.compile(
@@ -71,6 +71,9 @@ def _is_usual(op: str, traits: Traits) -> bool:
     if traits.values not in _USUAL_VALUES or traits.layout in _RARE_LAYOUTS or traits.out in _RARE_OUT:
         return False
     if traits.alteration in _RARE_ALTERATIONS:
+        return False
+    if traits.alteration.is_blind and op.endswith("_backward"):
+        # Autograd calls such an operator only with tensors that fit each other.
         return False
     if traits.alteration is Alteration.ON_THE_CPU and any(one.host and one.dtype for one in traits.tensors):
         # It departs from the usual call in two ways at once.
