@@ -69,5 +69,7 @@ def condition(told: Condition) -> Phrase:
 
 def sentence(told: Condition, what: Phrase) -> Phrase:
     """Tells what happens under a condition. `what` is a title, which begins with a capital."""
-    english, chinese = _word("sentence-of-share" if told.share else "sentence").of(condition(told), in_a_sentence(what))
+    # A title with a condition of its own cannot simply go on after another.
+    frame = "sentence-of-share" if told.share else "sentence-of-two-conditions" if "时" in what.zh else "sentence"
+    english, chinese = _word(frame).of(condition(told), in_a_sentence(what))
     return Phrase(english[0].upper() + english[1:], chinese)

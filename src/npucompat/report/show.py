@@ -10,7 +10,6 @@ from npucompat.analysis.grid import Grid
 from npucompat.analysis.support.answers import Answer, Support
 from npucompat.analysis.support.history import History
 from npucompat.analysis.support.outcomes import OperatorResults
-from npucompat.known import KnownWorkaround
 from npucompat.report import conditions, phrases, statements, words
 from npucompat.report.phrases import phrase
 from npucompat.report.plain import printable
@@ -41,8 +40,7 @@ class _Telling:
             yield from self._once(f"      {message}")
         if way := problem.workaround(self._column.loaded):
             told = statements.of_workaround(way, problem.example, self._column.loaded)
-            code = told.code if isinstance(way, KnownWorkaround) else ""
-            yield from self._once(f"      {phrase('operator', 'workaround').en}{told.text.en} {code}".rstrip())
+            yield from self._once(f"      {phrase('operator', 'workaround').en}{told.line}")
 
     def _answer(self, answer: Answer, subject: str) -> Iterator[str]:
         facts = [f"{subject}{words.marked(answer.mark, self._column.evidence)}."]

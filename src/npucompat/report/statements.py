@@ -19,6 +19,12 @@ from npucompat.report.repro.calls import call_text
 class WayAround(NamedTuple):
     text: Phrase
     code: str
+    # The code is what to write, and not only an example of it.
+    is_literal: bool = False
+
+    @property
+    def line(self) -> str:
+        return f"{self.text.en} `{self.code}`" if self.is_literal and self.code else self.text.en
 
 
 def of_problem(problem: Problem) -> Phrase:
@@ -41,7 +47,7 @@ def cause(fault: Fault) -> Phrase | None:
 def of_workaround(way: KnownWorkaround | Workaround, broken: CaseResult, loaded: Loaded | None) -> WayAround:
     if isinstance(way, KnownWorkaround):
         text, is_dry = Phrase(*way.text), loaded and loaded.evidence is Evidence.DRY
-        return WayAround(text if is_dry else phrase("operator", "run-on-emulator").of(text), way.code)
+        return WayAround(text if is_dry else phrase("operator", "run-on-emulator").of(text), way.code, is_literal=True)
     # A result that works does not name its function.
     function = broken.function if broken.cell.variant == way.case.cell.variant else ""
     english, chinese = phrase("remedy", way.remedy).of(way.subject)

@@ -78,6 +78,15 @@ def _merged(clauses: list[Clause]) -> tuple[Clause, ...]:
     return tuple(merged.values())
 
 
+def _is_plain(clauses: tuple[Clause, ...]) -> bool:
+    """Alternatives that need sizes or many terms mostly fit by chance, as where the values decide what fails."""
+    terms = [term for clause in clauses for term in clause]
+    own = [term for term in terms if term.aspect not in (Aspect.DTYPE, Aspect.VARIANT)]
+    if len(clauses) > 1 and (len(own) > 2 or any(term.is_arbitrary for term in own)):
+        return False
+    return len(terms) <= _MOST_TERMS and sum(len(term.values) for term in own) <= _MOST_VALUES + 1
+
+
 def _union(having: dict[str, int], values: list[str]) -> int:
     return functools.reduce(operator.or_, [having[value] for value in values], 0)
 
@@ -225,12 +234,12 @@ class CaseSets:
 
     def _condition(self, chosen: int, others: int, failing: int, working: int) -> Condition:
         clauses = self._clauses(chosen | failing, others | working, _MOST_CLAUSES)
-        if clauses and _cost(*clauses) <= min(_MOST_COST, (chosen.bit_count() + 2) * _TERM):
-            merged = _merged(clauses)
-            terms = [term for clause in merged for term in clause]
-            values = [value for term in terms if term.aspect is not Aspect.DTYPE for value in term.values]
-            if len(terms) <= _MOST_TERMS and len(values) <= _MOST_VALUES + 1:
-                return Condition(merged)
+        if (
+            clauses
+            and _cost(*clauses) <= min(_MOST_COST, (chosen.bit_count() + 2) * _TERM)
+            and _is_plain(merged := _merged(clauses))
+        ):
+            return Condition(merged)
         return self._counted(chosen, others, failing)
 
     def condition(self, cases: Sequence[CaseResult], among: int, by_variations: bool = False) -> Condition:

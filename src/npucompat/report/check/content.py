@@ -14,7 +14,6 @@ from npucompat.analysis.findings import Finding
 from npucompat.analysis.grid import Grid
 from npucompat.analysis.use import unconstrained_in_ordinary_use
 from npucompat.errors import suggestion
-from npucompat.known import KnownWorkaround
 from npucompat.model.facts import WORKS, Evidence, Failure
 from npucompat.model.names import NO_DTYPE
 from npucompat.model.privacy import for_publishing
@@ -119,7 +118,7 @@ def workaround(entry: Entry, both: BothSides) -> str:
         return ""
     told = statements.of_workaround(way, entry.cases[0], both.loaded)
     subject = f" for {entry.findings[0].op}" if entry.findings[1:] else ""
-    return f"Workaround{subject}: {told.text.en} {told.code if isinstance(way, KnownWorkaround) else ''}".rstrip()
+    return f"Workaround{subject}: {told.line}"
 
 
 def _api_change(change: ApiChange) -> str:

@@ -64,16 +64,16 @@ def cut(line: str, width: int | None) -> str:
     return line if not width or len(line) <= width else line[: width - 1] + "…"
 
 
-def _in_full(entry: Entry, both: BothSides, width: int | None) -> Iterator[Block]:
+def _in_full(entry: Entry, both: BothSides, width: int | None, is_first: bool) -> Iterator[Block]:
     finding, case = entry.findings[0], entry.cases[0]
     lines = wrapped(f"{content.title(entry)} ({words.counted(len(entry.cases), 'case')})", width, indent=2)
     for line in content.affected(entry, width and _MOST_CONDITIONS):
-        lines += wrapped(line, width, indent=4)
+        lines += wrapped(line, width, indent=4, most_lines=2)
     yield Block(Need.REGRESSION, lines, "more regressions")
     happened = "" if finding.accepted_by else words.detail(finding)
     cause = finding.topic.fault and statements.cause(finding.topic.fault)
     workaround = content.workaround(entry, both)
-    told = {Need.CAUSE: cause and cause.en, Need.WORKAROUND: workaround}
+    told = {Need.CAUSE: cause and cause.en, Need.REGRESSION if is_first else Need.WORKAROUND: workaround}
     yield from (Block(need, wrapped(text, width, indent=6)) for need, text in told.items() if text)
     facts = {Need.CALL: call_text(case), Need.MESSAGE: happened}
     yield from (Block(need, [cut(f"      {text}", width)]) for need, text in facts.items() if text)
@@ -90,11 +90,11 @@ def _in_brief(entry: Entry, room: int) -> str:
 def _section(kind: Kind, entries: list[Entry], both: BothSides, width: int | None) -> Iterator[Block]:
     name = content.heading(kind, entries[0].findings[0].topic.is_rare)
     operators = words.counted(len({finding.op for entry in entries for finding in entry.findings}), "operator")
-    heading = f"{name}:" if kind is Kind.REGRESSION else f"{name} ({operators}):"
+    heading = f"{name}:" if kind is Kind.REGRESSION else f"{name}, {operators}:"
     if kind is Kind.REGRESSION or not width:
         yield Block(Need.REGRESSION, [heading])
         for entry in entries:
-            yield from _in_full(entry, both, width)
+            yield from _in_full(entry, both, width, entry is entries[0])
         return
     first = f"{heading} {_in_brief(entries[0], width - len(heading) - 4)}{', …' if entries[1:] else ''}"
     yield Block(Need.MINOR_KIND if kind in _MINOR else Need.OTHER_KIND, [cut(first, width)], name.lower())
