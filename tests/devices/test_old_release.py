@@ -56,9 +56,9 @@ def test_it_has_forward_mode_and_altered_calls_but_no_graphs(column):
     assert [case.id for case in column.cases if case.status is Status.NOT_RUN] == []
 
 
-def test_a_call_that_a_later_cann_refuses_is_no_fault_of_the_release(column):
+def test_a_dtype_that_the_host_gets_wrong_is_a_fault_whatever_cann_would_do(column):
     case = cases(column)["linalg.vector_norm/functional/complex64/3x35,dim=-1"]
-    assert case.status is Status.NEEDS_DEVICE and "CANN 8.5.0 refuses" in case.detail
+    assert (case.status, case.check) == (Status.FAIL, Check.DTYPE)
 
 
 def test_a_fault_of_its_own_is_found(column):

@@ -68,6 +68,6 @@ def test_a_narrower_dtype_fails_as_documented_and_only_in_float64(tmp_path):
     narrowed = [case for case in run.cases if case.narrowed]
     assert {(case.cell.dtype, case.status, case.documented) for case in narrowed} == {("float64", Status.FAIL, False)}
     assert all(case.detail.endswith("not measured)") for case in narrowed)
-    assert "in a narrower dtype, by its source (documented, not measured)" in show.as_text(
+    assert "only float32's precision (documented, not measured)" in show.as_text(
         Grid([run]), ["norm"], ["float64"], 200
     )

@@ -57,7 +57,7 @@ def test_a_call_that_launches_nothing_in_a_capture_fails(folder):
 
 
 def test_show_tells_it_in_words(folder):
-    assert "Cannot be captured in a graph" in npucompat("show", "lshift", cwd=folder).stdout
+    assert "cannot be captured in a graph" in npucompat("show", "lshift", cwd=folder).stdout
 
 
 def test_each_script_shows_what_its_case_did(folder):

@@ -28,7 +28,10 @@ def test_a_result_keeps_every_field_and_gains_its_traits(tmp_path):
 def test_two_results_of_that_release_still_compare(tmp_path):
     (tmp_path / "old").write_text(RESULT.read_text().replace('"fail"', '"emulated"'))
     words = "--op", "gelu", "--device", "dry"
-    assert "out= gets the wrong shape" in npucompat("check", "old", RESULT, *words, cwd=tmp_path, expect=1).stdout
+    assert (
+        "gelu/out/float32/4x5/empty"
+        in npucompat("check", "old", RESULT, *words, "--all", cwd=tmp_path, expect=1).stdout
+    )
     npucompat("check", RESULT, RESULT, *words, cwd=tmp_path)
 
 

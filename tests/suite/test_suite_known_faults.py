@@ -92,9 +92,9 @@ def test_a_script_shows_each_fault_and_none_where_there_is_none(folder, runs):
 
 def test_a_crash_on_an_invalid_call_is_told_after_the_faults_of_valid_calls(folder, runs):
     (crash,) = (case for case in runs[OLD].cases if case.id == ROWS[6][0])
-    shown = npucompat("show", "adaptive_max_pool3d", cwd=folder).stdout
-    assert crash.invalid and "☠" not in shown
-    assert shown.index("Wrong dtype") < shown.index("An invalid call crashes or hangs the process")
+    shown = npucompat("show", "adaptive_max_pool3d", "--all", cwd=folder).stdout
+    assert crash.invalid and "✗ Does not work" not in shown
+    assert shown.index("indices as int32") < shown.index("Invalid calls") < shown.index("crashes on an empty list")
 
 
 def test_the_altered_calls_are_seldom_absent_and_never_unjudged(runs):

@@ -27,16 +27,18 @@ def has_verdict(case: CaseResult) -> bool:
     return case.status in RIGHT or case.status in BROKEN
 
 
-def _has_nothing_to_capture(pair: Pair) -> bool:
-    """The ordinary cases tell why, or the device has no graphs."""
-    return Status.ABSENT in (pair[0].status, pair[1].status) and pair[1].cell.variant == Variant.GRAPH
+def _is_beyond_the_device(pair: Pair) -> bool:
+    """The device has no graphs, or the ordinary cases tell why there is none. Or it tries no second card."""
+    if Status.ABSENT not in (pair[0].status, pair[1].status):
+        return False
+    return pair[1].cell.variant == Variant.GRAPH or pair[0].check is pair[1].check is Check.ONE_CARD
 
 
 def lacks_verdict(pair: Pair) -> bool:
     """Tells whether a case of the catalogue is open. That a version does not have a call is a verdict on it."""
     if pair[0].status in RIGHT and pair[1].status in RIGHT:
         return False
-    if pair[0].status is pair[1].status is Status.ABSENT or _has_nothing_to_capture(pair):
+    if pair[0].status is pair[1].status is Status.ABSENT or _is_beyond_the_device(pair):
         return False
     return not all(has_verdict(case) or (case.status is Status.ABSENT and not case.check) for case in pair)
 
@@ -110,7 +112,7 @@ def open_cases(old: Run, new: Run, pairs: Sequence[Pair]) -> Iterator[tuple[Chan
     operators: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
         op, _, dtype = pair[1].cell
-        if _has_nothing_to_capture(pair):
+        if _is_beyond_the_device(pair):
             continue
         if pair[0].is_missing or pair[1].is_missing:
             continue
