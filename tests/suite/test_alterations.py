@@ -74,3 +74,12 @@ def test_each_declared_call_of_a_fused_operator_loses_each_option():
     paged = [case for case in found if "block_table" in case.origin.sample.kwargs]
     dropped = {name for case in paged for name in case.origin.sample.kwargs.keys() - case.sample.kwargs.keys()}
     assert dropped >= {"num_key_value_heads", "block_table", "block_size"}
+
+
+@pytest.mark.parametrize("op", ["gru", "lstm", "rnn_tanh"])
+def test_a_recurrent_layer_gets_the_weights_of_all_its_layers(op):
+    """torch would read past the list, and what it finds there has filled a host's memory."""
+    plain = [
+        case.sample.args for case in catalogue.cases_of(catalogue.operators()[op]) if type(case.sample.args[3]) is bool
+    ]
+    assert plain and all(len(args[2]) >= (4 if args[3] else 2) * args[4] * (1 + args[7]) for args in plain)

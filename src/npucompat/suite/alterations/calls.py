@@ -60,6 +60,11 @@ class Call(NamedTuple):
         return self.operator.name.endswith("_backward")
 
     @property
+    def trusts_its_weights(self) -> bool:
+        """A recurrent layer reads past a list of weights that is too short, which can fill the host's memory."""
+        return self.operator.family == "recurrent" and not self.operator.name.endswith("_cell")
+
+    @property
     def trusts_indices(self) -> bool:
         """LAPACK's pivots, and the offsets of an unsafe call, lead outside a tensor that has been made smaller."""
         has_pivots = self.operator.family == "linalg" and any(one.dtype == "int32" for one in self.sample.tensors())

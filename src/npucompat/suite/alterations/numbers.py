@@ -59,7 +59,7 @@ def _ends_of_ranges(call: Call) -> Iterator[Altered]:
     for key, value in _new_arguments(call):
         others: list[Any] = []
         if type(value) is int:
-            others = [0, 1, -1, beyond, -beyond]
+            others = [0, 1, -1] if call.trusts_its_weights else [0, 1, -1, beyond, -beyond]
         elif type(value) is float:
             others = [0.0, 1.0, -0.5, 1.5]
         elif _is_list_of(value, int, float):
@@ -74,7 +74,8 @@ def _other_lengths(call: Call) -> Iterator[Altered]:
     for key, value in _new_arguments(call):
         others: list[Any] = []
         if _is_list_of(value, int, float, Tensor):
-            others = [value[:0], value[:1], value[:-1], value + value[-1:]]
+            shorter = [] if call.trusts_its_weights else [value[:0], value[:1], value[:-1]]
+            others = [*shorter, value + value[-1:]]
         elif type(value) is int and key == "dim":
             others = [(), (value, value)]
             yield Altered(Alteration.LENGTH, call.with_argument(key, None))
