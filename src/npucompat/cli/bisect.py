@@ -69,10 +69,6 @@ def _in_program(program: programs.Program, args: argparse.Namespace, matrix: Mat
     good, bad = ran(args.good), ran(args.bad)
     comparison = compare_program(good, bad, matrix.accepted, dry_suffices=True)
     findings = [one for kind in (Kind.REGRESSION, Kind.FIX, Kind.BEHAVIOUR) for one in comparison.of_kind(kind)]
-    # A failure of another kind is a change that was seen, and hides no other.
-    comparison = comparison._replace(
-        findings=[one for one in comparison.findings if one.kind is not Kind.OTHER_FAILURE]
-    )
     open_questions = [printable(f"Cannot tell: {doubt}") for doubt in brief(comparison).doubts]
     if not findings:
         print("\n".join(open_questions) or f"No change of the program was found between {args.good} and {args.bad}.")
