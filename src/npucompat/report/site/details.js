@@ -84,7 +84,8 @@ function operatorAnswer(scope, column, columns) {
     notesOf(scope, column).map(noteView), answer.problems.map((problem) => problemView(problem, true)),
     sides.filter((side) => side.mark !== "works").map((side) => el("p", { class: "aside" },
       label(`use:${side.use}`), label(":"), markTag(side.mark, column), label("."), side.reasons.length ? said(side.reasons[0].sentence) : label(`gap:${side.gap}`))),
-    untried.length && [el("p", { class: "aside untried" }, label("operator:untried"), label(":")), untried.map((problem) => problemView(problem, true))],
+    untried.length && el("div", { class: "aside" },
+      foldedView(false, el("span", { class: "untried" }, counted("untried", untried.length)), untried.map((problem) => problemView(problem, true)))),
     unconstrained && el("p", { class: "aside" }, label("operator:unconstrained", unconstrained)));
 }
 
