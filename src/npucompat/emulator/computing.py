@@ -100,7 +100,7 @@ def write_results(kernel: Kernel, launch: KernelLaunch, results: Sequence[Any]) 
 
 
 def _elements(tensors: list[Tensor]) -> int:
-    return sum([math.prod(tensor.shape) for tensor in tensors])
+    return sum(tensor.elements for tensor in tensors)
 
 
 def _run_within_memory(

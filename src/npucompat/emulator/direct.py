@@ -3,7 +3,6 @@
 The formulas are the same. Under `exec` they compute in float32, as the chip does, and under `check` in float64.
 """
 
-import functools
 from collections.abc import Sequence
 
 import torch
@@ -51,20 +50,16 @@ LEGACY = frozenset(
 _DTYPES = frozenset(("float16", "bfloat16", "float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64"))
 
 
-@functools.cache
-def _plain_name(kernel: str) -> str:
-    return kernel.removeprefix("aclnn").removeprefix("Inplace")
-
-
-@functools.cache
-def _is_listed(kernel: str, is_legacy: bool) -> bool:
-    return kernel in LEGACY if is_legacy else _plain_name(kernel) in KERNELS or _plain_name(kernel).startswith(FAMILIES)
+def _is_listed(launch: KernelLaunch) -> bool:
+    if launch.is_legacy:
+        return launch.name in LEGACY
+    return launch.plain_name in KERNELS or launch.plain_name.startswith(FAMILIES)
 
 
 def precision_for(launch: KernelLaunch, tensors: Sequence[Tensor]) -> torch.dtype | None:
     """Returns the dtype in which a large launch is computed from views, or None if it must get copies."""
     dtypes = {tensor.dtype for tensor in tensors}
-    if not (PROGRAM_PRECISION and _is_listed(launch.name, launch.is_legacy) and dtypes <= _DTYPES):
+    if not (PROGRAM_PRECISION and _is_listed(launch) and dtypes <= _DTYPES):
         return None
     # torch's sum of many squares loses far more in float32 than the chip's does.
     needs_float64 = "float64" in dtypes or launch.name == "aclnnForeachNorm"
@@ -74,7 +69,7 @@ def precision_for(launch: KernelLaunch, tensors: Sequence[Tensor]) -> torch.dtyp
 
 def copied(launch: KernelLaunch, tensors: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
     """Returns the tensors that take memory on the host. A weight takes none if it is used where it lies."""
-    name = _plain_name(launch.name)
+    name = launch.plain_name
     if name not in ("Embedding", "Addmm", "Matmul", "Mm") or launch.is_legacy:
         return tensors
     weight = launch.inputs[{"Embedding": 0, "Addmm": 2}.get(name, 1)]
@@ -86,6 +81,6 @@ def copied(launch: KernelLaunch, tensors: list[Tensor], dtype: torch.dtype) -> l
 
 def read(launch: KernelLaunch, tensor: Tensor, widen: bool) -> torch.Tensor:
     values = tensor.view()
-    if widen and _plain_name(launch.name) not in _PRODUCTS:
+    if widen and launch.plain_name not in _PRODUCTS:
         return cast(values, widened(values.dtype))
     return values

@@ -105,8 +105,7 @@ def _fits_beside(tensor: Tensor, out: Tensor) -> bool:
 
 
 def can_be_split(launch: KernelLaunch) -> bool:
-    name = launch.name.removeprefix("aclnn").removeprefix("Inplace")
-    if launch.is_legacy or name not in POINTWISE or len(launch.outputs) != 1:
+    if launch.is_legacy or launch.plain_name not in POINTWISE or len(launch.outputs) != 1:
         return False
     return all(_fits_beside(one, launch.out) for one in (*launch.inputs, launch.out) if type(one) is Tensor)
 

@@ -41,6 +41,11 @@ class KernelLaunch(Launch, frozen=True):
         return not self.name.startswith("acl")
 
     @property
+    def plain_name(self) -> str:
+        """A kernel and its in-place form share this name."""
+        return self.name.removeprefix("aclnn").removeprefix("Inplace")
+
+    @property
     def out(self) -> Tensor:
         first: Tensor = self.outputs[0]
         return first
