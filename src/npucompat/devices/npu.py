@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ def mapped_cann_libraries() -> set[Path]:
     return {Path(path) for path in paths if _CANN_LIBRARY.fullmatch(path.rpartition("/")[2])}
 
 
+@functools.cache
 def on_emulator() -> bool:
     return any(hasattr(ctypes.CDLL(str(path)), "npucompat_emulator") for path in mapped_cann_libraries())
 

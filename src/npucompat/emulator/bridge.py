@@ -41,6 +41,7 @@ _ADVICE = {
 _LIBRARY = ctypes.CDLL(LIBRARY)
 _LIBRARY.malloc.restype = ctypes.c_void_p
 _used_cards = ctypes.c_int.in_dll(_LIBRARY, "npucompat_used_cards")
+_remote_tensors = ctypes.c_int.in_dll(_LIBRARY, "npucompat_remote_tensors")
 _put_word = struct.Struct("q").pack_into
 # torch_npu holds a handle for each plan, and for the attributes of each legacy operator.
 _handles = itertools.count(16, 16)
@@ -69,8 +70,6 @@ def _require_peer_access(launch: KernelLaunch) -> None:
 
 
 def _submit(launch: Launch, on_stream: int | None = None) -> None:
-    if _used_cards.value > 1 and isinstance(launch, KernelLaunch):
-        _require_peer_access(launch)
     for tensor in stream.submit(launch) if on_stream is None else streams.submit(on_stream, launch):
         descriptions.write_shape(tensor)
 
@@ -83,7 +82,10 @@ def _plan(name: str, *arguments: Any) -> None:
 
 
 def _launch(name: str, workspace: int, size: int, plan: int, on_stream: int) -> None:
-    _submit(_plans.pop(plan) if plan in _plans else KernelLaunch(name), on_stream)
+    launch = _plans.pop(plan) if plan in _plans else KernelLaunch(name)
+    if _remote_tensors.value:
+        _require_peer_access(launch)
+    _submit(launch, on_stream)
 
 
 def _legacy_tensors(count: int, handles: int, buffers: int, host_data: list[object]) -> list[Tensor | None]:
@@ -101,7 +103,11 @@ def _legacy_tensors(count: int, handles: int, buffers: int, host_data: list[obje
 def _run_legacy(reads_shapes: bool, name: str, *given: Any) -> None:
     host_data: list[object] = []
     inputs, outputs = (_legacy_tensors(given[at], given[at + 1], given[at + 2], host_data) for at in (0, 3))
-    _submit(replace(planning.plan_legacy(name, inputs, outputs, given[6]), host_data=tuple(host_data)), given[-1])
+    launch = replace(planning.plan_legacy(name, inputs, outputs, given[6]), host_data=tuple(host_data))
+    # A legacy operator's descriptions have no addresses, so the library has not seen where its tensors lie.
+    if _used_cards.value > 1:
+        _require_peer_access(launch)
+    _submit(launch, given[-1])
     if reads_shapes:
         _submit(ShapeRead(name))
 

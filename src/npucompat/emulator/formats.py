@@ -1,7 +1,8 @@
 """CANN's private formats: where each element of a tensor lies in its padded storage."""
 
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -60,15 +61,26 @@ def stored_as(shape: Shape, npu_format: int, columns: int) -> Shape:
     return tuple(parts[part] for part in _LAYOUTS[npu_format][1])
 
 
-def in_order(storage: Array, shape: Shape, npu_format: int, stored_shape: Shape) -> tuple[Array, Shape, Any]:
-    """Returns a view of the storage in the tensor's order, its padded shape, and the part of that without padding."""
+class Blocking(NamedTuple):
+    # The storage has this shape. With its axes in this order, it has the order of the tensor.
+    stored: Shape
+    axes: Shape
+    # It then has this shape, of which this part is no padding.
+    padded: Shape
+    part: tuple[slice, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def blocking_of(shape: Shape, npu_format: int, stored_shape: Shape) -> Blocking:
     parts = _parts(shape, npu_format, stored_shape[-1])
-    if math.prod(parts.values()) != storage.size:
+    if math.prod(parts.values()) != math.prod(stored_shape):
         # Once a blocked matrix is described as a vector, no kernel can know where its rows end.
         fault = WrongArguments if npu_format == FRACTAL_NZ and len(shape) == 1 else NotImplementedError
         raise fault(f"{list(shape)} stored as {list(stored_shape)} in format {npu_format}")
     axes, order = _LAYOUTS[npu_format]
-    blocks = storage.reshape([parts[part] for part in order])
-    blocks = blocks.transpose([order.index(part) for part in parts if part in order])
-    padded = tuple(parts[axis] * parts[axis.lower()] for axis in axes)
-    return blocks, padded, tuple(map(slice, _at_full_rank(shape, npu_format)))
+    return Blocking(
+        tuple(parts[part] for part in order),
+        tuple(order.index(part) for part in parts if part in order),
+        tuple(parts[axis] * parts[axis.lower()] for axis in axes),
+        tuple(map(slice, _at_full_rank(shape, npu_format))),
+    )

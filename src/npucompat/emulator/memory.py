@@ -62,6 +62,10 @@ def _as_stored(values: torch.Tensor, dtype: str) -> Array:
     return array.astype(_stored_type(dtype), copy=False)
 
 
+def _dense_strides(shape: Shape) -> Shape:
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
 def _strided(storage: Array, shape: Shape, strides: Shape, offset: int) -> Array:
     """numpy refuses a view that reaches beyond its storage."""
     size = storage.itemsize
@@ -125,7 +129,7 @@ class Tensor(Struct, frozen=True):
     @property
     def steps(self) -> Shape:
         """Returns the strides, even if torch_npu gave none."""
-        return self.strides or tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return self.strides or _dense_strides(self.shape)
 
     @property
     def is_dense(self) -> bool:
@@ -160,10 +164,13 @@ class Tensor(Struct, frozen=True):
         return len(self.strides) > 1 and self.strides[-2:] == (1, self.shape[-2]) and self.shape[-2] > 1
 
     def _blocks(self) -> tuple[Array, Shape, Any]:
-        dense = np.cumprod((1, *self.shape[:0:-1]))[::-1]
+        """Returns a view of the storage in the tensor's order, its padded shape, and the part that is no padding."""
+        dense = _dense_strides(self.shape)
         if self.offset or any(n > 1 and a != b for n, a, b in zip(self.shape, self.strides, dense, strict=False)):
             raise NotImplementedError(f"a view of a tensor in format {self.format}")
-        return formats.in_order(self._storage(), self.shape, self.format, self.stored_shape)
+        storage = self._storage()
+        stored, axes, padded, part = formats.blocking_of(self.shape, self.format, self.stored_shape)
+        return storage.reshape(stored).transpose(axes), padded, part
 
     def with_shape(self, shape: Shape) -> "Tensor":
         is_plain = self.format in formats.PLAIN

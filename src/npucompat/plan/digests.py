@@ -6,7 +6,7 @@ import hashlib
 import inspect
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 from types import FunctionType
@@ -17,6 +17,7 @@ import numpy as np
 
 from npucompat.model.job import Tolerance
 from npucompat.model.names import USER_OPERATORS
+from npucompat.plan.traits import Source
 from npucompat.suite.cases import Case, Operator
 from npucompat.suite.functions import as_called, candidates
 
@@ -26,6 +27,7 @@ _NOT_OF_A_CASE = (
     "samples", "dtypes", "variants", "edges", "complex_edges", "needs_elements", "batched", "takes_any_out",
     "family", "edge",
 )  # fmt: skip
+_PLAIN = frozenset((int, float, str, bool, type(None)))
 _LIBRARIES = ("numpy", "scipy", "torch", *sys.stdlib_module_names)
 
 
@@ -78,15 +80,20 @@ def _function(function: FunctionType, callers: tuple[object, ...]) -> object:
     return _syntax(nodes), _described(used, (*callers, function))
 
 
-def _fields(record: msgspec.Struct) -> Iterator[tuple[str, Any]]:
-    """Yields the fields that are set, so that a new field with a default changes no digest."""
-    defaults = dict(zip(record.__struct_fields__[::-1], record.__struct_defaults__[::-1], strict=False))
-    for name in record.__struct_fields__:
-        if name not in _NOT_OF_A_CASE and (value := getattr(record, name)) != defaults.get(name, NotImplemented):
-            yield name, value
+@functools.cache
+def _defaults(kind: type[msgspec.Struct]) -> list[tuple[str, object]]:
+    defaults = dict(zip(kind.__struct_fields__[::-1], kind.__struct_defaults__[::-1], strict=False))
+    return [(name, defaults.get(name, NotImplemented)) for name in kind.__struct_fields__ if name not in _NOT_OF_A_CASE]
+
+
+def _fields(record: msgspec.Struct) -> list[tuple[str, Any]]:
+    """Returns the fields that are set, so that a new field with a default changes no digest."""
+    return [(name, value) for name, default in _defaults(type(record)) if (value := getattr(record, name)) != default]
 
 
 def _described(value: Any, callers: tuple[object, ...] = ()) -> object:
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, Enum):
         return value.name
     if isinstance(value, (np.ndarray, np.generic)):
@@ -127,7 +134,7 @@ def case_digests(cases: Sequence[Case], tolerances: Sequence[Tolerance]) -> dict
         if id(operator) not in of_operator:
             of_operator[id(operator)] = _operator_digest(operator)
         if id(case.sample) not in of_sample:
-            of_sample[id(case.sample)] = _described(case.sample)
+            of_sample[id(case.sample)] = Source(repr(_described(case.sample)))
         call = of_sample[id(sample)] if sample is case.sample else _described(sample)
         own = [(one.dtype, one.rtol, one.atol) for one in tolerances if one.covers(operator.name, case.dtype)]
         paths = candidates(operator, case.called_as)

@@ -9,7 +9,7 @@ from npucompat.model.traits import DTYPE_GAP, Argument, Operand, Traits, tensor_
 from npucompat.suite.cases import Case, Constant, Dtype, Mode, Placeholder, Sample, Scalar, Tensor, leaves
 
 
-class _Source(str):
+class Source(str):
     """Python source, which `repr` leaves as it is."""
 
     def __repr__(self) -> str:
@@ -26,12 +26,12 @@ def arguments_of(sample: Sample, names: Sequence[str] = (), device: str = "devic
 
     def as_source(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
-            return _Source(next_name())
+            return Source(next_name())
         if isinstance(leaf, (Dtype, Constant)):
-            return _Source(f"torch.{leaf.name or DTYPE_GAP}")
+            return Source(f"torch.{leaf.name or DTYPE_GAP}")
         if isinstance(leaf, Scalar):
             return leaf.value
-        return _Source(device) if leaf is Placeholder.DEVICE else leaf
+        return Source(device) if leaf is Placeholder.DEVICE else leaf
 
     args, kwargs = sample.map(as_source)
     keywords = [*[""] * len(args), *kwargs]

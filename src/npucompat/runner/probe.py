@@ -16,12 +16,15 @@ from npucompat.errors import SetupError, cause_of
 from npucompat.model.chips import DEFAULT_SOC, has_graphs
 from npucompat.model.facts import DeviceName
 from npucompat.model.job import Job, Measured
+from npucompat.model.privacy import for_publishing
 from npucompat.model.records import Api, Loaded
 
 
 def import_stack(job: Job) -> None:
     """Does all that can be done before a fork."""
     torch.set_num_threads(1)
+    # This compiles the masks for error texts, which would take each fork as long as twenty cases.
+    for_publishing("")
     if not job.device.uses_torch_npu:
         return
     try:

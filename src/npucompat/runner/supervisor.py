@@ -79,6 +79,8 @@ class Supervisor:
             except ProcessDied as death:
                 if death.case_id and death.case_id not in log.entries():
                     log.append([self._crash_entry(batch, death)])
+                    if only and only <= log.entries().keys():
+                        return ""
                 elif (unexplained := unexplained + 1) > _DEATHS_BETWEEN_CASES:
                     message = f"The process keeps dying between cases ({death.cause}). {death.last_output}"
                     raise SetupError(message) from None

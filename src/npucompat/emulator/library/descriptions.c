@@ -6,7 +6,10 @@
 struct array { long kind, count; char items[]; };
 struct scalar { long kind, dtype; char value[16]; };
 struct sizes { long count, items[64]; };
-struct tensor { long kind, dtype, format, address, offset; struct sizes shape, strides, stored_shape; };
+struct tensor { long kind, dtype, format, address, offset; struct sizes shape, strides, stored_shape; int is_remote; };
+
+/* So many described tensors lie on another card than the current one. Without any, no kernel mixes two cards. */
+int npucompat_remote_tensors;
 
 static void *new_description(long kind, size_t size) {
     long *description = malloc(size);
@@ -52,6 +55,8 @@ API void *aclCreateTensor(long *shape, long rank, int dtype, long *strides, long
     set_sizes(&tensor->shape, rank, shape);
     set_sizes(&tensor->strides, rank, strides);
     set_sizes(&tensor->stored_shape, stored_rank, stored_shape);
+    if ((tensor->is_remote = npucompat_is_on_another_card((char *)address)))
+        __atomic_add_fetch(&npucompat_remote_tensors, 1, __ATOMIC_RELAXED);
     return tensor;
 }
 
@@ -70,7 +75,9 @@ API int aclGetTensorDescDimV2(struct tensor *tensor, long dim, long *size) { *si
 /* A list owns its items. */
 static int destroy(struct array *description) {
     if (description && description->kind == 'P')
-        for (long index = 0; index < description->count; index++) free(((void **)description->items)[index]);
+        for (long index = 0; index < description->count; index++) destroy(((void **)description->items)[index]);
+    if (description && description->kind == 'T' && ((struct tensor *)description)->is_remote)
+        __atomic_sub_fetch(&npucompat_remote_tensors, 1, __ATOMIC_RELAXED);
     free(description);
     return 0;
 }

@@ -25,6 +25,9 @@ _Noreturn void npucompat_host_is_full(const char *reason);
 /* Tells whether a small copy or a wait may skip Python, which would take longer than the work. */
 int npucompat_may_skip_python(void);
 
+/* Tells whether an address lies on a card other than this thread's current one. */
+int npucompat_is_on_another_card(char *address);
+
 void npucompat_keep_task_queue_off(void);
 
 /* Waits for the collectives that a stream was given up to a time, in microseconds. The stream 0 stands for all. */

@@ -63,6 +63,12 @@ static struct block block_at(char *address) {
 long npucompat_block_at(char *address) { return block_at(address).number; }
 int npucompat_card_at(char *address) { return block_at(address).card; }
 
+int npucompat_is_on_another_card(char *address) {
+    extern int npucompat_used_cards;
+    int card = npucompat_used_cards > 1 ? npucompat_card_at(address) : HOST;
+    return card != HOST && card != current_card();
+}
+
 /* The host reserves nothing for a block, and only the pages that are written take memory. So a card may be larger. */
 static char *host_block(size_t size) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;

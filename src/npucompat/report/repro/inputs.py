@@ -1,8 +1,10 @@
 """Writes a case's input tensors as short Python source that gives the very same bytes."""
 
 import base64
+import functools
 import math
 import zlib
+from types import CodeType
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,13 +22,17 @@ def _literal(values: Array) -> str:
     return repr(values.reshape(-1).tolist()).replace("nanj", "nan * 1j").replace("infj", "inf * 1j")
 
 
+@functools.cache
+def _usual_ways(uniform: str) -> dict[str, CodeType]:
+    texts = uniform, f"{uniform} + 1000", f"{uniform} + 100", f"{uniform} * 200", f"np.floor{uniform}"
+    return {way: compile(way, "", "eval") for way in (*texts, f"np.trunc({uniform} * 4)", "draws < 0.5")}
+
+
 def _recipe(case: Case, index: int, stored: Array, dtype: str) -> str:
     """Returns an expression that draws the very values again, if one of the usual ways does."""
     tensors, seed = case.sample.tensors(), seed_number(case.seed)
     low, high = tensors[index].domain.low, tensors[index].domain.high
-    uniform = f"({low} + draws * {high - low})"
-    texts = uniform, f"{uniform} + 1000", f"{uniform} + 100", f"{uniform} * 200", f"np.floor{uniform}"
-    ways = {way: compile(way, "", "eval") for way in (*texts, f"np.trunc({uniform} * 4)", "draws < 0.5")}
+    ways = _usual_ways(f"({low} + draws * {high - low})")
     # The earlier tensors have used up some of the generator's numbers.
     skips = {0}
     for other in tensors[:index][:6]:
