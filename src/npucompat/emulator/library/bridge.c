@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -65,7 +66,7 @@ static void answer(struct call *call) {
 
 /* Python runs signal handlers in the main thread, between any two lines, and ctypes swallows what they raise in a
  * callback. So a second thread answers for the main thread, whose handlers then wait until the operator has returned. */
-static struct { pid_t process; sem_t asked, answered; struct call *call; } deputy;
+static struct { pid_t process, thread; sem_t asked, answered; struct call *call; cpu_set_t cores; } deputy;
 
 static void wait_for(sem_t *semaphore) {
     while (sem_wait(semaphore)) continue;
@@ -75,17 +76,35 @@ static void *serve_main_thread(void *unused) {
     /* Otherwise Python would make a new thread state for each call. */
     PyGILState_Ensure();
     PyEval_SaveThread();
+    deputy.thread = syscall(SYS_gettid);
     for (;;) {
         wait_for(&deputy.asked);
+        /* The threads that a large kernel starts inherit these cores. */
+        sched_setaffinity(0, sizeof deputy.cores, &deputy.cores);
         answer(deputy.call);
         sem_post(&deputy.answered);
     }
+}
+
+/* Linux would wake each thread on an idle core, whose caches are cold. That takes longer than a small kernel. So both
+ * sleep bound to this core. Where they cannot be bound, the set of cores stays empty, which changes no affinity. */
+static void hand_over_on_this_core(void) {
+    cpu_set_t this_core;
+    CPU_ZERO(&this_core);
+    CPU_ZERO(&deputy.cores);
+    if (!sched_getaffinity(0, sizeof deputy.cores, &deputy.cores)) CPU_SET(sched_getcpu(), &this_core);
+    sched_setaffinity(0, sizeof this_core, &this_core);
+    sched_setaffinity(deputy.thread, sizeof this_core, &this_core);
+    sem_post(&deputy.asked);
+    wait_for(&deputy.answered);
+    sched_setaffinity(0, sizeof deputy.cores, &deputy.cores);
 }
 
 static void answer_in_second_thread(struct call *call) {
     /* A forked process has none of its parent's threads. */
     if (deputy.process != getpid()) {
         pthread_t thread;
+        deputy.thread = 0;
         sem_init(&deputy.asked, 0, 0);
         sem_init(&deputy.answered, 0, 0);
         if (pthread_create(&thread, NULL, serve_main_thread, NULL))
@@ -94,8 +113,7 @@ static void answer_in_second_thread(struct call *call) {
     }
     void *state = PyGILState_Check() ? PyEval_SaveThread() : NULL;
     deputy.call = call;
-    sem_post(&deputy.asked);
-    wait_for(&deputy.answered);
+    hand_over_on_this_core();
     if (state) PyEval_RestoreThread(state);
 }
 
