@@ -123,7 +123,7 @@ class TracedCall:
             if self.name in ("__getitem__", "__setitem__"):
                 self.args = (args[0], _with_tensors_for_lists(args[1]), *args[2:])
             if self.path or self.name in (*BACKWARD_PASSES, "cpu"):
-                signature = _signature((self.args, tuple(kwargs.values())), self.tensors)
+                signature = _signature((*self.args, *kwargs.values()), self.tensors)
                 self.key = (self.path, torch._C._is_any_autocast_enabled(), tuple(kwargs), signature)
         except Exception as error:
             reraise_if_from_program(error)
