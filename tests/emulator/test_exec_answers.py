@@ -12,7 +12,9 @@ from npucompat.model.job import Incident, IncidentKind, ProgramRun
 from npucompat.report.program import summary
 
 MATRIX = '[defaults]\nsoc = "Ascend910B4"\nmatmul_hf32 = true\nconv_hf32 = false\n'
-ANSWERED = ("task_queue", "collectives", "memory", "full_card", "events", "version", "switches", "signals", "forked")
+ANSWERED = (
+    "task_queue", "collectives", "memory", "full_card", "events", "version", "switches", "signals", "cores", "forked",
+)  # fmt: skip
 LAUNCHES = ("planned_only", "counted", "replayed")
 PRECISION = ("long_products", "with_coarse_products", "large_training_step", "large_selections", "small_product")
 MISTAKES = {
@@ -97,6 +99,10 @@ def test_a_program_that_turns_the_task_queue_on_gets_right_values(answered):
 
 def test_collectives_and_ddp_are_right_with_one_rank(answered):
     assert answered.outcomes["collectives"] == [[0, 1, 2]] * 8
+
+
+def test_no_thread_stays_bound_to_one_core(answered):
+    assert len(answered.outcomes["cores"]) > 1 and not any(answered.outcomes["cores"])
 
 
 def test_what_a_signal_handler_raises_reaches_the_program(answered):

@@ -264,6 +264,14 @@ def with_little_memory(action):
         resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
+def cores():
+    """Returns the cores that each thread lacks after a kernel that is large enough to start threads."""
+    own = os.sched_getaffinity(os.getppid())
+    ones = torch.ones(1024, 1024).npu()
+    (ones @ ones).sum().item()
+    return [sorted(own - os.sched_getaffinity(int(task.name))) for task in os.scandir("/proc/self/task")]
+
+
 def no_room_for_a_tensor():
     with_little_memory(lambda: torch.empty(2**33, dtype=torch.uint8, device="npu"))
 
