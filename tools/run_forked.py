@@ -14,6 +14,10 @@ from pathlib import Path
 
 import torch
 
+# Each script must import torch_npu itself. These parts of torch would take most of that time, in each fork.
+import torch._dynamo
+import torch._inductor.compile_fx
+
 _SECONDS = 120
 
 

@@ -16,11 +16,14 @@ from importlib.metadata import version
 from npucompat.known.entries import Findings
 
 
-def refuse_as_the_nearest_cann():
-    """A CANN without constraints accepts every call, and what follows from one that it would refuse is no finding."""
+def load_the_emulator():
+    """Each fork would otherwise spend longer on this than on its snippet."""
+    from npucompat.devices.dry import load_emulator
     from npucompat.emulator import planning
 
+    # A CANN without constraints accepts every call, and what follows from one that it would refuse is no finding.
     planning.constraints = planning.constraints or planning.nearest
+    load_emulator()
 
 
 def exit_code_of(function):
@@ -28,7 +31,6 @@ def exit_code_of(function):
     if not (child := os.fork()):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         try:
-            refuse_as_the_nearest_cann()
             function()
         except BaseException:
             traceback.print_exc()
@@ -73,6 +75,7 @@ def main(wanted):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     findings, names = Findings(), {}
     exec(findings.contents.preamble, names)
+    load_the_emulator()
     for entry in findings.entries:
         if (not wanted or entry.id in wanted) and shows_fault(entry, names):
             print(entry.id, flush=True)
