@@ -5,6 +5,7 @@ The tasks are those of timed_models.py. They need transformers, which is install
 
 import argparse
 import json
+import operator
 import os
 import statistics
 import subprocess
@@ -29,6 +30,7 @@ parser.add_argument("tasks", nargs="*", default=list(TASKS))
 parser.add_argument("--release", default="current")
 parser.add_argument("--threads", default="1")
 parser.add_argument("--repeats", default="6")
+parser.add_argument("--rounds", type=int, default=3, help="how often the two sides take turns")
 args = parser.parse_args()
 
 
@@ -46,9 +48,11 @@ def times_on(device, *launcher):
 
 
 # The CPU's side has the same torch, but neither the tracer nor the emulator's settings for malloc.
-on_cpu = times_on("cpu", "env", "-u", INCIDENTS_VARIABLE, "-u", "GLIBC_TUNABLES", "TORCH_DEVICE_BACKEND_AUTOLOAD=0")
-emulated = times_on("npu")
+plain = ["env", "-u", INCIDENTS_VARIABLE, "-u", "GLIBC_TUNABLES", "TORCH_DEVICE_BACKEND_AUTOLOAD=0"]
+rounds = [(times_on("cpu", *plain), times_on("npu")) for _ in range(args.rounds)]
 for task in args.tasks:
-    first, cpu, wall = (slow / fast for slow, fast in zip(emulated[task], on_cpu[task], strict=True))
-    figure = f"{cpu:.2f} times the CPU's {on_cpu[task][1]:.3f} s; {wall:.2f} in wall time; {first:.2f} the first time"
+    ratios = [map(operator.truediv, emulated[task], on_cpu[task]) for on_cpu, emulated in rounds]
+    first, cpu, wall = map(statistics.median, zip(*ratios, strict=True))
+    seconds = statistics.median(on_cpu[task][1] for on_cpu, _ in rounds)
+    figure = f"{cpu:.2f} times the CPU's {seconds:.3f} s; {wall:.2f} in wall time; {first:.2f} the first time"
     row(TASKS[task], figure)
