@@ -1,10 +1,12 @@
 """An operator that the CPU does not have is held to its reference, as far as its declaration documents the call."""
 
+import numpy as np
 import pytest
 import torch
 
 from npucompat.devices.plain import Cpu
 from npucompat.judge.measure import Measurer
+from npucompat.judge.reference import Reference
 from npucompat.model.facts import BROKEN, Check, Evidence, Status
 from npucompat.model.names import USER_OPERATORS
 from npucompat.model.traits import Alteration
@@ -65,3 +67,9 @@ def test_a_refusal_is_no_failure_and_is_kept():
     results = measured(program, USER_OPERATORS)
     assert not failed(results)
     assert {result.excused.status for result in results if result.excused} == {Status.ERROR}
+
+
+def test_memory_that_torch_leaves_unwritten_is_no_reference():
+    cases = catalogue.cases_of(catalogue.operators()["multilabel_margin_loss"], ["float32"])
+    (empty,) = (case for case in cases if case.id.endswith("/functional/float32/0x4,0x4.int64"))
+    assert np.isnan(Reference(empty).outputs).all()

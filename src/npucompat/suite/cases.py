@@ -170,7 +170,7 @@ class Operator(Struct, frozen=True):
     path: str = ""
     # A function of programs.py, perhaps with keywords bound, is called instead. It gets the module torch first.
     program: Callable[..., Any] | None = None
-    # This program makes the reference, where only some versions of torch run `program` on a CPU.
+    # This program makes the reference, where only some versions of torch run the call on a CPU, or none gets it right.
     stand_in: Callable[..., Any] | None = None
     # The device's autocast chooses the dtype of its one output, which is therefore recorded and not judged.
     autocast: bool = False

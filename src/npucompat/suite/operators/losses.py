@@ -94,6 +94,14 @@ def _multilabel_margin(x: Array, target: Array) -> Any:
     return np.mean(losses)
 
 
+def _multilabel_margin_on_cpu(torch: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """torch leaves the reduced loss of an empty batch unwritten, so the reference would differ from run to run."""
+    loss = torch.nn.functional.multilabel_margin_loss(x, *args, **kwargs)
+    if x.numel() or loss.dim():
+        return loss
+    return x.sum() if kwargs.get("reduction") == "sum" else x.mean()
+
+
 def _triplet_margin(anchor: Array, *others: Array) -> Any:
     near, far = (np.linalg.norm(anchor - other + 1e-6, axis=1) for other in others)
     return _reduced(np.maximum(near - far + 1, 0), "mean")
@@ -203,6 +211,7 @@ _LOSSES = [
         dtypes=SINGLE_AND_DOUBLE,
         variants=BACKWARD,
         module="MultiLabelMarginLoss",
+        stand_in=_multilabel_margin_on_cpu,
     ),
     Operator(
         "ctc_loss",
